@@ -1,0 +1,2 @@
+from ordjax.models import Association, Cumulative, GlobalOdds
+from ordjax.results import Fit, fit

@@ -1,0 +1,15 @@
+"""Ordinal models as pure functions of arrays, which compose with `jit`, `vmap` and `grad`."""
+
+from ordjax.core.estimator import Estimate, estimate, loglik, probabilities
+from ordjax.core.families import CumulativeFamily, GlobalOddsFamily
+from ordjax.core.newton import Status
+
+__all__ = [
+    "CumulativeFamily",
+    "Estimate",
+    "GlobalOddsFamily",
+    "Status",
+    "estimate",
+    "loglik",
+    "probabilities",
+]

@@ -1,0 +1,153 @@
+"""The probability of one level of an outcome, or of one cell of two, from its predictors.
+
+Differences of cumulative probabilities cancel in the tails. So each is taken from the side on
+which those probabilities are smallest, and with their common order of magnitude factored out.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ordjax.core import jets
+from ordjax.core.jets import Number, value_of
+from ordjax.core.links import Link, Scaled
+
+CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+
+
+class Interval(NamedTuple):
+    """One level of one outcome: its probability is G(upper) - G(lower)."""
+
+    link: Link
+    upper: Number
+    lower: Number
+    lowest: Array
+    """Where `upper` stands for +inf."""
+    highest: Array
+    """Where `lower` stands for -inf."""
+
+
+def probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Scaled:
+    """The probability of a level, or of a cell with the log odds ratios at its CORNERS.
+
+    It is negative where the predictors are not valid.
+    """
+    return _level(*levels) if len(levels) == 1 else _cell(levels[0], levels[1], association)
+
+
+def log_probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Number:
+    mantissa, exponent = probability(levels, association)
+    return jets.stage(lambda m: jets.log(m) + exponent, mantissa)
+
+
+def _level(level: Interval) -> Scaled:
+    flip = level.lowest | (~level.highest & (value_of(level.upper) + value_of(level.lower) > 0))
+    sign = jnp.where(flip, -1, 1).astype(value_of(level.upper).dtype)
+    mantissas, exponent = _oriented(level, flip, jnp.stack([sign, -sign]))
+    return Scaled(jets.total(mantissas), exponent)
+
+
+def _oriented(level: Interval, flip: Array, signs: Array | int = 1) -> tuple[list[Number], Array]:
+    """P(above), or P(below) where flipped, at both cuts: two mantissas and their exponent."""
+    infinite = jnp.stack([level.lowest, level.highest])
+    larger = jnp.where(flip, value_of(level.lower), value_of(level.upper))
+    small_side = ((larger >= 0) == flip) & ~jnp.where(flip, level.highest, level.lowest)
+    exponent = jnp.where(small_side, level.link.tail(larger).exponent, 0)
+
+    def mantissa(cuts: Array) -> Array:
+        tail = level.link.tail(cuts)
+        shift = jnp.where(infinite, -jnp.inf, tail.exponent - exponent)
+        # Only crossed cuts reach the cap, which keeps their negative difference finite.
+        small = tail.mantissa * jnp.exp(jnp.where(shift > 30, 30, shift))
+        return signs * jnp.where(_positive(cuts, infinite) == flip, small, 1 - small)
+
+    return jets.stage_each(mantissa, [(level.upper,), (level.lower,)]), exponent
+
+
+def _positive(cuts: Array, infinite: Array) -> Array:
+    is_upper = (jnp.arange(2) == 0).reshape(2, *[1] * (cuts.ndim - 1))
+    return jnp.where(infinite, is_upper, cuts >= 0)
+
+
+class _Sides(NamedTuple):
+    """P(above) and P(below) at a level's upper and lower cut, as constants."""
+
+    above: Array
+    below: Array
+
+
+def _sides(level: Interval) -> _Sides:
+    cuts = jnp.stack([value_of(level.upper), value_of(level.lower)])
+    infinite = jnp.stack([level.lowest, level.highest])
+    cuts = jnp.where(infinite, jnp.where(_positive(cuts, infinite), jnp.inf, -jnp.inf), cuts)
+    return jets.pin(_Sides(*level.link.sides(lax.stop_gradient(cuts))))
+
+
+def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> Scaled:
+    sides = _sides(first), _sides(second)
+    log_odds = lax.stop_gradient(jnp.stack([value_of(corner) for corner in association]))
+    flips = _least_probable_quadrant(*sides, log_odds)
+    (us, u_exponent), (vs, v_exponent) = map(_oriented, (first, second), flips)
+    u_rest, v_rest = _at_corners(*(jnp.where(f, *side) for f, side in zip(flips, sides, strict=True)))
+    # Reversing one outcome inverts the odds ratio, and swaps which corners are subtracted.
+    reversal = jnp.where(flips[0] == flips[1], 1, -1).astype(log_odds.dtype)
+    signs = jnp.stack([(-1) ** (i + j) * reversal for i, j in CORNERS])
+    u_rest, v_rest, reversal, signs, u_unit, v_unit = jets.pin(
+        (u_rest, v_rest, reversal, signs, jnp.exp(u_exponent), jnp.exp(v_exponent))
+    )
+
+    def corner(u: Array, v: Array, log_odds: Array) -> Array:
+        return signs * u * v * dependence(u * u_unit, u_rest, v * v_unit, v_rest, reversal * log_odds)
+
+    calls = [(us[i], vs[j], psi) for (i, j), psi in zip(CORNERS, association, strict=True)]
+    return Scaled(jets.total(jets.stage_each(corner, calls)), u_exponent + v_exponent)
+
+
+def dependence(u: Array, u_rest: Array, v: Array, v_rest: Array, log_odds: Array) -> Array:
+    """Plackett's P(both) / (u v) for events of probabilities u and v, with their complements.
+
+    This is the root of a quadratic, in a form that is smooth at independence and whose
+    discriminant is a sum of positive terms.
+    """
+    limit = math.log(jnp.finfo(log_odds.dtype).max) / 2
+    half = jnp.where(abs(log_odds) > limit, jnp.sign(log_odds) * limit, log_odds) / 2
+    root_odds, inverse = jnp.exp(half), jnp.exp(-half)
+    apart = root_odds * _refined(u - v, u * v_rest - u_rest * v)
+    opposed = inverse * _refined(-u - v, u_rest * v_rest - u * v)
+    variances = u * _refined(-u, u_rest) + v * _refined(-v, v_rest)
+    linear = opposed + root_odds * (u + v)
+    root = jets.sqrt(apart * apart + opposed * opposed + 2 * variances)
+    positive = linear >= 0
+    denominator = jnp.where(positive, linear + root, 2 * (inverse - root_odds) * u * v)
+    return jnp.where(positive, 2 * root_odds, root - linear) * jets.reciprocal(denominator)
+
+
+@jax.custom_jvp
+def _refined(varying: Array, value: Array) -> Array:
+    """`value`, which avoids a cancellation, with the simpler derivatives of `varying`."""
+    return value
+
+
+_refined.defjvp(lambda primals, tangents: (_refined(*primals), tangents[0]))
+
+
+def _at_corners(first: Array, second: Array) -> tuple[Array, Array]:
+    return jnp.stack([first[i] for i, _ in CORNERS]), jnp.stack([second[j] for _, j in CORNERS])
+
+
+def _least_probable_quadrant(first: _Sides, second: _Sides, log_odds: Array) -> tuple[Array, ...]:
+    """Of the four quadrants that hold the cell, the smallest: does it open downward, per outcome?"""
+    u, v = _at_corners(*(jnp.stack([s.above[0], s.below[1]]) for s in (first, second)))
+    u_rest, v_rest = _at_corners(*(jnp.stack([s.below[0], s.above[1]]) for s in (first, second)))
+    oriented = jnp.stack([(-1) ** (i + j) * log_odds[k] for k, (i, j) in enumerate(CORNERS)])
+    u, v, u_rest, v_rest, oriented = jets.pin((u, v, u_rest, v_rest, oriented))
+    # Where the products underflow, each outcome's smaller side decides.
+    tie_break = (u + v) * (jnp.finfo(u.dtype).tiny / jnp.finfo(u.dtype).eps)
+    size = jets.pin(u * v * dependence(u, u_rest, v, v_rest, oriented) + tie_break)
+    flip_first = jnp.minimum(size[2], size[3]) < jnp.minimum(size[0], size[1])
+    flip_second = jnp.where(flip_first, size[3] < size[2], size[1] < size[0])
+    return jets.pin((flip_first, flip_second))

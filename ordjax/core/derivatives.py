@@ -1,0 +1,230 @@
+"""The log-likelihood with its exact gradient and Hessian, a block of rows at a time.
+
+Autodiff gives each row's derivatives in its few predictors, called slots here. The predictors are
+linear in the parameters, so sums carry those derivatives over: matrix products for the terms on
+covariates, and sums per cell for the intercepts, whose cost thus does not grow with the levels.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from itertools import accumulate, chain
+from operator import add
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ordjax.core import cells, jets
+from ordjax.core.information import Information
+from ordjax.core.likelihood import Likelihood, Rows, every_cell
+from ordjax.core.predictors import Term, matmul
+
+CPU_BLOCK = 504
+"""Rows per block that stay in a core's cache. At 512, a block's columns would collide in it."""
+
+Slots = tuple[int, ...]
+
+
+class Derivatives(NamedTuple):
+    loglik: Any
+    gradient: Any
+    information: Information
+
+
+class _Group(NamedTuple):
+    """Terms of one predictor whose designs are stacked into one matrix."""
+
+    predictor: int
+    terms: list[Term]
+
+    @property
+    def params(self) -> list[int]:
+        return [index for term in self.terms for index in term.params]
+
+    def channels(self, x: Array, cuts: list[list[Array]]) -> list[tuple[Slots, Array]]:
+        """The sets of slots that share a design, each with that design."""
+        slots = _slots(cuts, self.predictor)
+        sets = [slots] if self.terms[0].variation == "uniform" else [(slot,) for slot in slots]
+        return [
+            (shared, jnp.concatenate([term.design(x, cut) for term in self.terms]))
+            for shared, cut in zip(sets, cuts[self.predictor], strict=False)
+        ]
+
+
+class _Sums(NamedTuple):
+    loglik: Array
+    products: list[Array]
+    """Per group: its gradient, above its Hessian with itself and with the later groups."""
+    per_cell: Array
+    """Per cell and intercept slot: the gradient, then the Hessian with the groups and slots."""
+
+
+def derivatives(
+    likelihood: Likelihood,
+    params: Array,
+    block: Callable[[Array], Rows],
+    blocks: Array | int,
+    bounds: tuple[Array, ...] | None = None,
+) -> Derivatives:
+    """The sums over `block(0)` to `block(blocks - 1)`."""
+    groups, intercepts = _groups(likelihood)
+    codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
+    cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), bounds))
+    targets = jnp.stack([g.params[0] + cut for g in intercepts for cut in cuts[g.predictor]], 1)
+    width = 1 + sum(len(group.params) for group in groups) + targets.shape[1]
+    sums = _Sums(
+        jnp.zeros((), params.dtype),
+        [jnp.zeros(shape, params.dtype) for shape in _product_shapes(groups)],
+        jnp.zeros((len(targets), targets.shape[1] * width), params.dtype),
+    )
+    sums = lax.fori_loop(
+        0, blocks, lambda i, sums: _add_block(sums, likelihood, params, block(i), bounds), sums
+    )
+    return _assemble(likelihood, sums, targets)
+
+
+def row_derivatives(
+    likelihood: Likelihood, params: Array, rows: Rows, bounds: tuple[Array, ...] | None = None
+) -> tuple[Any, list[list[Array]]]:
+    """Each row's log-probability as a jet in its slots, and the cut of each slot."""
+    places = likelihood.places(rows.y, bounds)
+    values = jets.pin(likelihood.values(params, rows.x, places))
+    variables = [
+        [jets.variable(value, first + i) for i, value in enumerate(own)]
+        for first, own in zip(accumulate(map(len, values), initial=0), values, strict=False)
+    ]
+    return cells.log_probability(*likelihood.cell(variables, places)), likelihood.cuts(places)
+
+
+def _slots(cuts: list[list[Array]], predictor: int) -> Slots:
+    first = sum(map(len, cuts[:predictor]))
+    return tuple(range(first, first + len(cuts[predictor])))
+
+
+def _groups(likelihood: Likelihood) -> tuple[list[_Group], list[_Group]]:
+    """The groups summed by matrix products, and the intercepts summed per cell."""
+
+    def select(wanted: Callable[[Term], bool]) -> list[_Group]:
+        every = enumerate(likelihood.predictors)
+        groups = (_Group(i, list(filter(wanted, predictor.terms))) for i, predictor in every)
+        return [group for group in groups if group.terms]
+
+    def per_cell(term: Term) -> bool:
+        return term.variation == "each" and term.columns is None
+
+    uniform = select(lambda term: term.variation == "uniform")
+    varying = select(lambda term: term.variation != "uniform" and not per_cell(term))
+    return uniform + varying, select(per_cell)
+
+
+def _padded(size: int) -> int:
+    """XLA's matrix products are much faster in multiples of four."""
+    return -(-size // 4) * 4
+
+
+def _product_shapes(groups: list[_Group]) -> list[tuple[int, int]]:
+    sizes = [len(group.params) for group in groups]
+    return [(_padded(1 + sum(sizes[i:])), _padded(size)) for i, size in enumerate(sizes)]
+
+
+def _stack(pieces: list[Array]) -> Array:
+    rows = sum(map(len, pieces))
+    filler = jnp.zeros((_padded(rows) - rows, pieces[0].shape[1]), pieces[0].dtype)
+    # XLA does not vectorise arithmetic that it has fused into a long concatenation.
+    return jnp.concatenate([*(jets.pin(pieces) if len(pieces) > 8 else pieces), filler])
+
+
+def _sum(arrays: Iterable[Array]) -> Array:
+    return reduce(add, arrays)
+
+
+def _add_block(
+    sums: _Sums, likelihood: Likelihood, params: Array, rows: Rows, bounds: Any
+) -> _Sums:
+    groups, intercepts = _groups(likelihood)
+    rows = jets.pin(rows)
+    row, cuts = row_derivatives(likelihood, params, rows, bounds)
+    first, second = jets.pin(jax.tree.map(lambda d: d * rows.weights, (row.first, row.second)))
+    channels = [group.channels(rows.x, cuts) for group in groups]
+
+    def curvature(one: Slots, other: Slots) -> Array:
+        return _sum(second[min(a, b), max(a, b)] for a in one for b in other)[None]
+
+    def against(slots: Slots, others: list[list[tuple[Slots, Array]]]) -> list[Array]:
+        """Per row, the gradient in these slots and their Hessian with the others' parameters."""
+        crossed = [_sum(curvature(slots, s) * design for s, design in other) for other in others]
+        return [_sum(first[slot] for slot in slots)[None], *crossed]
+
+    products = [
+        total + _sum(matmul(_stack(against(s, channels[i:])), _stack([d]).T) for s, d in own)
+        for i, (own, total) in enumerate(zip(channels, sums.products, strict=True))
+    ]
+    slots = [(slot,) for group in intercepts for slot in _slots(cuts, group.predictor)]
+    pieces = [
+        piece
+        for slot in slots
+        for piece in (*against(slot, channels), *(curvature(slot, other) for other in slots))
+    ]
+    cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
+    per_cell = _add_per_cell(sums.per_cell, cell, jets.pin(_stack(pieces))[: sums.per_cell.shape[1]])
+    return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
+
+
+def _add_per_cell(totals: Array, cell: Array, values: Array) -> Array:
+    def scatter() -> Array:
+        return _add_at(totals, cell, values.T)
+
+    def product() -> Array:
+        return totals + matmul(jax.nn.one_hot(cell, len(totals), dtype=totals.dtype, axis=0), values.T)
+
+    # On a GPU, rows that scatter to the same few cells would queue for them.
+    return lax.platform_dependent(cpu=scatter, default=product) if len(totals) <= 64 else scatter()
+
+
+def _assemble(likelihood: Likelihood, sums: _Sums, targets: Array) -> Derivatives:
+    """Put the sums in their places. `targets` is the parameter of each cell's intercept slots."""
+    groups, _ = _groups(likelihood)
+    band, size, slots = likelihood.band, likelihood.size - likelihood.band, targets.shape[1]
+    members = [[index - band for index in group.params] for group in groups]
+    per_cell = sums.per_cell.reshape(*targets.shape, -1)
+    # Everything is scattered into a table whose sum with its transpose is the Hessian, bordered by
+    # the gradient. Blocks that are symmetric already count half. Padding falls outside.
+    gradient, outside, entries = size, size + 1, []
+
+    def padded(indices: list[int], length: int) -> Array:
+        return jnp.array(indices + [outside] * (length - len(indices)), jnp.int32)
+
+    for i, product in enumerate(sums.products):
+        rows = padded([gradient, *chain(*members[i:])], len(product))
+        halves = np.where(np.isin(np.arange(len(product)) - 1, range(len(members[i]))), 0.5, 1)
+        entries.append((rows[:, None], padded(members[i], product.shape[1])[None], halves[:, None], product))
+    if not band:
+        others = jnp.broadcast_to(padded([gradient, *chain(*members)], 0), per_cell[:, 0, :-slots].shape)
+        halves = np.repeat([1, 0.5], [others.shape[1], slots])[None, None]
+        entries.append((targets[..., None], jnp.concatenate([others, targets], 1)[:, None], halves, per_cell))
+    table = jnp.zeros((size + 2) ** 2, per_cell.dtype)
+    if entries:
+        at = jnp.concatenate([(rows * (size + 2) + columns).ravel() for rows, columns, *_ in entries])
+        values = [(sums * halves.astype(sums.dtype)).ravel() for *_, halves, sums in entries]
+        table = _add_at(table, at, jnp.concatenate(values))
+    table = table.reshape(size + 2, size + 2)
+    table += table.T
+
+    # In the band, a level's upper cut is beside its lower one.
+    head = jnp.zeros((band, 3 + size), per_cell.dtype)
+    if band:
+        order = 1 + np.argsort(list(chain(*members))).astype(int)
+        own = [per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)]
+        rows = jnp.concatenate([jnp.stack(own, 1), per_cell[..., :1], per_cell[..., order]], 2)
+        head = _add_at(head, targets, rows)
+    return Derivatives(
+        sums.loglik,
+        jnp.concatenate([head[:, 2], table[gradient, :size]]),
+        Information(-head[:, 0], -head[:, 1], -head[:, 3:], -table[:size, :size]),
+    )
+
+
+def _add_at(totals: Array, index: Array, values: Array) -> Array:
+    return totals.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)

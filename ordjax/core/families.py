@@ -1,0 +1,177 @@
+"""The model families, stated as roles of the columns of an array."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from ordjax.core.likelihood import Likelihood, Margin
+from ordjax.core.links import LINKS
+from ordjax.core.predictors import Predictor, Term
+from ordjax.errors import ModelError, choose
+
+BASELINES = ("constant", "trend", "additive", "free")
+
+
+def _indices(columns: Sequence[int] | None) -> tuple[int, ...] | None:
+    return None if columns is None else tuple(map(int, columns))
+
+
+def _array(values: Any) -> Any:
+    return values if values is None or isinstance(values, jax.Array) else np.asarray(values, float)
+
+
+def _runs(columns: Sequence[int], scores: Any) -> list[tuple[Sequence[int], Any]]:
+    """The trend columns in runs that are known to share their scores."""
+    if scores.ndim == 1:
+        return [(columns, scores)]
+    runs = groupby(range(len(columns)), (lambda i: i) if isinstance(scores, jax.Array) else lambda i: tuple(scores[i]))
+    members = [list(run) for _, run in runs]
+    return [([columns[i] for i in run], scores[run[0]]) for run in members]
+
+
+class _Layout:
+    """Hands out consecutive parameters and rows of x, and records which column fills each row."""
+
+    def __init__(self, available: int) -> None:
+        self.available = available
+        self.sources: list[int] = []
+        self.size = 0
+
+    def rows(self, columns: Sequence[int]) -> range:
+        if outside := [column for column in columns if not 0 <= column < self.available]:
+            raise ModelError(f"The family uses columns {outside}, but x has {self.available}.")
+        self.sources += columns
+        return range(len(self.sources) - len(columns), len(self.sources))
+
+    def term(
+        self,
+        role: str,
+        variation: Literal["uniform", "scored", "each"],
+        columns: Sequence[int] | None,
+        width: int = 1,
+        scores: Any = None,
+    ) -> list[Term]:
+        """The term, or nothing if it would have no parameters."""
+        size = width * (1 if columns is None else len(columns))
+        if size == 0:
+            return []
+        self.size += size
+        rows = None if columns is None else self.rows(columns)
+        return [Term(role, variation, rows, range(self.size - size, self.size), scores)]
+
+    def predictor(self, cuts: int, terms: list[Term], offset: int | None = None) -> Predictor:
+        return Predictor(cuts, tuple(terms), None if offset is None else self.rows([offset])[0])
+
+
+class CumulativeFamily(eqx.Module):
+    """One ordinal outcome with codes 0 to `levels` - 1.
+
+    `columns`, `trend`, `nominal`, `scale` and `offset` number columns of x. `columns` get a slope,
+    and default to all but the nominal ones and the offset. `scores` has one value per cut, or
+    one such row per trend column.
+
+    The parameters are the intercepts, the slopes, the trends, the nominal coefficients (column
+    by column) and the log-scale coefficients.
+    """
+
+    levels: int = eqx.field(static=True)
+    link: str = eqx.field(static=True, default="logit", kw_only=True)
+    columns: Any = eqx.field(static=True, default=None, converter=_indices, kw_only=True)
+    trend: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
+    scores: Any = eqx.field(default=None, converter=_array, kw_only=True)
+    nominal: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
+    scale: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
+    offset: int | None = eqx.field(static=True, default=None, kw_only=True)
+
+    def __check_init__(self) -> None:
+        choose("link", self.link, LINKS)
+        if self.levels < 2:
+            raise ModelError(f"An outcome needs at least two levels, not {self.levels}.")
+        cuts = self.levels - 1
+        if self.scores is not None and self.scores.shape not in [(cuts,), (len(self.trend), cuts)]:
+            raise ModelError(
+                f"scores has shape {self.scores.shape}. Give one score for each of the {cuts} "
+                "cuts, or one such row for each trend column."
+            )
+
+    def bind(self, columns: int) -> tuple[Likelihood, list[int]]:
+        """The likelihood for an x of that many columns, and the columns that it reads, in order."""
+        layout = _Layout(columns)
+        return Likelihood((self._margin(layout),)), layout.sources
+
+    def _margin(self, layout: _Layout) -> Margin:
+        cuts, slopes = self.levels - 1, self.columns
+        if slopes is None:
+            slopes = [c for c in range(layout.available) if c not in (*self.nominal, self.offset)]
+        slopes = [*slopes, *(column for column in self.trend if column not in slopes)]
+        terms = layout.term("intercept", "each", None, cuts)
+        terms += layout.term("slope", "uniform", slopes)
+        scores = np.arange(cuts, dtype=float) if self.scores is None else self.scores
+        for columns, own in _runs(self.trend, scores):
+            terms += layout.term("trend", "scored", columns, scores=own[None])
+        terms += layout.term("nominal", "each", self.nominal, cuts)
+        location = layout.predictor(cuts, terms, self.offset)
+        scale = layout.term("scale", "uniform", self.scale)
+        return Margin(self.link, location, layout.predictor(1, scale) if scale else None)
+
+
+class GlobalOddsFamily(eqx.Module):
+    """Two ordinal outcomes with any margins, joined by their log global odds ratios.
+
+    `columns`, `nominal` and `offset` number the columns of x in the association. `scores` is the
+    pair (v, w) of the trend baseline, by default 1, 2, ... for each outcome's cuts.
+
+    The parameters are the first margin's, the second's, the baseline's, the association's slopes
+    and its nominal coefficients (column by column, the first outcome's cut varying slowest).
+    """
+
+    first: CumulativeFamily
+    second: CumulativeFamily
+    columns: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
+    baseline: str = eqx.field(static=True, default="constant", kw_only=True)
+    scores: Any = eqx.field(
+        default=None, converter=lambda pair: pair and tuple(map(_array, pair)), kw_only=True
+    )
+    nominal: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
+    offset: int | None = eqx.field(static=True, default=None, kw_only=True)
+
+    def __check_init__(self) -> None:
+        choose("baseline", self.baseline, BASELINES)
+        shapes = [(self.first.levels - 1,), (self.second.levels - 1,)]
+        if self.scores is not None and [scores.shape for scores in self.scores] != shapes:
+            raise ModelError(
+                f"The association's scores must be two lists, of {shapes[0][0]} and "
+                f"{shapes[1][0]} values: one for each cut of each outcome."
+            )
+
+    def bind(self, columns: int) -> tuple[Likelihood, list[int]]:
+        """The likelihood for an x of that many columns, and the columns that it reads, in order."""
+        layout = _Layout(columns)
+        margins = self.first._margin(layout), self.second._margin(layout)
+        cuts = (self.first.levels - 1) * (self.second.levels - 1)
+        if self.baseline == "free":
+            terms = layout.term("intercept", "each", None, cuts)
+        else:
+            scores = self._baseline_scores()
+            terms = layout.term("intercept", "uniform", None)
+            terms += layout.term("baseline", "scored", None, len(scores), scores)
+        terms += layout.term("slope", "uniform", self.columns)
+        terms += layout.term("nominal", "each", self.nominal, cuts)
+        return Likelihood(margins, layout.predictor(cuts, terms, self.offset)), layout.sources
+
+    def _baseline_scores(self) -> Any:
+        """How each parameter beyond the constant varies over the pairs of cuts."""
+        rows, columns = self.first.levels - 1, self.second.levels - 1
+        if self.baseline == "trend":
+            v, w = self.scores or (np.arange(1.0, rows + 1), np.arange(1.0, columns + 1))
+            return (v[:, None] * w[None]).reshape(1, -1)
+        if self.baseline == "additive":
+            return np.vstack([np.eye(rows).repeat(columns, 1)[1:], np.tile(np.eye(columns), rows)[1:]])
+        return np.empty((0, rows * columns))
+
+
+Family = CumulativeFamily | GlobalOddsFamily

@@ -1,0 +1,118 @@
+"""The observed information and its linear algebra.
+
+With many levels, the intercepts' block is tridiagonal and is stored as a band. With few, the band
+is empty and `corner` is the whole matrix. Everything here is linear in the band's length.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ordjax.core.predictors import matmul
+
+
+class Information(NamedTuple):
+    """The symmetric matrix [[band, border], [border', corner]]."""
+
+    diagonal: Any
+    beside: Any
+    """beside[i] joins i to the next parameter of the band that is free."""
+    border: Any
+    corner: Any
+
+    def main_diagonal(self) -> Array:
+        return jnp.concatenate([self.diagonal, jnp.diagonal(self.corner)])
+
+    def dense(self) -> Array:
+        """The whole matrix, when every parameter of the band is free."""
+        beside = jnp.eye(len(self.diagonal), k=1, dtype=self.corner.dtype) * self.beside[:, None]
+        band = jnp.diag(self.diagonal) + beside + beside.T
+        return jnp.block([[band, self.border], [self.border.T, self.corner]])
+
+    def factor(self, free: Array, ridge: Array) -> "Factor":
+        """Factor the matrix of the free parameters, with `ridge` added to its diagonal."""
+        band = len(self.diagonal)
+        head, rest, added = free[:band], free[band:], jnp.where(free, ridge, 1)
+        corner = jnp.where(rest[:, None] & rest[None], self.corner, 0) + jnp.diag(added[band:])
+        factored, coupling = Band(self.diagonal, self.beside, head), self.border
+        if band:
+            factored = _factor_band(self.diagonal + added[:band], self.beside, head)
+            border = jnp.where(rest[None], self.border, 0)
+            coupling = factored.solve(border)
+            corner -= matmul(border.T, coupling)
+        return Factor(factored, coupling, lax.linalg.cholesky(corner, symmetrize_input=False))
+
+
+class Band(NamedTuple):
+    """A tridiagonal matrix as L D L', in which parameters that are not free are skipped."""
+
+    pivots: Any
+    ratios: Any
+    free: Any
+
+    def solve(self, matrix: Array) -> Array:
+        def down(carried: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+            value, pivot, ratio, free = row
+            solved = value - carried
+            return jnp.where(free, ratio * solved, carried), solved / pivot
+
+        def up(following: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+            value, ratio, free = row
+            solved = value - ratio * following
+            return jnp.where(free, solved, following), jnp.where(free, solved, 0)
+
+        zeros = jnp.zeros_like(matrix[0])
+        forward = lax.scan(down, zeros, (matrix, *self))[1]
+        return lax.scan(up, zeros, (forward, self.ratios, self.free), reverse=True)[1]
+
+    def inverse_diagonal(self) -> Array:
+        def up(following: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+            pivot, ratio, free = row
+            variance = 1 / pivot + ratio * ratio * following
+            return jnp.where(free, variance, following), jnp.where(free, variance, 0)
+
+        if not len(self.pivots):
+            return self.pivots
+        return lax.scan(up, jnp.zeros((), self.pivots.dtype), tuple(self), reverse=True)[1]
+
+
+def _factor_band(diagonal: Array, beside: Array, free: Array) -> Band:
+    def down(carried: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        entry, next_to, free = row
+        pivot = jnp.where(free, entry - carried, 1)
+        return jnp.where(free, next_to * next_to / pivot, carried), pivot
+
+    pivots = lax.scan(down, jnp.zeros((), diagonal.dtype), (diagonal, beside, free))[1]
+    return Band(pivots, beside / pivots, free)
+
+
+class Factor(NamedTuple):
+    """A factored `Information`. It holds NaN unless the matrix is positive definite."""
+
+    band: Band
+    coupling: Any
+    """band^-1 border."""
+    lower: Any
+    """The Cholesky factor of the band's Schur complement."""
+
+    def is_definite(self) -> Array:
+        return (self.lower[-1, -1] > 0 if self.lower.size else True) & (self.band.pivots > 0).all()
+
+    def solve(self, vector: Array) -> Array:
+        band = len(self.coupling)
+        head, rest = vector[:band, None], vector[band:, None]
+        rest = self._divide(self._divide(rest - matmul(self.coupling.T, head)), transpose=True)
+        if band:
+            head = self.band.solve(head) - matmul(self.coupling, rest)
+        return jnp.concatenate([head, rest])[:, 0]
+
+    def root(self) -> Array:
+        """R, such that the inverse is R R' plus, in its block, the band's own inverse."""
+        rest = self._divide(jnp.eye(len(self.lower), dtype=self.lower.dtype), transpose=True)
+        return jnp.concatenate([-matmul(self.coupling, rest), rest])
+
+    def _divide(self, matrix: Array, transpose: bool = False) -> Array:
+        return lax.linalg.triangular_solve(
+            self.lower, matrix, left_side=True, lower=True, transpose_a=transpose
+        )

@@ -1,0 +1,205 @@
+"""A family bound to the columns of a design: from parameters and rows to probabilities."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ordjax.core import cells
+from ordjax.core.jets import Number, stage
+from ordjax.core.links import LINKS
+from ordjax.core.predictors import Predictor, Term, take
+
+BANDED_FROM = 32
+"""The number of levels from which a tridiagonal solve beats a dense one."""
+
+
+class Rows(NamedTuple):
+    """Data with the rows on the last axis. An outcome's code is its level count where missing."""
+
+    x: Any
+    y: Any
+    weights: Any
+
+
+def window(
+    likelihood: "Likelihood", rows: Rows, starts: Any, size: Any, index: Any, block: int, keep_weightless: bool = False
+) -> Rows:
+    """One block of a data set of `size` rows, which begins at `starts` in x, y and the weights.
+
+    Rows past its end become rows whose outcomes are missing, and so do rows of no weight, which
+    may be impossible. The arrays must extend to the end of the last block.
+    """
+    first = (index * block).astype(jnp.int32)
+    x, y, weights = (
+        lax.dynamic_slice_in_dim(array, start + first, block, -1, allow_negative_indices=False)
+        for array, start in zip(rows, starts, strict=True)
+    )
+    inside = jnp.arange(block, dtype=jnp.int32) < size - first
+    weights = jnp.where(inside, weights, 0)
+    missing = np.array(likelihood.levels, np.int32)[:, None]
+    used = inside if keep_weightless else weights != 0
+    return Rows(jnp.where(inside[None], x, 0), jnp.where(used[None], y, missing), weights)
+
+
+class Place(NamedTuple):
+    """Where each row's level lies among the cuts of one outcome."""
+
+    upper: Array
+    lower: Array
+    lowest: Array
+    highest: Array
+
+
+class Margin(eqx.Module):
+    """The model of one outcome."""
+
+    link: str = eqx.field(static=True)
+    location: Predictor
+    scale: Predictor | None
+
+    @property
+    def levels(self) -> int:
+        return self.location.cuts + 1
+
+    @property
+    def can_cross(self) -> bool:
+        """Can its cuts be out of order in some rows and not in others?"""
+        return any(t.variation != "uniform" and t.columns for t in self.location.terms)
+
+
+class Likelihood(eqx.Module):
+    """One or two margins and their association."""
+
+    margins: tuple[Margin, ...]
+    association: Predictor | None = None
+
+    @property
+    def predictors(self) -> list[Predictor]:
+        parts = [part for margin in self.margins for part in (margin.location, margin.scale)]
+        return [part for part in (*parts, self.association) if part is not None]
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for predictor in self.predictors for term in predictor.terms]
+
+    @property
+    def size(self) -> int:
+        return sum(len(term.params) for term in self.terms)
+
+    @property
+    def columns(self) -> int:
+        """The number of rows of x."""
+        offsets = sum(predictor.offset is not None for predictor in self.predictors)
+        return offsets + sum(len(term.columns) for term in self.terms if term.columns)
+
+    @property
+    def marginal(self) -> np.ndarray:
+        """Which parameters belong to the margins."""
+        joint = 0 if self.association is None else sum(len(t.params) for t in self.association.terms)
+        return np.arange(self.size) < self.size - joint
+
+    @property
+    def on_covariates(self) -> np.ndarray:
+        """Which parameters are not intercepts or baselines."""
+        return np.concatenate([np.full(len(t.params), t.columns is not None) for t in self.terms])
+
+    @property
+    def levels(self) -> tuple[int, ...]:
+        return tuple(margin.levels for margin in self.margins)
+
+    @property
+    def band(self) -> int:
+        """How many leading parameters are solved as a tridiagonal band."""
+        banded = self.association is None and self.levels[0] >= BANDED_FROM
+        return self.levels[0] - 1 if banded else 0
+
+    @property
+    def can_be_invalid(self) -> bool:
+        """Can a level or cell that a row does not have get a negative probability?"""
+        association_varies = self.association is not None and self.association.varies
+        return association_varies or any(margin.can_cross for margin in self.margins)
+
+    @property
+    def can_have_several_maxima(self) -> bool:
+        return any(m.scale is not None or not LINKS[m.link].log_concave for m in self.margins)
+
+    def places(self, y: Array, bounds: tuple[Array, ...] | None = None) -> list[Place]:
+        """Place the rows among the cuts, with `level_bounds` where data lack some levels."""
+        places = []
+        for i, levels in enumerate(self.levels):
+            if bounds is None:
+                missing = y[i] == levels
+                floor, ceiling = jnp.where(missing, 0, y[i]), jnp.where(missing, levels, y[i] + 1)
+            else:
+                floor, ceiling = take(bounds[i][:2], y[i])
+            upper, lower = jnp.maximum(floor - 1, 0), jnp.minimum(ceiling - 1, levels - 2)
+            places.append(Place(upper, lower, floor == 0, ceiling == levels))
+        return places
+
+    def cuts(self, places: list[Place]) -> list[list[Array]]:
+        """For each predictor, the cuts at which the rows' probabilities need it."""
+        cuts = []
+        for margin, place in zip(self.margins, places, strict=True):
+            cuts.append([place.upper, place.lower])
+            if margin.scale is not None:
+                cuts.append([place.upper])
+        if self.association is not None:
+            first, second = places
+            corners = [first[i] * (self.levels[1] - 1) + second[j] for i, j in cells.CORNERS]
+            cuts.append(corners if self.association.varies else corners[:1])
+        return cuts
+
+    def values(self, params: Array, x: Array, places: list[Place]) -> list[list[Array]]:
+        """The few predictors on which each row's probability depends."""
+        pairs = zip(self.predictors, self.cuts(places), strict=True)
+        return [predictor.values(params, x, cuts) for predictor, cuts in pairs]
+
+    def cell(self, values: Any, places: list[Place]) -> tuple[list[cells.Interval], list[Number]]:
+        """Arrange `values` as the arguments of the functions in `cells`."""
+        remaining: Iterator[list[Number]] = iter(values)
+        levels = []
+        for margin, place in zip(self.margins, places, strict=True):
+            cuts = next(remaining)
+            if margin.scale is not None:
+                (log_scale,) = next(remaining)
+                cuts = [stage(lambda c, s: c * jnp.exp(-s), cut, log_scale) for cut in cuts]
+            levels.append(cells.Interval(LINKS[margin.link], *cuts, place.lowest, place.highest))
+        association = next(remaining, [])
+        return levels, association * 4 if len(association) == 1 else association
+
+    def log_probability(self, params: Array, x: Array, y: Array) -> Array:
+        """Each row's log-probability of its outcome."""
+        places = self.places(y)
+        return cells.log_probability(*self.cell(self.values(params, x, places), places))
+
+    def probabilities(self, params: Array, x: Array) -> Array:
+        """The probability of every level or cell, as (cells, rows); negative where not valid."""
+
+        def at(cell: Array) -> Array:
+            places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])))
+            return cells.probability(*self.cell(self.values(params, x, places), places)).value()
+
+        return lax.map(at, every_cell(self.levels).T)
+
+
+def every_cell(levels: tuple[int, ...]) -> np.ndarray:
+    """The codes (outcomes, cells) of all cells, the first outcome varying slowest."""
+    return np.indices(levels, np.int32).reshape(len(levels), -1)
+
+
+def level_bounds(present: np.ndarray) -> np.ndarray:
+    """A table (..., 3, levels + 1) that merges the cuts around levels that data do not have.
+
+    Code k has the probability P(floor[k] <= Y < ceiling[k]), which is 1 for a missing or absent
+    level, and P(Y >= k) is P(Y >= edge[k]). The table holds floor, ceiling and edge.
+    """
+    levels = present.shape[-1]
+    present = np.concatenate([present, np.zeros_like(present[..., :1])], axis=-1)
+    floor = np.where(present & (present.cumsum(-1) > 1), np.arange(levels + 1), 0)
+    edge = np.minimum.accumulate(np.where(present, floor, levels)[..., ::-1], -1)[..., ::-1]
+    ceiling = np.where(present, np.roll(edge, -1, -1), levels)
+    return np.stack([floor, ceiling, edge], axis=-2).astype(np.int32)

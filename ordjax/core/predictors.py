@@ -1,0 +1,100 @@
+"""Linear predictors that vary over cuts. Their terms differ only in how they vary."""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+
+def matmul(a: Any, b: Any) -> Array:
+    """A product in the inputs' own precision, which a GPU would lower for float32."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+class Term(eqx.Module):
+    """Columns of the design that vary over the cuts in the same way.
+
+    Each column has `width` parameters, stored column after column. A "uniform" term acts alike at
+    every cut, an "each" term has a parameter per cut, and a "scored" term has one per row of
+    `scores`.
+    """
+
+    role: str = eqx.field(static=True)
+    variation: Literal["uniform", "scored", "each"] = eqx.field(static=True)
+    columns: range | None = eqx.field(static=True)
+    """Its rows of x, or None for the constant one."""
+    params: range = eqx.field(static=True)
+    scores: Any = None
+
+    @property
+    def count(self) -> int:
+        return 1 if self.columns is None else len(self.columns)
+
+    @property
+    def width(self) -> int:
+        return len(self.params) // self.count
+
+    def coefficients(self, params: Any) -> Any:
+        """Its parameters as (..., columns, width)."""
+        own = params[..., self.params.start : self.params.stop]
+        return own.reshape(*own.shape[:-1], self.count, self.width)
+
+    def covariates(self, x: Array) -> Array:
+        if self.columns is None:
+            return jnp.ones((1, x.shape[1]), x.dtype)
+        return x[self.columns.start : self.columns.stop]
+
+    def value(self, params: Array, x: Array, cut: Array) -> Array:
+        """Its contribution to each row's predictor at that row's cut."""
+        coefficients = self.coefficients(params)
+        if self.variation == "each":
+            return (take(coefficients, cut) * self.covariates(x)).sum(0)
+        effects = matmul(coefficients.T, self.covariates(x))
+        return effects[0] if self.variation == "uniform" else (effects * self._at(cut, x)).sum(0)
+
+    def table(self, params: Any) -> Any:
+        """The coefficient (..., columns, cuts) of each column at each cut; one cut if uniform."""
+        coefficients = self.coefficients(params)
+        return coefficients @ self.scores if self.variation == "scored" else coefficients
+
+    def design(self, x: Array, cut: Array) -> Array:
+        """The matrix (parameters, rows) whose product with the parameters is `value`."""
+        if self.variation == "uniform":
+            return self.covariates(x)
+        return (self.covariates(x)[:, None] * self._at(cut, x)).reshape(len(self.params), -1)
+
+    def _at(self, cut: Array, x: Array) -> Array:
+        if self.variation == "each":
+            return (jnp.arange(self.width, dtype=cut.dtype)[:, None] == cut).astype(x.dtype)
+        return take(jnp.asarray(self.scores, x.dtype), cut)
+
+
+class Predictor(eqx.Module):
+    """A sum of terms and an offset, with a value for each row at each cut."""
+
+    cuts: int = eqx.field(static=True)
+    terms: tuple[Term, ...]
+    offset: int | None = eqx.field(static=True, default=None)
+
+    @property
+    def varies(self) -> bool:
+        return any(term.variation != "uniform" for term in self.terms)
+
+    def at_every_cut(self, params: Array, x: Array) -> Array:
+        """The predictor as (cuts, rows)."""
+        total = sum(matmul(term.table(params).T, term.covariates(x)) for term in self.terms)
+        total += 0 if self.offset is None else x[self.offset][None]
+        return jnp.broadcast_to(total, (self.cuts, x.shape[1]))
+
+    def values(self, params: Array, x: Array, cuts: list[Array]) -> list[Array]:
+        """The predictor at each of the given cuts, which are numbered per row."""
+        shared = 0 if self.offset is None else x[self.offset]
+        shared += sum(t.value(params, x, cuts[0]) for t in self.terms if t.variation == "uniform")
+        varying = [term for term in self.terms if term.variation != "uniform"]
+        return [sum((term.value(params, x, cut) for term in varying), shared) for cut in cuts]
+
+
+def take(table: Array, cut: Array) -> Array:
+    """The table's columns at indices known to be in range."""
+    return table.at[:, cut].get(mode="promise_in_bounds", wrap_negative_indices=False)

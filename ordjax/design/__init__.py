@@ -1,0 +1,1 @@
+"""From frames and formulas to arrays and labels."""

@@ -1,0 +1,153 @@
+"""A model's formulas, parsed into terms and the columns that they need."""
+
+import ast
+import builtins
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
+
+from ordjax.errors import ModelError
+from ordjax.models import Association, Cumulative, GlobalOdds, Model
+
+
+class Side(NamedTuple):
+    """The terms of one linear predictor, which are coded together."""
+
+    terms: tuple[Term, ...]
+    trend: tuple[Term, ...] = ()
+    nominal: tuple[Term, ...] = ()
+    offsets: tuple[Term, ...] = ()
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [factor for term in self.terms + self.offsets for factor in term.factors]
+
+
+class Parsed(NamedTuple):
+    outcomes: tuple[str, ...]
+    sides: tuple[Side, ...]
+    """Each margin's location and scale, then the association if there is one."""
+    notes: tuple[str, ...]
+
+
+def parse(model: Model, unused: tuple[str, ...]) -> Parsed:
+    """`unused` are the columns that a "." in a formula may stand for, outcomes aside."""
+    return _parse(model, unused if re.search(r"[~+( ]\.(?![\w.])", repr(model)) else ())
+
+
+@lru_cache(256)
+def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
+    halves = [_halves(margin.formula) for margin in model.margins]
+    outcomes = tuple(outcome for outcome, _ in halves)
+    if len(set(outcomes)) < len(outcomes):
+        raise ModelError(f"Both margins have the outcome {outcomes[0]!r}. Name two different columns.")
+    columns, sides, notes = tuple(name for name in columns if name not in outcomes), [], []
+    for margin, (_, right) in zip(model.margins, halves, strict=True):
+        sides += [_side(right, margin, columns), _side(margin.scale or "1", None, columns)]
+        if _ONE not in _terms(right, columns):
+            notes.append(f"The intercepts stay in the model, although {margin.formula!r} removes them.")
+    if isinstance(model, GlobalOdds):
+        right = model.association.formula.strip().removeprefix("~")
+        if _ONE not in _terms(right, columns):
+            raise ModelError(f"The association always has a baseline: drop the 0 or -1 from {right!r}.")
+        sides.append(_side(right, model.association, columns))
+    for name in outcomes:
+        if any(name in names_in(factor.expr, is_lookup(factor)) for side in sides for factor in side.factors):
+            raise ModelError(f"The outcome {name!r} is also a covariate. Remove it from the right-hand side.")
+    return Parsed(outcomes, tuple(sides), tuple(notes))
+
+
+_ONE = Term([Factor("1", eval_method="literal")])
+
+
+def _halves(formula: str) -> tuple[str, str]:
+    found = re.fullmatch(r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", formula, re.DOTALL)
+    if not found:
+        raise ModelError(
+            f'The formula {formula!r} must name one outcome column and its covariates, as in "grade ~ age". '
+            "Compute a derived outcome as a column first; for two outcomes, use oj.GlobalOdds."
+        )
+    return found[1] or found[2], found[3]
+
+
+def _terms(text: str, columns: tuple[str, ...] = (), ordering: Any = "degree") -> tuple[Term, ...]:
+    parser = DefaultFormulaParser(feature_flags=set())
+    try:
+        context = {"__formulaic_variables_available__": columns}
+        formula: Any = Formula(text, _parser=parser, _ordering=ordering, _context=context)
+    except (FormulaicError, SyntaxError) as error:
+        reason = str(error).split("\n")[0]
+        raise ModelError(
+            f"Cannot read the terms {text.strip()!r}: {reason} Put a column name with spaces or "
+            "symbols in backticks. Random effects such as (1 | id) are not supported: see cluster=."
+        ) from None
+    return tuple(formula)
+
+
+def term_named(text: str) -> Term:
+    """The one term that a text stands for."""
+    terms = [term for term in _terms(text) if term != _ONE]
+    if len(terms) != 1:
+        raise ModelError(f"{text!r} must be a single term.")
+    return terms[0]
+
+
+def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, ...]) -> Side:
+    def named(text: str | None, ordering: str = "degree") -> list[Term]:
+        terms = _terms(text.strip().removeprefix("~"), columns, ordering) if text else ()
+        return [term for term in terms if term != _ONE]
+
+    main, trend = named(text), named(getattr(part, "trend", None), "none")
+    nominal = named(getattr(part, "nominal", None))
+    if both := [term for term in trend if term in nominal]:
+        raise ModelError(f"{label(both[0])!r} is both a trend and a nominal term. A nominal term holds any trend: keep one.")
+    offsets = [term for term in main if part and len(term.factors) == 1 and _is_offset(term)]
+    terms = sorted(dict.fromkeys(t for t in main + trend + nominal if t not in offsets), key=lambda t: t.degree)
+    if misplaced := [term for term in terms + trend + nominal if _is_offset(term)]:
+        raise ModelError(f"{label(misplaced[0])!r}: an offset must be a term of its own in the main formula.")
+    return Side(tuple(terms), tuple(trend), tuple(nominal), tuple(offsets))
+
+
+def _is_offset(term: Term) -> bool:
+    return any(not is_lookup(factor) and factor.expr.startswith("offset(") for factor in term.factors)
+
+
+def label(term: Term) -> str:
+    return ":".join(factor.expr for factor in term.factors)
+
+
+def is_lookup(factor: Factor) -> bool:
+    """Is the factor just a column's name?"""
+    return factor.eval_method is Factor.EvalMethod.LOOKUP
+
+
+@lru_cache(4096)
+def names_in(expression: str, lookup: bool) -> tuple[str, ...]:
+    """The names that a factor reads. formulaic's own list misses the x in center(x)."""
+    if lookup:
+        return (expression,)
+    aliases: dict[str, str] = {}
+    nodes = list(ast.walk(ast.parse(sanitize_variable_names(expression, {}, aliases), mode="eval")))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    names = [node for node in nodes if isinstance(node, ast.Name) and all(node is not c.func for c in calls)]
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    quoted = [ast.literal_eval(call.args[0]) for call in calls if getattr(call.func, "id", "") == "Q"]
+    return tuple(dict.fromkeys([aliases.get(node.id, node.id) for node in names if node.id not in local] + quoted))
+
+
+def variables(sides: tuple[Side, ...], available: Any) -> dict[str, bool]:
+    """The columns that the sides read, and for each whether it appears only inside C()."""
+    found: dict[str, bool] = {}
+    for factor in (factor for side in sides for factor in side.factors):
+        for name in names_in(factor.expr, is_lookup(factor)):
+            if is_lookup(factor) or name in available or not (name in TRANSFORMS or hasattr(builtins, name)):
+                found[name] = found.get(name, True) and not is_lookup(factor) and factor.expr.startswith("C(")
+    return found

@@ -1,0 +1,207 @@
+"""Reading the columns of pandas and polars frames as numbers or labels."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ordjax.errors import DataError, listed, suggestion
+
+_NUMBER_LIKE = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+class Numbers(NamedTuple):
+    """A column as float64, with NaN where missing."""
+
+    values: np.ndarray
+    kind: str = "number"
+    """"number", "boolean", "date" (days since 1970) or "duration" (days)."""
+
+    def take(self, rows: Any) -> "Numbers":
+        return Numbers(self.values[rows], self.kind)
+
+    def missing(self) -> np.ndarray | None:
+        # A sum is the quickest look at a long column, and is finite unless something is amiss.
+        with np.errstate(all="ignore"):
+            return None if np.isfinite(self.values.sum()) else np.isnan(self.values)
+
+
+class Labels(NamedTuple):
+    """A column as codes into its levels, with -1 where missing."""
+
+    codes: np.ndarray
+    levels: pd.Index
+    kind: str
+    """"ordered" or "categorical" if the frame says so, else "text" or "number"."""
+
+    def take(self, rows: Any) -> "Labels":
+        return Labels(self.codes[rows], self.levels, self.kind)
+
+    def missing(self) -> np.ndarray | None:
+        return self.codes < 0 if self.codes.min(initial=0) < 0 else None
+
+    def used(self) -> np.ndarray:
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+
+    def recoded(self, levels: pd.Index) -> "Labels":
+        """The same values as codes into other levels; those not among them become missing."""
+        if levels.equals(self.levels):
+            return self
+        positions = levels.get_indexer(self.levels.astype(levels.dtype) if not len(self.levels) else self.levels)
+        return Labels(np.append(positions, -1).astype(np.int32)[self.codes], levels, self.kind)
+
+
+Column = Numbers | Labels
+
+
+class Frame:
+    """The caller's data, which is only ever read."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Frame):
+            data = data.data
+        elif isinstance(data, Mapping):
+            try:
+                data = pd.DataFrame(data, index=None if any(map(np.ndim, data.values())) else [0])
+            except ValueError as error:
+                raise DataError(f"The columns do not make a frame: {error}.") from None
+        elif type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
+            data = data.lazy().collect()
+        elif isinstance(data, pd.DataFrame):
+            data = data.copy(deep=False)  # Copy-on-write then shields it from the caller's edits.
+        else:
+            raise DataError(
+                f"data must be a pandas or polars DataFrame, or a mapping of columns, not a "
+                f"{type(data).__name__}. For arrays, see ordjax.core."
+            )
+        self.data = data
+        self._keys = {str(key): key for key in list(data.columns)}
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._keys
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._keys)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.data.index if isinstance(self.data, pd.DataFrame) else pd.RangeIndex(len(self))
+
+    def series(self, name: str) -> pd.Series:
+        if name not in self:
+            raise DataError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
+        column = self.data[self._keys[name]]
+        if isinstance(column, pd.DataFrame):
+            raise DataError(f"The data have {column.shape[1]} columns named {name!r}. Rename or drop all but one.")
+        return column if isinstance(column, pd.Series) else _from_polars(column)
+
+    def aligned(self, values: Any, role: str) -> tuple[str, pd.Series]:
+        """An argument that is a column's name or has a value per row: a name for it, and its values."""
+        if isinstance(values, str):
+            return values, self.series(values)
+        if np.ndim(values) != 1 or len(values) != len(self):
+            raise DataError(
+                f"{role} must name a column or have a value for each of the {len(self):,} rows, "
+                f"but has shape {np.shape(values)}."
+            )
+        self.check_index(values, role)
+        series = _from_polars(values) if type(values).__module__.startswith("polars") else pd.Series(values)
+        return str(series.name or role), series
+
+    def check_index(self, values: Any, role: str) -> None:
+        labelled = isinstance(values, pd.Series | pd.DataFrame) and isinstance(self.data, pd.DataFrame)
+        if labelled and not values.index.equals(self.index):
+            raise DataError(
+                f"The index of {role} differs from the data's. Reindex it, or pass "
+                ".to_numpy() to match the rows by position."
+            )
+
+
+def _from_polars(column: Any) -> pd.Series:
+    """Convert without pyarrow, which polars does not require."""
+    if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
+        codes = column.to_physical().cast(int).fill_null(-1).to_numpy()
+        values: Any = pd.Categorical.from_codes(codes, column.dtype.categories.to_list(), ordered=True)
+    else:
+        values = column.to_numpy()
+    return pd.Series(values, name=column.name, copy=False)
+
+
+def read(name: str, series: pd.Series) -> Column:
+    """A covariate: numbers if it holds numbers, booleans or times, and else labels."""
+    if series.dtype == np.float64:
+        return Numbers(series.to_numpy())
+    kind = _kind(series)
+    if kind in ("number", "boolean"):
+        return Numbers(series.to_numpy(float, na_value=np.nan), kind)
+    if kind in ("date", "duration"):
+        origin = pd.Timestamp(0, unit="s", tz="UTC")
+        elapsed = pd.to_datetime(series, utc=True) - origin if kind == "date" else pd.to_timedelta(series)
+        return Numbers((elapsed / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), kind)
+    return read_labels(name, series)
+
+
+def read_numbers(name: str, series: pd.Series) -> Numbers:
+    column = read(name, series)
+    if isinstance(column, Labels):
+        raise DataError(
+            f"Column {name!r} must hold numbers, but holds text or categories such as "
+            f"{listed(column.levels, 3)}. Convert it with pd.to_numeric."
+        )
+    return column
+
+
+def read_labels(name: str, series: pd.Series) -> Labels:
+    """Any column as levels, which are sorted unless the frame declares them."""
+    if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
+        series = series.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        declared: Any = series.array
+        codes, levels = declared.codes.astype(np.int32), declared.categories
+        kind = "ordered" if declared.ordered else "categorical"
+    else:
+        kind = "text" if _kind(series) == "text" else "number"
+        try:
+            codes, levels = series.factorize(sort=True)
+        except TypeError:
+            raise DataError(f"Column {name!r} holds values such as {series.iloc[0]!r}, not single numbers or labels.") from None
+    if levels.inferred_type == "bytes":
+        levels = levels.str.decode("utf-8", "backslashreplace")
+    labels = Labels(codes.astype(np.int32, copy=False), _plain(levels), kind)
+    if labels.levels.inferred_type not in _NUMBER_LIKE:
+        # SAS, SPSS and Stata write a missing text as a blank one.
+        blank = [isinstance(level, str) and not level.strip() for level in labels.levels.tolist()]
+        return labels.recoded(labels.levels[~np.array(blank, bool)])
+    return labels.recoded(labels.levels.dropna()) if labels.levels.hasnans else labels
+
+
+def _plain(levels: pd.Index) -> pd.Index:
+    """Levels in NumPy's types, and whole numbers as integers whatever a missing value made them."""
+    if not isinstance(levels.dtype, np.dtype) or levels.dtype == object:
+        levels = pd.Index(levels.tolist())
+    if levels.inferred_type == "decimal":
+        levels = levels.astype(float)
+    if levels.dtype.kind == "f":
+        values = levels.to_numpy()
+        if (abs(values) < 2**53).all() and (values == values.round()).all():
+            return levels.astype(np.int64)
+    return levels
+
+
+def _kind(series: pd.Series) -> str:
+    letter = series.dtype.kind
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return "text"
+    inferred = pd.api.types.infer_dtype(series) if series.dtype == object else ""
+    if letter in "iuf" or inferred in _NUMBER_LIKE or str(series.dtype).startswith(("decimal", "null")):
+        return "number"
+    if letter == "b" or inferred == "boolean":
+        return "boolean"
+    if letter == "M" or inferred in ("date", "datetime", "datetime64"):
+        return "date"
+    return "duration" if letter == "m" or inferred.startswith("timedelta") else "text"

@@ -1,0 +1,1 @@
+"""Runs the estimator on arrays of many data sets, and takes care of the ones that are hard."""

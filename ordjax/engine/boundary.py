@@ -1,0 +1,79 @@
+"""The maximum under the constraint that no row has a negative probability anywhere.
+
+Every cell of the rows at risk is added to the data with a small weight. Its log-probability is
+then a barrier that the ordinary solver will not cross, and the weight is driven towards zero.
+"""
+
+import jax
+import numpy as np
+
+from ordjax.core import validity
+from ordjax.core.likelihood import Likelihood, Rows, every_cell
+from ordjax.core.newton import Status
+from ordjax.engine.ascent import Ascent
+from ordjax.engine.batch import Batch
+from ordjax.engine.kernel import Order, Report, jit
+from ordjax.engine.rowwise import map_rows
+from ordjax.engine.task import Task
+
+_WEIGHTS = (1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
+"""The weight of an added row, as a share of the data's."""
+_ALL_ROWS_UP_TO = 4096
+"""Added rows. Past this, only the rows that are found to need a barrier get one."""
+
+
+def constrain(task: Task, rows: Rows, orders: Order, ordinary: np.ndarray) -> tuple[Report, np.ndarray]:
+    """The constrained fits of lanes whose `ordinary` estimates are not valid.
+
+    Also returns the root of the inverse observed information there, which ignores the barrier.
+    """
+    likelihood, (count, size) = task.likelihood, rows.weights.shape
+    lanes, used = np.arange(count), (rows.y < np.array(likelihood.levels)[:, None]).any(1) & (rows.weights > 0)
+    guarded, params, more = np.zeros_like(used), ordinary, max(1, 256 // int(np.prod(likelihood.levels)))
+    while True:
+        if size * np.prod(likelihood.levels) <= _ALL_ROWS_UP_TO:
+            guarded = used
+        else:
+            slack = np.where(used & ~guarded, _slack(likelihood, rows, params, orders.bounds), np.inf)
+            worst = np.argsort(slack, axis=1)[:, :more]
+            guarded[lanes[:, None], worst] |= used[lanes[:, None], worst]
+        found = _follow_barrier(task, rows, guarded, orders)
+        params, more = found.summit.params, 2 * more
+        if not (found.slack < -validity.rounding(float)).any() or (guarded == used).all():
+            break
+    at_summit = orders._replace(start=params, guess=params)
+    plain = Ascent(likelihood, Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
+    root = np.where((plain.damping == 0)[:, None, None], plain.root, np.nan)
+    return found._replace(summit=found.summit._replace(objective=plain.objective)), root
+
+
+def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) -> Report:
+    cells, lanes = every_cell(task.likelihood.levels), np.arange(len(guarded))
+    chosen = np.argsort(~guarded, axis=1, kind="stable")[:, : guarded.sum(1).max()]
+    x = np.take_along_axis(rows.x, chosen[:, None], 2).repeat(cells.shape[1], 2)
+    y = np.broadcast_to(np.tile(cells, chosen.shape[1]), (len(lanes), len(cells), x.shape[2]))
+    share = np.take_along_axis(guarded, chosen, 1).repeat(cells.shape[1], 1) * orders.goal.weight[:, None]
+    x, y = np.concatenate([rows.x, x], 2), np.concatenate([rows.y, y], 2)
+    iterations = 0
+    for weight in _WEIGHTS:
+        batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
+        found = Ascent(task.likelihood, batch, None, task.plan).climb(lanes, orders, 100, weight == _WEIGHTS[-1])
+        orders = orders._replace(guess=found.summit.params)
+        iterations += found.summit.iterations
+    # So close to the barrier, a search that can gain nothing more has arrived.
+    status = np.where(found.summit.status == Status.FLAT, Status.CONVERGED, found.summit.status)
+    return found._replace(summit=found.summit._replace(iterations=iterations, status=status))
+
+
+def _slack(likelihood: Likelihood, rows: Rows, params: np.ndarray, bounds: tuple[np.ndarray, ...]) -> np.ndarray:
+    return np.stack(
+        [
+            map_rows(_least_slack, (likelihood, params[i], tuple(b[i] for b in bounds)), x)
+            for i, x in enumerate(rows.x)
+        ]
+    )
+
+
+@jit
+def _least_slack(likelihood: Likelihood, params: jax.Array, bounds: tuple[jax.Array, ...], x: jax.Array) -> jax.Array:
+    return validity.slack(likelihood, params, x, bounds).min(0)

@@ -1,0 +1,110 @@
+"""The slower estimator, for data sets that plain Newton's method does not settle."""
+
+import jax
+import numpy as np
+
+from ordjax.core import coordinates as standardise
+from ordjax.core.likelihood import Likelihood, Rows
+from ordjax.core.newton import Status
+from ordjax.core.validity import rounding
+from ordjax.engine.ascent import Ascent, rows_of
+from ordjax.engine.batch import Batch
+from ordjax.engine.boundary import constrain
+from ordjax.engine.kernel import Order, Report
+from ordjax.engine.levels import Census
+from ordjax.engine.orders import from_margins, make_orders, unpenalised
+from ordjax.engine.restarts import best_of, other_starts
+from ordjax.engine.task import (
+    BOUNDARY,
+    CONVERGED,
+    NOT_CONVERGED,
+    SEPARATED,
+    Quadratic,
+    Solution,
+    Standard,
+    Task,
+    report,
+)
+from ordjax.engine.whitening import whiten
+
+ITERATIONS = 300
+
+
+def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic | None) -> Solution:
+    """Fit each lane of `rows` in its own coordinates, from several starts, within the constraint."""
+    likelihood = task.likelihood
+    white = whiten(task, rows, census.free, linear=penalty is not None)
+    census = census._replace(free=census.free & ~white.aliased)
+    rows = rows._replace(x=white.coordinates.apply(rows.x) * (rows.weights[:, None] > 0))
+    typical = np.nan_to_num((rows.x @ rows.weights[..., None])[..., 0] / rows.weights.sum(1)[:, None])
+    start = standardise.start(likelihood, census.counts, typical)
+    orders = make_orders(likelihood, census, white.coordinates, start, abs(rows.x).max(2), penalty)
+
+    ascent, lanes = Ascent(likelihood, Batch.of(rows), None, task.plan), np.arange(len(start))
+    orders = from_margins(likelihood, ascent, lanes, orders, 4)
+    if likelihood.can_have_several_maxima:
+        lanes, orders = other_starts(task, rows, white.distance, orders)
+    found = ascent.climb(lanes, orders, ITERATIONS)
+    tight = found.slack < -rounding(float)
+    bound = np.flatnonzero(tight.any(1) & task.constrain)
+    ordinary_root = found.summit.root.copy()
+    if len(bound):
+        inside, ordinary = constrain(task, rows_of(rows, lanes[bound]), rows_of(orders, bound), found.summit.params[bound])
+        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(inside), strict=True):
+            whole[bound] = part
+        ordinary_root[bound] = ordinary
+        tight[bound] = inside.slack < 1e-6
+    constrained = np.isin(np.arange(len(lanes)), bound)
+
+    best = best_of(lanes, found.summit, orders.goal.weight)
+    orders, found, tight, constrained, ordinary_root = rows_of((orders, found, tight, constrained, ordinary_root), best)
+    summit, free = found.summit, census.free[..., None]
+    steep, flat = _split(likelihood, orders, found, constrained)
+    unbounded = _length(white.coordinates.restore(likelihood, summit.params, flat)[1]) > _length(
+        white.coordinates.restore(likelihood, summit.params, steep)[1]
+    )
+    separated = flat.any((1, 2))
+    usable = (constrained & ~separated & np.isfinite(ordinary_root).all((1, 2)))[:, None, None]
+    standard = Standard(white.coordinates, summit.params, np.where(usable, ordinary_root * free, steep), found.found.information)
+    params, se = report(likelihood, standard, summit.band_variance)
+
+    at_top = (summit.status != Status.UNFINISHED) & (summit.damping < 1e-6)
+    status = np.select(
+        [~at_top, separated, constrained, summit.status == Status.CONVERGED],
+        [NOT_CONVERGED, SEPARATED, BOUNDARY, CONVERGED],
+        NOT_CONVERGED,
+    )
+    failed = (status == NOT_CONVERGED)[:, None]
+    return Solution(
+        np.where(unbounded & ~failed, np.nan, params),
+        np.where(unbounded | failed, np.nan, se),
+        unpenalised(orders, found),
+        census.weight,
+        status,
+        summit.iterations,
+        ~census.free,
+        white.confounded & census.free,
+        constrained,
+        tight,
+        standard,
+    )
+
+
+def _split(likelihood: Likelihood, orders: Order, found: Report, constrained: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Split the covariance's root into the directions that the data determine and the flat ones.
+
+    In orthonormal coordinates, an ordinary direction has a variance of a few times 1 / weight.
+    Along a separation the information dies away while the search runs on. A search that did
+    converge has a finite maximum, unless rounding or a barrier is all that stopped it.
+    """
+    root = np.nan_to_num(found.summit.root * orders.goal.free[..., None], posinf=0, neginf=0)
+    dense = root[:, likelihood.band :]
+    variances, axes = np.linalg.eigh(dense.mT @ dense * orders.goal.weight[:, None, None])
+    trusted = (found.summit.status == Status.CONVERGED) & ~constrained
+    is_flat = (variances > np.where(trusted, 1e12, 1e6)[:, None])[:, None]
+    root = root @ axes
+    return root * ~is_flat, root * is_flat
+
+
+def _length(root: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(root, axis=-1)

@@ -1,0 +1,126 @@
+"""The compiled program: Newton's method on each of a stack of data sets."""
+
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
+
+from ordjax.core import newton, validity
+from ordjax.core.derivatives import Derivatives, derivatives
+from ordjax.core.information import Information
+from ordjax.core.likelihood import Likelihood, Rows, window
+from ordjax.core.newton import Goal, Summit
+
+
+jit = partial(
+    jax.jit,
+    # JAX 0.10 still has XLA's older CPU code generator, which compiles in half the time.
+    compiler_options={"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None,
+)
+
+
+class Order(NamedTuple):
+    """What to do with one lane."""
+
+    start: Any
+    guess: Any
+    goal: Goal
+    bounds: tuple[Any, ...]
+
+
+class Report(NamedTuple):
+    """What came of it."""
+
+    summit: Summit
+    found: Derivatives
+    """At the last point tried, without the penalty."""
+    slack: Any
+    """The least `validity.slack` of each part."""
+
+
+def pack(tree: Any, lead: tuple[int, ...], xp: Any = np) -> Any:
+    """A tree's arrays side by side. One array in and one out saves transfers and compilation."""
+    leaves = [leaf.reshape(*lead, leaf.size // int(np.prod(lead))) for leaf in jax.tree.leaves(tree)]
+    return xp.concatenate(leaves, axis=-1, dtype=np.float64)
+
+
+def unpack(packed: Any, like: Any) -> Any:
+    leaves, structure = jax.tree.flatten(like)
+    ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
+    parts = (
+        packed[..., end - leaf.size : end].reshape(packed.shape[:-1] + leaf.shape).astype(leaf.dtype)
+        for leaf, end in zip(leaves, ends, strict=True)
+    )
+    return jax.tree.unflatten(structure, parts)
+
+
+@cache
+def templates(size: int, band: int, levels: tuple[int, ...]) -> tuple[Order, Report]:
+    """The shapes and types of one lane's order and report."""
+
+    def real(*shape: int, dtype: Any = np.float64) -> np.ndarray:
+        return np.broadcast_to(dtype(0), shape)
+
+    rest, whole = size - band, partial(real, dtype=np.int32)
+    goal = Goal(real(size, dtype=np.bool_), real(size), real(), real(rest, rest), real(rest))
+    summit = Summit(real(size), real(), whole(), whole(), real(), real(size, rest), real(band))
+    information = Information(real(band), real(band), real(band, rest), real(rest, rest))
+    return (
+        Order(real(size), real(size), goal, tuple(whole(3, count + 1) for count in levels)),
+        Report(summit, Derivatives(real(), real(size), information), real(2 * len(levels) - 1)),
+    )
+
+
+def climb(
+    likelihood: Likelihood, rows: Rows, orders: Array, numbers: Array, *, block: int, width: int
+) -> Array:
+    """Carry out packed orders, and return the packed reports.
+
+    `numbers` is (lanes + 1, 4): where each lane starts in x, y and the weights, and its size; then
+    the number of lanes in use, the iteration limit, and whether to measure the slack.
+    """
+    order_like, report_like = templates(likelihood.size, likelihood.band, likelihood.levels)
+    count, limit, measure, _ = numbers[-1]
+
+    def one(packed: Array, place: Array) -> Array:
+        order, starts, size = unpack(packed, order_like), place[:3], place[3]
+        blocks = lax.div(size + (block - 1), np.int32(block))
+        read = partial(window, likelihood, rows, starts, size, block=block)
+        evaluate = partial(derivatives, likelihood, block=read, blocks=blocks, bounds=order.bounds)
+        summit, found = newton.maximise(evaluate, newton.begin(order.start, order.guess), order.goal, limit)
+
+        def least(index: Array, so_far: Array) -> Array:
+            x, y, _ = read(index)
+            seen = (y < np.array(likelihood.levels)[:, None]).any(0)
+            slack = validity.slack(likelihood, summit.params, x, order.bounds)
+            return jnp.minimum(so_far, jnp.where(seen[None], slack, jnp.inf).min(1))
+
+        slack = jnp.full(report_like.slack.shape, jnp.inf)
+        if likelihood.can_be_invalid:
+            slack = lax.fori_loop(0, blocks * measure, least, slack)
+        return pack(Report(summit, found, slack), (), jnp)
+
+    def group(index: Array, reports: Array) -> Array:
+        own = [lax.dynamic_slice_in_dim(a, index * width, width, allow_negative_indices=False) for a in (orders, numbers)]
+        # A lone lane skips vmap, which would turn its slices into gathers.
+        done = one(own[0][0], own[1][0])[None] if width == 1 else jax.vmap(one)(*own)
+        return lax.dynamic_update_slice_in_dim(reports, done, index * width, 0, allow_negative_indices=False)
+
+    length = sum(leaf.size for leaf in jax.tree.leaves(report_like))
+    groups = lax.div(count + (width - 1), np.int32(width))
+    return lax.fori_loop(0, groups, group, jnp.zeros((len(orders), length)))
+
+
+@cache
+def compiled(block: int, width: int, mesh: Mesh | None) -> Any:
+    """`climb` under jit. With a mesh, each device takes its own share of every array."""
+    kernel = partial(climb, block=block, width=width)
+    if mesh is None:
+        return jit(kernel)
+    shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
+    inputs = shared, Rows(last, last, first), first, first
+    return jit(jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False))

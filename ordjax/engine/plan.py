@@ -1,0 +1,55 @@
+"""The shapes in which work is handed to the compiled kernel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ordjax.core.derivatives import CPU_BLOCK
+from ordjax.core.likelihood import Likelihood
+from ordjax.engine import resources
+
+
+class Plan(NamedTuple):
+    """One call takes up to `lanes` data sets and `rows` rows per device.
+
+    On a CPU these depend on the model alone, so one compilation serves all sizes of data.
+    """
+
+    block: int
+    """Rows evaluated at a time."""
+    width: int
+    """Lanes that advance in step."""
+    lanes: int
+    rows: int
+    devices: tuple[Any, ...]
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+
+def power_of_two(at_least: float) -> int:
+    return 1 << int(np.ceil(np.log2(max(at_least, 1))))
+
+
+def plan_for(likelihood: Likelihood, size: int, lanes: int, devices: tuple[Any, ...] | None = None) -> Plan:
+    """The plan for that many data sets of up to `size` rows each."""
+    devices = devices or resources.devices(size * lanes)
+    dense = likelihood.size - likelihood.band
+    per_lane = 3 * likelihood.size * (dense + 4)
+    share = -(-lanes // len(devices))
+    if devices[0].platform != "cpu":
+        per_row = 8 * (4 * dense + 60 * len(likelihood.margins) ** 2)
+        rows = power_of_two(resources.memory() / per_row / 2)
+        block = min(power_of_two(max(size, 8)), rows)
+        most = min(rows // block, power_of_two(resources.memory() / per_lane / 32))
+        width = min(power_of_two(share), most)
+        return Plan(block, width, width, max(width * block, min(power_of_two(size), 1 << 26)), devices)
+    # Under 4 MB, a buffer is cheap to allocate for a fit that touches only its first rows.
+    rows = max(8192, 480_000 // max(likelihood.columns, 6))
+    if likelihood.band:
+        rows = max(rows, power_of_two(likelihood.band / 2))
+    if size <= 64 and lanes >= 256 and per_lane < 4000:
+        block = max(8, power_of_two(size))
+        return Plan(block, 512 // block, min(32_768 // block, power_of_two(250_000 / per_lane)), rows, devices)
+    return Plan(CPU_BLOCK, 1, int(np.clip(50_000 // per_lane, 1, 160)), rows, devices)

@@ -1,0 +1,106 @@
+"""The estimator of every frame-level call: a quick pass over all lanes, then care where needed."""
+
+import jax
+import numpy as np
+
+from ordjax.core import coordinates as standardise
+from ordjax.core.coordinates import Coordinates
+from ordjax.core.newton import Status
+from ordjax.core.validity import rounding
+from ordjax.engine.ascent import Ascent, rows_of
+from ordjax.engine.batch import Batch
+from ordjax.engine.careful import solve_carefully
+from ordjax.engine.kernel import Order
+from ordjax.engine.levels import Census, take_census
+from ordjax.engine.orders import from_margins, make_orders, unpenalised
+from ordjax.engine.task import CONVERGED, ONE_LEVEL, Options, Solution, Standard, Task, report
+
+_QUICK_ITERATIONS = 11
+_WORST_INFLATION = 1e7
+"""Past this variance inflation, centring alone leaves too few digits for the standard errors."""
+_PILOT_FROM = 16_000
+
+
+def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  # noqa: B008
+    """Fit every lane. Nothing is raised or warned: each lane has its status."""
+    with np.errstate(all="ignore"):  # Failed lanes hold NaN and inf until their status is set.
+        census = take_census(task.likelihood, batch, options.held)
+        if task.likelihood.can_have_several_maxima:
+            solution = solve_carefully(task, batch.rectangle(np.arange(len(batch))), census, options.penalty)
+        else:
+            solution, settled = _solve_quickly(task, batch, census, options)
+            doubtful = np.flatnonzero(~settled & census.usable)
+            if len(doubtful):
+                penalty = jax.tree.map(lambda a: a[doubtful % len(a)], options.penalty)
+                better = solve_carefully(task, batch.rectangle(doubtful), rows_of(census, doubtful), penalty)
+                solution = better if len(doubtful) == len(batch) else _replaced(solution, doubtful, better)
+    blank = solution.dropped | ~census.usable[:, None]
+    return solution._replace(
+        params=np.where(blank, np.nan, solution.params),
+        se=np.where(blank, np.nan, solution.se),
+        loglik=np.where(census.usable, solution.loglik, np.nan),
+        status=np.where(census.usable, solution.status, ONE_LEVEL),
+    )
+
+
+def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -> tuple[Solution, np.ndarray]:
+    """Newton's method in coordinates that the lanes share, and the lanes for which that will do."""
+    likelihood, lanes = task.likelihood, np.arange(len(batch))
+    sample = batch.sample(128)
+    coordinates = standardise.robust(likelihood, sample)
+    ascent = Ascent(likelihood, batch, coordinates, task.plan)
+    start = standardise.start(likelihood, census.counts, sample.mean(1))
+    orders = make_orders(likelihood, census, coordinates, start, ascent.largest, options.penalty)
+    if options.guess is not None:
+        guess = coordinates.inverse().restore(likelihood, np.where(census.free, options.guess, 0))[0]
+        orders = orders._replace(guess=np.where(np.isfinite(guess).all(1)[:, None], guess, start))
+    else:
+        orders = _first_guess(task, batch, ascent, coordinates, orders)
+    found = ascent.climb(lanes, orders, _QUICK_ITERATIONS)
+
+    summit, information = found.summit, found.found.information
+    root = summit.root * census.free[..., None]
+    variance = np.einsum("lij,lij->li", root, root)[:, likelihood.band :]
+    inflation = (variance * np.einsum("lii->li", information.corner)).max(1, initial=0)
+    invalid = found.slack < -rounding(float)
+    settled = (summit.status == Status.CONVERGED) & (inflation < _WORST_INFLATION)
+    standard = Standard(
+        Coordinates(coordinates.centre[None], coordinates.scale[None]), summit.params, root, information
+    )
+    solution = Solution(
+        *report(likelihood, standard, summit.band_variance),
+        unpenalised(orders, found),
+        census.weight,
+        np.full(len(batch), CONVERGED),
+        summit.iterations,
+        ~census.free,
+        np.zeros_like(census.free),
+        np.zeros(len(batch), bool),
+        invalid,
+        standard,
+    )
+    return solution, settled & ~(invalid.any(1) & task.constrain)
+
+
+def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordinates, orders: Order) -> Order:
+    """Start a long data set from the fit of a part of it, and two outcomes from their margins."""
+    likelihood, lanes = task.likelihood, np.arange(len(batch))
+    if len(batch) == 1 and batch.sizes[0] >= max(_PILOT_FROM, 200 * likelihood.size):
+        stride = int(np.clip(batch.sizes[0] // max(3000, 40 * likelihood.size), 5, 23)) | 1
+        part = batch.thinned(stride)
+        census = take_census(likelihood, part, ~orders.goal.free)
+        if (census.free == orders.goal.free).all():
+            goal = orders.goal._replace(weight=census.weight, penalty=orders.goal.penalty / stride, tilt=orders.goal.tilt / stride)
+            pilot = Ascent(likelihood, part, coordinates, task.plan)
+            first = _first_guess(task, part, pilot, coordinates, orders._replace(goal=goal))
+            summit = pilot.climb(lanes, first, _QUICK_ITERATIONS, False).summit
+            if summit.status[0] == Status.CONVERGED:
+                return orders._replace(guess=summit.params)
+    return from_margins(likelihood, ascent, lanes, orders, 3)
+
+
+def _replaced(solution: Solution, lanes: np.ndarray, better: Solution) -> Solution:
+    solution = jax.tree.map(np.array, solution._replace(standard=None))
+    for whole, part in zip(solution[:-1], better, strict=False):
+        whole[lanes] = part
+    return solution

@@ -1,0 +1,77 @@
+"""What ordjax raises and warns, and help with misspelt names."""
+
+import difflib
+import functools
+import inspect
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class OrdjaxError(ValueError):
+    """Input that cannot be used."""
+
+
+class ModelError(OrdjaxError):
+    """The model or an option is not well formed."""
+
+
+class KeywordError(ModelError, TypeError):
+    """A call has a keyword that does not exist."""
+
+
+class DataError(OrdjaxError):
+    """The data cannot be used as they are."""
+
+
+class OrdjaxWarning(UserWarning):
+    """A result needs care: its message says why."""
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    """Names for a message, with a long list cut short."""
+    quoted = [repr(name) if isinstance(name, str) else str(name) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: object, options: Iterable[object]) -> str:
+    """A sentence that offers the nearest option, or else all of them."""
+    by_text = {str(option).lower(): option for option in options}
+    nearest = difflib.get_close_matches(str(name).lower(), by_text, n=1)
+    if nearest:
+        return f"Did you mean {by_text[nearest[0]]!r}?"
+    return f"Choose from {listed(by_text.values(), 12)}."
+
+
+def choose(what: str, name: object, options: Iterable[object]) -> None:
+    """Refuse a name that is not among the options."""
+    options = list(options)
+    if name not in options:
+        raise ModelError(f"Unknown {what} {name!r}. {suggestion(name, options)}")
+
+
+def checks_keywords(function: Function) -> Function:
+    """Make a function answer a misspelt keyword with the nearest right one."""
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*args: Any, **keywords: Any) -> Any:
+        for name in keywords:
+            if name not in known:
+                caller = function.__qualname__.removesuffix(".__init__")
+                raise KeywordError(f"{caller}() has no keyword {name!r}. {suggestion(name, known)}")
+        return function(*args, **keywords)
+
+    return cast(Function, checked)
+
+
+def warn(message: str) -> None:
+    """Warn at the first caller outside the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__", "") and frame.f_globals["__package__"].partition(".")[0] == "ordjax":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, OrdjaxWarning, stacklevel=level)

@@ -1,0 +1,71 @@
+"""A solution's troubles, in words."""
+
+import numpy as np
+
+from ordjax.design import names
+from ordjax.design.layout import Layout
+from ordjax.engine.task import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
+from ordjax.errors import listed
+
+
+def diagnose(layout: Layout, solution: Solution) -> list[str]:
+    """What the user must be warned of. The solution is that of one data set."""
+    if not (solution.status or solution.dropped.any() or solution.tight.any()):
+        return []
+    parameters, messages = names.parameters(layout), []
+
+    def called(which: np.ndarray) -> list[names.Parameter]:
+        return [parameters[i] for i in np.flatnonzero(which)]
+
+    dropped = called(solution.dropped)
+    kept_slopes = {(p.part, p.column) for p in called(~solution.dropped) if p.role in ("slope", "intercept")}
+    if scores := [p.name for p in dropped if p.role in ("trend", "baseline") and (p.part, p.column) in kept_slopes]:
+        messages.append(f"Dropped because the scores do not vary over the cuts: {listed(scores, 20)}.")
+    if aliased := [p.name for p in dropped if p.name not in scores]:
+        messages.append(f"Dropped as constant, or as aliased with other columns, in the rows used: {listed(aliased, 20)}.")
+    if solution.status == SEPARATED:
+        unbounded = called(np.isnan(solution.params) & ~solution.dropped)
+        messages.append(_separation(unbounded))
+    if solution.status == NOT_CONVERGED:
+        messages.append(
+            "The search did not reach a checked maximum, so the estimates are only its last point and "
+            "have no standard errors. Look for extreme covariate values, or simplify the model."
+        )
+    if solution.tight.any():
+        parts = [*(outcome.name for outcome in layout.outcomes), "association"]
+        tight = [part for part, own in zip(parts, solution.tight, strict=False) if own]
+        at_fault = [p for p in parameters if p.part in tight and _varies(p)]
+        terms = listed(dict.fromkeys(_term_name(p, layout) for p in at_fault), 20)
+        if solution.status == BOUNDARY or (solution.status == SEPARATED and solution.constrained):
+            messages.append(
+                f"The ordinary maximum gives some rows a negative probability, through the terms {terms}. "
+                "These estimates are the maximum at which none is negative, and lie on that boundary, "
+                "so standard errors and tests are approximate. Consider simpler terms."
+            )
+        elif not solution.constrained:
+            messages.append(f"With constrain=False, the terms {terms} give some rows a negative probability, where predictions are NaN.")
+    return messages
+
+
+def _varies(parameter: names.Parameter) -> bool:
+    free_baseline = parameter.part == "association" and parameter.label.startswith("Intercept[")
+    return free_baseline or parameter.role in ("trend", "nominal")
+
+
+def _term_name(parameter: names.Parameter, layout: Layout) -> str:
+    term = "baseline" if parameter.term == "Intercept" else parameter.term
+    return term if len(layout.outcomes) == 1 else f"{parameter.part}:{term}"
+
+
+def _separation(unbounded: list[names.Parameter]) -> str:
+    on_covariates = [p.name for p in unbounded if p.term != "Intercept" or p.part == "association"]
+    named = listed(on_covariates or [p.name for p in unbounded], 20)
+    if on_covariates and len(on_covariates) < len(unbounded):
+        named += " and intercepts"
+    if all(p.part == "association" for p in unbounded):
+        cause = "Empty cells make the association infinite, or leave it undetermined"
+        remedy = "Merge sparse levels, simplify the association, or add penalty=oj.Smooth(...) or oj.Ridge(...)"
+    else:
+        cause = "The data are separated, so the likelihood has no unique finite maximum"
+        remedy = "Merge sparse levels, drop those terms, or get finite estimates with penalty=oj.Firth()"
+    return f"{cause}: there is no finite estimate for {named}. The other estimates stand. {remedy}."

@@ -1,0 +1,125 @@
+"""What a fit holds. Everything else about it is a function of this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordjax.core.likelihood import Likelihood, Rows
+from ordjax.design import names
+from ordjax.design.design import Design, stacked
+from ordjax.design.layout import Layout
+from ordjax.engine.task import STATUS_NAMES, Solution, Standard
+from ordjax.fitting.covariance import Covariance
+from ordjax.fitting.settings import Settings
+from ordjax.models import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    design: Design
+    settings: Settings
+    solution: Solution
+    """The engine's answer, without its axis of lanes."""
+    notes: list[str]
+    """What was dropped or constrained, and why."""
+
+    @property
+    def model(self) -> Model:
+        return self.layout.model
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates, NaN for those that are not finite."""
+        return self.named(self.solution.params, "estimate")
+
+    @property
+    def se(self) -> pd.Series:
+        return self.named(self.solution.se, "se")
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        shown = np.flatnonzero(self.shown)
+        half = self.covariance.half(self.jacobian(shown))
+        half[np.isnan(self.solution.se[shown])] = np.nan
+        return pd.DataFrame(half @ half.T, self.index, self.index)
+
+    @property
+    def loglik(self) -> float:
+        """Without any penalty, and without a multinomial constant."""
+        return float(self.solution.loglik)
+
+    @property
+    def nobs(self) -> float:
+        """The sum of the weights used."""
+        return float(self.solution.nobs)
+
+    @property
+    def status(self) -> str:
+        """One of "converged", "boundary", "separated" and "not converged"."""
+        return STATUS_NAMES[self.solution.status]
+
+    @property
+    def df(self) -> float:
+        """The number of parameters; under a penalty, the effective number."""
+        return float(self.shown.sum())
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.df - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(self.df * np.log(self.nobs) - 2 * self.loglik)
+
+    # The rest serves the package's own functions, which work in standard coordinates.
+
+    @property
+    def layout(self) -> Layout:
+        return self.design.layout
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.layout.likelihood
+
+    @property
+    def standard(self) -> Standard:
+        assert self.solution.standard is not None
+        return self.solution.standard
+
+    @property
+    def shown(self) -> np.ndarray:
+        """Which of the likelihood's parameters are in `params`."""
+        return ~self.solution.dropped
+
+    @cached_property
+    def parameters(self) -> list[names.Parameter]:
+        return names.parameters(self.layout)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return pd.Index(names.names(self.layout))[self.shown]
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        return Covariance.of(self.standard)
+
+    def named(self, values: np.ndarray, name: str) -> pd.Series:
+        return pd.Series(values[self.shown], self.index, name=name, copy=False)
+
+    def standardised(self, x: Any, rows: int) -> np.ndarray:
+        return self.standard.coordinates.apply(stacked(x, rows))
+
+    def rows(self) -> Rows:
+        design = self.design
+        return Rows(self.standardised(design.x, design.size), design.y, design.frequencies())
+
+    def jacobian(self, wanted: np.ndarray) -> np.ndarray:
+        """The gradients (wanted, parameters) of some estimates in the standard parameters."""
+        size, band = self.likelihood.size, self.likelihood.band
+        skipped = band if (wanted >= band).all() else 0
+        unit = np.eye(size, size - skipped, -skipped)
+        rows = self.standard.coordinates.restore(self.likelihood, self.standard.params, unit)[1]
+        return np.pad(rows[wanted], [(0, 0), (skipped, 0)])

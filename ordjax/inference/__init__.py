@@ -1,0 +1,1 @@
+"""Intervals, tests and effects, as functions of a fit."""

@@ -1,0 +1,70 @@
+"""Predicted probabilities for the rows of a frame."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ordjax.core.likelihood import Likelihood
+from ordjax.design.frames import Frame
+from ordjax.design.names import cell_names
+from ordjax.engine.kernel import jit
+from ordjax.engine.rowwise import map_rows
+from ordjax.errors import listed, warn
+from ordjax.fitting.fitted import Fitted
+
+_NEGATIVE = -1e-10
+"""Above this, a negative probability is a zero on the boundary, rounded."""
+
+_probabilities = jit(Likelihood.probabilities)
+
+
+class Points(NamedTuple):
+    """The rows of a frame that have all covariates, in standard coordinates."""
+
+    x: np.ndarray
+    complete: np.ndarray
+    index: pd.Index
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """Values (complete rows, ...) among the frame's rows, with NaN for the others."""
+        if len(self.complete) == len(self.index):
+            return values
+        every = np.full((len(self.index), *values.shape[1:]), np.nan)
+        every[self.complete] = values
+        return every
+
+
+def points(fit: Fitted, data: Any) -> Points:
+    frame = fit.design.frame if data is None else Frame(data)
+    covariates, complete = fit.layout.read(frame, lenient=data is None)
+    x = fit.layout.code(covariates, len(complete)) if len(complete) else [[]] * fit.likelihood.columns
+    return Points(fit.standardised(x, len(complete)), complete, frame.index)
+
+
+def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
+    """The probabilities (rows, cells) at standard x, NaN in rows where one would be negative."""
+    cells = int(np.prod(fit.likelihood.levels))
+    found = map_rows(_probabilities, (fit.likelihood, fit.standard.params), x, per_row=cells)
+    if fit.likelihood.can_be_invalid:
+        found[:, found.min(0) < _NEGATIVE] = np.nan
+    return np.maximum(found, 0, out=found).T
+
+
+def warn_of_invalid(at: Points, invalid: np.ndarray) -> None:
+    if invalid.any():
+        warn(
+            f"{invalid.sum():,} rows are NaN: at their covariates, the model's trend, nominal or association "
+            f"terms would give a negative probability. The rows are {listed(at.index[at.complete[invalid]], 10)}."
+        )
+
+
+def predict(fit: Fitted, data: Any = None) -> pd.DataFrame:
+    """The probability of each level, or of each cell, for each row of `data` (by default the fit's).
+
+    A row is NaN if it lacks a covariate, or lies where the model is not valid.
+    """
+    at = points(fit, data)
+    found = cell_probabilities(fit, at.x)
+    warn_of_invalid(at, np.isnan(found[:, 0]))
+    return pd.DataFrame(at.spread(found), at.index, cell_names(fit.layout), copy=False)

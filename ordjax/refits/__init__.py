@@ -1,0 +1,1 @@
+"""Many fits of one model: groups, resamples and scans."""
