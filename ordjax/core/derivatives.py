@@ -6,8 +6,8 @@ covariates, and sums per cell for the intercepts, whose cost thus does not grow 
 """
 
 from collections.abc import Callable, Iterable
-from functools import reduce
-from itertools import accumulate, chain
+from functools import partial, reduce
+from itertools import accumulate
 from operator import add
 from typing import Any, NamedTuple
 
@@ -53,12 +53,28 @@ class _Group(NamedTuple):
         ]
 
 
+class _Scheme(NamedTuple):
+    """Which sums are matrix products, and which are taken per cell."""
+
+    groups: list[_Group]
+    intercepts: list[_Group]
+    few_cuts: bool
+    """Then the intercepts' Hessian with the groups is cheaper as rows of the products."""
+
+    def below(self, group: int) -> list[_Group]:
+        """What a group's product holds, beneath its gradient."""
+        return self.groups[group:] + (self.intercepts if self.few_cuts else [])
+
+    @property
+    def per_cell(self) -> list[_Group]:
+        return [] if self.few_cuts else self.groups
+
+
 class _Sums(NamedTuple):
     loglik: Array
     products: list[Array]
-    """Per group: its gradient, above its Hessian with itself and with the later groups."""
     per_cell: Array
-    """Per cell and intercept slot: the gradient, then the Hessian with the groups and slots."""
+    """Per cell and intercept slot: the gradient, then the Hessian with any groups and the slots."""
 
 
 def derivatives(
@@ -69,15 +85,18 @@ def derivatives(
     bounds: tuple[Array, ...] | None = None,
 ) -> Derivatives:
     """The sums over `block(0)` to `block(blocks - 1)`."""
-    groups, intercepts = _groups(likelihood)
+    scheme, zeros = _scheme(likelihood), partial(jnp.zeros, dtype=params.dtype)
     codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
     cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), bounds))
-    targets = jnp.stack([g.params[0] + cut for g in intercepts for cut in cuts[g.predictor]], 1)
-    width = 1 + sum(len(group.params) for group in groups) + targets.shape[1]
+    targets = jnp.stack([g.params[0] + cut for g in scheme.intercepts for cut in cuts[g.predictor]], 1)
+    cell_count, slots = targets.shape
     sums = _Sums(
-        jnp.zeros((), params.dtype),
-        [jnp.zeros(shape, params.dtype) for shape in _product_shapes(groups)],
-        jnp.zeros((len(targets), targets.shape[1] * width), params.dtype),
+        zeros(()),
+        [
+            zeros((_padded(1 + len(_params(scheme.below(i)))), _padded(len(group.params))))
+            for i, group in enumerate(scheme.groups)
+        ],
+        zeros((cell_count, slots * (1 + len(_params(scheme.per_cell)) + slots))),
     )
     sums = lax.fori_loop(
         0, blocks, lambda i, sums: _add_block(sums, likelihood, params, block(i), bounds), sums
@@ -103,9 +122,11 @@ def _slots(cuts: list[list[Array]], predictor: int) -> Slots:
     return tuple(range(first, first + len(cuts[predictor])))
 
 
-def _groups(likelihood: Likelihood) -> tuple[list[_Group], list[_Group]]:
-    """The groups summed by matrix products, and the intercepts summed per cell."""
+def _params(groups: list[_Group]) -> list[int]:
+    return [index for group in groups for index in group.params]
 
+
+def _scheme(likelihood: Likelihood) -> _Scheme:
     def select(wanted: Callable[[Term], bool]) -> list[_Group]:
         every = enumerate(likelihood.predictors)
         groups = (_Group(i, list(filter(wanted, predictor.terms))) for i, predictor in every)
@@ -116,7 +137,8 @@ def _groups(likelihood: Likelihood) -> tuple[list[_Group], list[_Group]]:
 
     uniform = select(lambda term: term.variation == "uniform")
     varying = select(lambda term: term.variation != "uniform" and not per_cell(term))
-    return uniform + varying, select(per_cell)
+    intercepts = select(per_cell)
+    return _Scheme(uniform + varying, intercepts, len(_params(intercepts)) <= 12)
 
 
 def _padded(size: int) -> int:
@@ -124,16 +146,11 @@ def _padded(size: int) -> int:
     return -(-size // 4) * 4
 
 
-def _product_shapes(groups: list[_Group]) -> list[tuple[int, int]]:
-    sizes = [len(group.params) for group in groups]
-    return [(_padded(1 + sum(sizes[i:])), _padded(size)) for i, size in enumerate(sizes)]
-
-
 def _stack(pieces: list[Array]) -> Array:
     rows = sum(map(len, pieces))
     filler = jnp.zeros((_padded(rows) - rows, pieces[0].shape[1]), pieces[0].dtype)
-    # XLA does not vectorise arithmetic that it has fused into a long concatenation.
-    return jnp.concatenate([*(jets.pin(pieces) if len(pieces) > 8 else pieces), filler])
+    # XLA does not vectorise arithmetic that it has fused into a concatenation.
+    return jnp.concatenate([*jets.pin(pieces), filler])
 
 
 def _sum(arrays: Iterable[Array]) -> Array:
@@ -143,32 +160,33 @@ def _sum(arrays: Iterable[Array]) -> Array:
 def _add_block(
     sums: _Sums, likelihood: Likelihood, params: Array, rows: Rows, bounds: Any
 ) -> _Sums:
-    groups, intercepts = _groups(likelihood)
-    rows = jets.pin(rows)
+    scheme, rows = _scheme(likelihood), jets.pin(rows)
     row, cuts = row_derivatives(likelihood, params, rows, bounds)
     first, second = jets.pin(jax.tree.map(lambda d: d * rows.weights, (row.first, row.second)))
-    channels = [group.channels(rows.x, cuts) for group in groups]
 
     def curvature(one: Slots, other: Slots) -> Array:
         return _sum(second[min(a, b), max(a, b)] for a in one for b in other)[None]
 
-    def against(slots: Slots, others: list[list[tuple[Slots, Array]]]) -> list[Array]:
-        """Per row, the gradient in these slots and their Hessian with the others' parameters."""
-        crossed = [_sum(curvature(slots, s) * design for s, design in other) for other in others]
+    def against(slots: Slots, groups: list[_Group]) -> list[Array]:
+        """Per row, the gradient in these slots and their Hessian with the groups' parameters."""
+        crossed = (
+            _sum(curvature(slots, other) * design for other, design in group.channels(rows.x, cuts))
+            for group in groups
+        )
         return [_sum(first[slot] for slot in slots)[None], *crossed]
 
-    products = [
-        total + _sum(matmul(_stack(against(s, channels[i:])), _stack([d]).T) for s, d in own)
-        for i, (own, total) in enumerate(zip(channels, sums.products, strict=True))
-    ]
-    slots = [(slot,) for group in intercepts for slot in _slots(cuts, group.predictor)]
+    products = list(sums.products)
+    for i, group in enumerate(scheme.groups):
+        for shared, design in group.channels(rows.x, cuts):
+            products[i] += matmul(_stack(against(shared, scheme.below(i))), _stack([design]).T)
+    slots = [(slot,) for group in scheme.intercepts for slot in _slots(cuts, group.predictor)]
     pieces = [
         piece
         for slot in slots
-        for piece in (*against(slot, channels), *(curvature(slot, other) for other in slots))
+        for piece in (*against(slot, scheme.per_cell), *(curvature(slot, other) for other in slots))
     ]
     cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-    per_cell = _add_per_cell(sums.per_cell, cell, jets.pin(_stack(pieces))[: sums.per_cell.shape[1]])
+    per_cell = _add_per_cell(sums.per_cell, cell, jets.pin(jnp.concatenate(jets.pin(pieces))))
     return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
 
 
@@ -185,23 +203,23 @@ def _add_per_cell(totals: Array, cell: Array, values: Array) -> Array:
 
 def _assemble(likelihood: Likelihood, sums: _Sums, targets: Array) -> Derivatives:
     """Put the sums in their places. `targets` is the parameter of each cell's intercept slots."""
-    groups, _ = _groups(likelihood)
+    scheme = _scheme(likelihood)
     band, size, slots = likelihood.band, likelihood.size - likelihood.band, targets.shape[1]
-    members = [[index - band for index in group.params] for group in groups]
     per_cell = sums.per_cell.reshape(*targets.shape, -1)
     # Everything is scattered into a table whose sum with its transpose is the Hessian, bordered by
     # the gradient. Blocks that are symmetric already count half. Padding falls outside.
     gradient, outside, entries = size, size + 1, []
 
-    def padded(indices: list[int], length: int) -> Array:
+    def padded(first: list[int], groups: list[_Group], length: int = 0) -> Array:
+        indices = first + [index - band for index in _params(groups)]
         return jnp.array(indices + [outside] * (length - len(indices)), jnp.int32)
 
-    for i, product in enumerate(sums.products):
-        rows = padded([gradient, *chain(*members[i:])], len(product))
-        halves = np.where(np.isin(np.arange(len(product)) - 1, range(len(members[i]))), 0.5, 1)
-        entries.append((rows[:, None], padded(members[i], product.shape[1])[None], halves[:, None], product))
+    for i, (group, product) in enumerate(zip(scheme.groups, sums.products, strict=True)):
+        rows, columns = padded([gradient], scheme.below(i), len(product)), padded([], [group], product.shape[1])
+        halves = np.where(np.isin(np.arange(len(product)) - 1, range(len(group.params))), 0.5, 1)
+        entries.append((rows[:, None], columns[None], halves[:, None], product))
     if not band:
-        others = jnp.broadcast_to(padded([gradient, *chain(*members)], 0), per_cell[:, 0, :-slots].shape)
+        others = jnp.broadcast_to(padded([gradient], scheme.per_cell), per_cell[:, 0, :-slots].shape)
         halves = np.repeat([1, 0.5], [others.shape[1], slots])[None, None]
         entries.append((targets[..., None], jnp.concatenate([others, targets], 1)[:, None], halves, per_cell))
     table = jnp.zeros((size + 2) ** 2, per_cell.dtype)
@@ -215,7 +233,7 @@ def _assemble(likelihood: Likelihood, sums: _Sums, targets: Array) -> Derivative
     # In the band, a level's upper cut is beside its lower one.
     head = jnp.zeros((band, 3 + size), per_cell.dtype)
     if band:
-        order = 1 + np.argsort(list(chain(*members))).astype(int)
+        order = 1 + np.argsort(_params(scheme.groups)).astype(int)
         own = [per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)]
         rows = jnp.concatenate([jnp.stack(own, 1), per_cell[..., :1], per_cell[..., order]], 2)
         head = _add_at(head, targets, rows)

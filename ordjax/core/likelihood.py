@@ -1,17 +1,19 @@
 """A family bound to the columns of a design: from parameters and rows to probabilities."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import register_dataclass
 
 from ordjax.core import cells
 from ordjax.core.jets import Number, stage
 from ordjax.core.links import LINKS
-from ordjax.core.predictors import Predictor, Term, take
+from ordjax.core.predictors import Predictor, Term, static, take
 
 BANDED_FROM = 32
 """The number of levels from which a tridiagonal solve beats a dense one."""
@@ -54,76 +56,80 @@ class Place(NamedTuple):
     highest: Array
 
 
-class Margin(eqx.Module):
+@register_dataclass
+@dataclass(frozen=True, eq=False)
+class Margin:
     """The model of one outcome."""
 
-    link: str = eqx.field(static=True)
+    link: str = static()
     location: Predictor
     scale: Predictor | None
 
-    @property
+    @cached_property
     def levels(self) -> int:
         return self.location.cuts + 1
 
-    @property
+    @cached_property
     def can_cross(self) -> bool:
         """Can its cuts be out of order in some rows and not in others?"""
         return any(t.variation != "uniform" and t.columns for t in self.location.terms)
 
 
-class Likelihood(eqx.Module):
+@register_dataclass
+@dataclass(frozen=True, eq=False)
+class Likelihood:
     """One or two margins and their association."""
 
     margins: tuple[Margin, ...]
     association: Predictor | None = None
 
-    @property
+    @cached_property
     def predictors(self) -> list[Predictor]:
         parts = [part for margin in self.margins for part in (margin.location, margin.scale)]
         return [part for part in (*parts, self.association) if part is not None]
 
-    @property
+    @cached_property
     def terms(self) -> list[Term]:
         return [term for predictor in self.predictors for term in predictor.terms]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(len(term.params) for term in self.terms)
 
-    @property
+    @cached_property
     def columns(self) -> int:
         """The number of rows of x."""
         offsets = sum(predictor.offset is not None for predictor in self.predictors)
         return offsets + sum(len(term.columns) for term in self.terms if term.columns)
 
-    @property
+    @cached_property
     def marginal(self) -> np.ndarray:
         """Which parameters belong to the margins."""
         joint = 0 if self.association is None else sum(len(t.params) for t in self.association.terms)
         return np.arange(self.size) < self.size - joint
 
-    @property
+    @cached_property
     def on_covariates(self) -> np.ndarray:
         """Which parameters are not intercepts or baselines."""
         return np.concatenate([np.full(len(t.params), t.columns is not None) for t in self.terms])
 
-    @property
+    @cached_property
     def levels(self) -> tuple[int, ...]:
         return tuple(margin.levels for margin in self.margins)
 
-    @property
+    @cached_property
     def band(self) -> int:
         """How many leading parameters are solved as a tridiagonal band."""
         banded = self.association is None and self.levels[0] >= BANDED_FROM
         return self.levels[0] - 1 if banded else 0
 
-    @property
+    @cached_property
     def can_be_invalid(self) -> bool:
         """Can a level or cell that a row does not have get a negative probability?"""
         association_varies = self.association is not None and self.association.varies
         return association_varies or any(margin.can_cross for margin in self.margins)
 
-    @property
+    @cached_property
     def can_have_several_maxima(self) -> bool:
         return any(m.scale is not None or not LINKS[m.link].log_concave for m in self.margins)
 

@@ -1,10 +1,17 @@
 """Linear predictors that vary over cuts. Their terms differ only in how they vary."""
 
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import register_dataclass
+
+
+def static(**keywords: Any) -> Any:
+    """A field that is part of a pytree's structure."""
+    return field(metadata={"static": True}, **keywords)
 
 
 def matmul(a: Any, b: Any) -> Array:
@@ -12,7 +19,9 @@ def matmul(a: Any, b: Any) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 
-class Term(eqx.Module):
+@register_dataclass
+@dataclass(frozen=True, eq=False)
+class Term:
     """Columns of the design that vary over the cuts in the same way.
 
     Each column has `width` parameters, stored column after column. A "uniform" term acts alike at
@@ -20,18 +29,18 @@ class Term(eqx.Module):
     `scores`.
     """
 
-    role: str = eqx.field(static=True)
-    variation: Literal["uniform", "scored", "each"] = eqx.field(static=True)
-    columns: range | None = eqx.field(static=True)
+    role: str = static()
+    variation: Literal["uniform", "scored", "each"] = static()
+    columns: range | None = static()
     """Its rows of x, or None for the constant one."""
-    params: range = eqx.field(static=True)
+    params: range = static()
     scores: Any = None
 
-    @property
+    @cached_property
     def count(self) -> int:
         return 1 if self.columns is None else len(self.columns)
 
-    @property
+    @cached_property
     def width(self) -> int:
         return len(self.params) // self.count
 
@@ -70,14 +79,16 @@ class Term(eqx.Module):
         return take(jnp.asarray(self.scores, x.dtype), cut)
 
 
-class Predictor(eqx.Module):
+@register_dataclass
+@dataclass(frozen=True, eq=False)
+class Predictor:
     """A sum of terms and an offset, with a value for each row at each cut."""
 
-    cuts: int = eqx.field(static=True)
+    cuts: int = static()
     terms: tuple[Term, ...]
-    offset: int | None = eqx.field(static=True, default=None)
+    offset: int | None = static(default=None)
 
-    @property
+    @cached_property
     def varies(self) -> bool:
         return any(term.variation != "uniform" for term in self.terms)
 

@@ -1,9 +1,10 @@
 """A model and a frame, as the arrays that the engine fits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ordjax.design import formulas, limits
 from ordjax.design.coding import code
@@ -31,7 +32,7 @@ class Design(NamedTuple):
 
     def kept(self, values: Any) -> Any:
         """The used rows of something that has one entry per row of the frame."""
-        return values if self.rows is None else values.take(self.rows)
+        return values if self.rows is None else values[self.rows]
 
     def matrix(self) -> np.ndarray:
         return stacked(self.x, self.size)
@@ -50,17 +51,22 @@ def build(
     frame: Frame,
     weights: Mapping[str, Numbers],
     required: Mapping[str, Column] | None = None,
-    outcomes: Mapping[str, Labels] | None = None,
+    levels: Sequence[pd.Index] | None = None,
 ) -> Design:
-    """`required` are further columns that a row must have. `outcomes` stand in for the frame's."""
+    """`required` are further columns that a row must have.
+
+    With the outcomes' `levels`, the frame's own outcomes are not read, and y is all missing.
+    """
     required = required or {}
     parsed = formulas.parse(model, tuple(name for name in frame.names if name not in {**weights, **required}))
     labels = {
-        name: outcomes[name] if outcomes else in_order(name, read_labels(name, frame.series(name)), margin.levels)
+        name: in_order(name, read_labels(name, frame.series(name)), margin.levels)
         for name, margin in zip(parsed.outcomes, model.margins, strict=True)
+        if levels is None
     }
     sample = draw_sample(frame, formulas.variables(parsed.sides, frame), labels, weights, required)
-    found, level_notes = zip(*map(observed, labels, sample.outcomes), strict=True)
+    every = sample.outcomes if levels is None else [Labels(np.arange(len(own)), own, "ordered") for own in levels]
+    found, level_notes = zip(*map(observed, parsed.outcomes, every), strict=True)
     counts = [int(outcome.used.sum()) for outcome in found]
     for margin, outcome, count in zip(model.margins, found, counts, strict=True):
         if margin.nominal:
@@ -74,5 +80,7 @@ def build(
     notes = [*parsed.notes, *sample.notes, *(note for own in level_notes for note in own)]
     empty = [formulas.label(term) for c in codings for term in c.side.terms if not c.columns.get(term)]
     notes += [f"{name!r} is constant in the rows used and was dropped." for name in dict.fromkeys(empty)]
-    y = np.stack([outcome.codes(own) for outcome, own in zip(found, sample.outcomes, strict=True)])
+    y = np.broadcast_to(np.array(counts, np.int32)[:, None], (len(counts), sample.count))
+    if levels is None:
+        y = np.stack([outcome.codes(own) for outcome, own in zip(found, sample.outcomes, strict=True)])
     return Design(layout, frame, sample.rows, sample.covariates, layout.arrange(coded), y, sample.weights, notes)

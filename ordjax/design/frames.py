@@ -42,13 +42,17 @@ class Labels(NamedTuple):
         return self.codes < 0 if self.codes.min(initial=0) < 0 else None
 
     def used(self) -> np.ndarray:
-        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        used = np.zeros(len(self.levels) + 1, bool)
+        used[self.codes[:: len(self.codes) // 1000 + 1]] = True
+        if not used[:-1].all():
+            used[self.codes] = True
+        return used[:-1]
 
     def recoded(self, levels: pd.Index) -> "Labels":
         """The same values as codes into other levels; those not among them become missing."""
-        if levels.equals(self.levels):
+        if levels is self.levels or levels.equals(self.levels):
             return self
-        positions = levels.get_indexer(self.levels.astype(levels.dtype) if not len(self.levels) else self.levels)
+        positions = levels.get_indexer(self.levels)
         return Labels(np.append(positions, -1).astype(np.int32)[self.codes], levels, self.kind)
 
 
@@ -76,7 +80,7 @@ class Frame:
                 f"{type(data).__name__}. For arrays, see ordjax.core."
             )
         self.data = data
-        self._keys = {str(key): key for key in list(data.columns)}
+        self._keys = {str(key): key for key in (data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns)}
 
     def __len__(self) -> int:
         return len(self.data)
@@ -167,24 +171,37 @@ def read_labels(name: str, series: pd.Series) -> Labels:
     else:
         kind = "text" if _kind(series) == "text" else "number"
         try:
-            codes, levels = series.factorize(sort=True)
+            codes, levels = _factorize(series)
         except TypeError:
             raise DataError(f"Column {name!r} holds values such as {series.iloc[0]!r}, not single numbers or labels.") from None
-    if levels.inferred_type == "bytes":
+    if levels.dtype == object and levels.inferred_type == "bytes":
         levels = levels.str.decode("utf-8", "backslashreplace")
     labels = Labels(codes.astype(np.int32, copy=False), _plain(levels), kind)
-    if labels.levels.inferred_type not in _NUMBER_LIKE:
+    if labels.levels.dtype.kind == "O":
         # SAS, SPSS and Stata write a missing text as a blank one.
         blank = [isinstance(level, str) and not level.strip() for level in labels.levels.tolist()]
         return labels.recoded(labels.levels[~np.array(blank, bool)])
     return labels.recoded(labels.levels.dropna()) if labels.levels.hasnans else labels
 
 
+def _factorize(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind == "i" and len(series):
+        values = series.to_numpy()
+        lowest = int(values.min())
+        # Counting is several times quicker than hashing.
+        if int(values.max()) - lowest < 4 * len(values):
+            shifted = np.subtract(values, lowest, dtype=np.intp) if lowest else values
+            found = np.bincount(shifted) > 0
+            codes = shifted if found.all() else (found.cumsum() - 1)[shifted]
+            return codes, pd.Index(np.flatnonzero(found) + lowest)
+    return series.factorize(sort=True)
+
+
 def _plain(levels: pd.Index) -> pd.Index:
     """Levels in NumPy's types, and whole numbers as integers whatever a missing value made them."""
     if not isinstance(levels.dtype, np.dtype) or levels.dtype == object:
         levels = pd.Index(levels.tolist())
-    if levels.inferred_type == "decimal":
+    if levels.dtype == object and levels.inferred_type == "decimal":
         levels = levels.astype(float)
     if levels.dtype.kind == "f":
         values = levels.to_numpy()

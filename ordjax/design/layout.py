@@ -17,6 +17,7 @@ from ordjax.design.formulas import label, term_named
 from ordjax.design.frames import Column, Frame, Labels, Numbers, read, read_labels
 from ordjax.design.outcomes import Outcome
 from ordjax.design.sample import check_finite
+from ordjax.design.structure import Structure, structure
 from ordjax.errors import DataError, ModelError, suggestion
 from ordjax.models import Cumulative, Model, ScoresByTerm
 
@@ -41,68 +42,28 @@ class Layout:
     """Each margin's location and scale, then the association."""
 
     @cached_property
-    def _numbered(self) -> tuple[list[Source], list[dict[Term | None, list[int]]]]:
-        """The columns of x, and per coding those of each term, with its offset under None."""
-        sources: list[Source] = []
-        numbers: list[dict[Term | None, list[int]]] = []
+    def _pool(self) -> list[Source]:
+        """The columns of the family's x: each coding's terms, then its offset."""
+        pool = []
         for coding in self.codings:
-            numbers.append({})
             for term in coding.side.terms:
-                names = coding.columns.get(term, [])
-                numbers[-1][term] = list(range(len(sources), len(sources) + len(names)))
-                sources += [Source(name, label(term), term in coding.categorical) for name in names]
-            if coding.side.offsets:
-                numbers[-1][None] = [len(sources)]
-                sources.append(Source("offset", "offset", False))
-        return sources, numbers
+                pool += [Source(name, label(term), term in coding.categorical) for name in coding.columns.get(term, [])]
+            pool += [Source("offset", "offset", False)] * bool(coding.side.offsets)
+        return pool
 
     @cached_property
-    def family(self) -> Family:
-        """The same model for `ordjax.core`."""
-        numbers, outcomes = self._numbered[1], self.outcomes
-
-        def roles(i: int) -> dict[str, Any]:
-            side, own = self.codings[i].side, numbers[i]
-            return {
-                "columns": [c for term in side.terms if term not in side.nominal for c in own[term]],
-                "nominal": [c for term in side.nominal for c in own[term]],
-                "offset": own.get(None, [None])[0],
-            }
-
-        margins = []
-        for i, (margin, outcome) in enumerate(zip(self.model.margins, outcomes, strict=True)):
-            trend = self.codings[2 * i].side.trend
-            scores = zip(trend, _trend_scores(margin, trend, outcome), strict=True)
-            by_column = {column: own for term, own in scores for column in numbers[2 * i][term]}
-            margins.append(
-                CumulativeFamily(
-                    int(outcome.used.sum()),
-                    link=margin.link,
-                    trend=list(by_column),
-                    scores=np.array(list(by_column.values())) if by_column else None,
-                    scale=[column for own in numbers[2 * i + 1].values() for column in own],
-                    **roles(2 * i),
-                )
-            )
-        if isinstance(self.model, Cumulative):
-            return margins[0]
-        association = self.model.association
-        given = association.scores or [np.arange(1, len(outcome.declared)) for outcome in outcomes]
-        scores_ = tuple(map(_at_cuts, given, outcomes))
-        return GlobalOddsFamily(margins[0], margins[1], baseline=association.baseline, scores=scores_, **roles(4))
-
-    @cached_property
-    def _bound(self) -> tuple[Likelihood, list[int]]:
-        return self.family.bind(len(self._numbered[0]))
+    def structure(self) -> Structure:
+        sides = tuple((c.side, tuple(len(c.columns.get(term, ())) for term in c.side.terms)) for c in self.codings)
+        return structure(self.model, sides, tuple((o.name, o.used.tobytes()) for o in self.outcomes))
 
     @property
     def likelihood(self) -> Likelihood:
-        return self._bound[0]
+        return self.structure.likelihood
 
     @cached_property
     def sources(self) -> list[Source]:
         """The columns in the order in which the likelihood reads them."""
-        return [self._numbered[0][i] for i in self._bound[1]]
+        return [self._pool[i] for i in self.structure.columns]
 
     @cached_property
     def preference(self) -> list[int]:
@@ -120,11 +81,15 @@ class Layout:
             pool += [column for term in coding.side.terms for column in values.get(term, [])]
             if offsets := [column for term in coding.side.offsets for column in values[term]]:
                 pool.append(np.sum(offsets, axis=0))
-        return [pool[i] for i in self._bound[1]]
+        return [pool[i] for i in self.structure.columns]
 
-    def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
-        """The likelihood's x for complete rows of covariates like the fitted ones."""
-        return self.arrange([code(c.side, covariates, rows, c)[1] for c in self.codings])
+    def code(self, covariates: Mapping[str, Column], rows: int, relearn: bool = False) -> list[np.ndarray]:
+        """The likelihood's x for complete rows of covariates like the fitted ones.
+
+        With `relearn`, transforms such as center() and splines learn from these rows.
+        """
+        codings = [c._replace(spec=c.spec.update(transform_state={})) if relearn and c.spec else c for c in self.codings]
+        return self.arrange([code(c.side, covariates, rows, c)[1] for c in codings])
 
     def read(self, frame: Frame, lenient: bool = False) -> tuple[dict[str, Column], np.ndarray]:
         """The covariates of a frame's complete rows, and the positions of those rows.
@@ -161,26 +126,3 @@ def _like(name: str, series: pd.Series, trained: Column, lenient: bool) -> Colum
     if series.isna().all():
         return Numbers(np.full(len(series), np.nan), trained.kind)
     raise DataError(f"Column {name!r} held {trained.kind}s in the fit, but its type is now {series.dtype}. Convert it back.")
-
-
-def _trend_scores(margin: Cumulative, terms: Sequence[Term], outcome: Outcome) -> list[np.ndarray]:
-    default, scores = np.arange(len(outcome.declared) - 1), margin.scores
-    if isinstance(scores, ScoresByTerm):
-        by_term = {term_named(name): own for name, own in scores}
-        for term in by_term.keys() - set(terms):
-            raise ModelError(f"scores names {label(term)!r}, which is not a trend term. {suggestion(label(term), map(label, terms))}")
-        scores = [by_term.get(term, default) for term in terms]
-    elif scores is None or np.ndim(scores[0]) == 0:
-        scores = [default if scores is None else scores] * len(terms)
-    if len(scores) != len(terms):
-        raise ModelError(f"There are {len(scores)} lists of scores for {len(terms)} trend terms. Give one list, or one per term.")
-    return [_at_cuts(own, outcome) for own in scores]
-
-
-def _at_cuts(scores: Any, outcome: Outcome) -> np.ndarray:
-    if len(scores) != len(outcome.declared) - 1:
-        raise ModelError(
-            f"There are {len(scores)} scores, but {outcome.name!r} has {len(outcome.declared):,} levels, and "
-            "needs a score for each cut between two of them. State levels that no row has with levels=."
-        )
-    return np.asarray(scores, float)[outcome.cuts]

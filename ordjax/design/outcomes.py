@@ -19,18 +19,18 @@ class Outcome(NamedTuple):
 
     @property
     def levels(self) -> pd.Index:
-        return self.declared[self.used].rename(self.name)
-
-    @property
-    def cuts(self) -> np.ndarray:
-        """The number of each remaining cut among the declared ones."""
-        return np.flatnonzero(self.used)[1:] - 1
+        return (self.declared if self.used.all() else self.declared[self.used]).rename(self.name)
 
     def codes(self, labels: Labels) -> np.ndarray:
         """Codes into `levels`, and their count where missing."""
         count = np.count_nonzero(self.used)
         codes = labels.recoded(self.declared if self.used.all() else self.levels).codes
         return codes if labels.missing() is None else np.where(codes < 0, count, codes).astype(np.int32)
+
+
+def remaining_cuts(used: np.ndarray) -> np.ndarray:
+    """The numbers, among the declared cuts, of those that the used levels keep."""
+    return np.flatnonzero(used)[1:] - 1
 
 
 def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:

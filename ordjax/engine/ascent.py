@@ -7,7 +7,6 @@ import numpy as np
 
 from ordjax.core import newton
 from ordjax.core.coordinates import Coordinates
-from ordjax.core.likelihood import Likelihood
 from ordjax.engine import resources
 from ordjax.engine.batch import Batch
 from ordjax.engine.kernel import Order, Report, jit
@@ -23,14 +22,12 @@ class Ascent:
     threads and devices evaluate side by side while the same solver steps between the rounds.
     """
 
-    def __init__(
-        self, likelihood: Likelihood, batch: Batch, coordinates: Coordinates | None, plan: Plan
-    ) -> None:
+    def __init__(self, batch: Batch, coordinates: Coordinates | None, plan: Plan) -> None:
         workers = len(plan.devices) * (resources.threads() if plan.on_cpu else 1)
         lone = len(batch) == 1 and workers > 1 and batch.sizes[0] >= 2 * _SHARD_ROWS
         self._sharded = lone or batch.sizes.max() > plan.rows
         lanes = [_shards(batch.lane(i), plan, workers) for i in range(len(batch))] if self._sharded else [batch]
-        self._stacks = [Stacks(likelihood, lane, coordinates, plan) for lane in lanes]
+        self._stacks = [Stacks(lane, coordinates, plan) for lane in lanes]
         self.largest = np.max([stacks.largest for stacks in self._stacks], axis=0)
 
     def climb(self, lanes: np.ndarray, orders: Order, limit: int, measure: bool = True) -> Report:

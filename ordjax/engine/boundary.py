@@ -42,7 +42,7 @@ def constrain(task: Task, rows: Rows, orders: Order, ordinary: np.ndarray) -> tu
         if not (found.slack < -validity.rounding(float)).any() or (guarded == used).all():
             break
     at_summit = orders._replace(start=params, guess=params)
-    plain = Ascent(likelihood, Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
+    plain = Ascent(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
     root = np.where((plain.damping == 0)[:, None, None], plain.root, np.nan)
     return found._replace(summit=found.summit._replace(objective=plain.objective)), root
 
@@ -57,7 +57,7 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     iterations = 0
     for weight in _WEIGHTS:
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
-        found = Ascent(task.likelihood, batch, None, task.plan).climb(lanes, orders, 100, weight == _WEIGHTS[-1])
+        found = Ascent(batch, None, task.plan).climb(lanes, orders, 100, weight == _WEIGHTS[-1])
         orders = orders._replace(guess=found.summit.params)
         iterations += found.summit.iterations
     # So close to the barrier, a search that can gain nothing more has arrived.

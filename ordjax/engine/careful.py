@@ -12,8 +12,10 @@ from ordjax.engine.batch import Batch
 from ordjax.engine.boundary import constrain
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
-from ordjax.engine.orders import from_margins, make_orders, unpenalised
+from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
+from ordjax.engine.plan import power_of_two
 from ordjax.engine.restarts import best_of, other_starts
+from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
     BOUNDARY,
     CONVERGED,
@@ -40,11 +42,14 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     start = standardise.start(likelihood, census.counts, typical)
     orders = make_orders(likelihood, census, white.coordinates, start, abs(rows.x).max(2), penalty)
 
-    ascent, lanes = Ascent(likelihood, Batch.of(rows), None, task.plan), np.arange(len(start))
+    ascent, lanes = Ascent(Batch.of(rows), None, task.plan), np.arange(len(start))
     orders = from_margins(likelihood, ascent, lanes, orders, 4)
-    if likelihood.can_have_several_maxima:
-        lanes, orders = other_starts(task, rows, white.distance, orders)
-    found = ascent.climb(lanes, orders, ITERATIONS)
+    if task.firth:
+        found = _reduce_bias(task, rows, ascent, orders)
+    else:
+        if likelihood.can_have_several_maxima:
+            lanes, orders = other_starts(task, rows, white.distance, orders)
+        found = ascent.climb(lanes, orders, ITERATIONS)
     tight = found.slack < -rounding(float)
     bound = np.flatnonzero(tight.any(1) & task.constrain)
     ordinary_root = found.summit.root.copy()
@@ -80,6 +85,7 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
         np.where(unbounded | failed, np.nan, se),
         unpenalised(orders, found),
         census.weight,
+        effective_parameters(orders, steep),
         status,
         summit.iterations,
         ~census.free,
@@ -88,6 +94,17 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
         tight,
         standard,
     )
+
+
+def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report:
+    """Solve the adjusted score equations, and report the ordinary likelihood and information there."""
+    lanes, plan = np.arange(len(orders.start)), task.plan
+    # The adjustment needs the whole information, so a long data set cannot go in shards.
+    plan = plan._replace(rows=max(plan.rows, power_of_two(rows.x.shape[2])), firth=True)
+    summit = Stacks(Batch.of(rows), None, plan).climb(lanes, orders, ITERATIONS, False).summit
+    found = plain.climb(lanes, orders._replace(start=summit.params, guess=summit.params), 1, False)
+    status = np.where(summit.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)
+    return found._replace(summit=found.summit._replace(params=summit.params, status=status, iterations=summit.iterations))
 
 
 def _split(likelihood: Likelihood, orders: Order, found: Report, constrained: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """The compiled program: Newton's method on each of a stack of data sets."""
 
+import math
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ from ordjax.core.derivatives import Derivatives, derivatives
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Rows, window
 from ordjax.core.newton import Goal, Summit
+from ordjax.core.scores import bias_reducing
 
 
-jit = partial(
-    jax.jit,
+def jit(function: Any, *, small: bool = True) -> Any:
+    """`jax.jit`, favouring a short compilation over a short run if the work is small."""
     # JAX 0.10 still has XLA's older CPU code generator, which compiles in half the time.
-    compiler_options={"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None,
-)
+    hasty = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {"xla_backend_optimization_level": 1}
+    return jax.jit(function, compiler_options=hasty if small else None)
 
 
 class Order(NamedTuple):
@@ -44,7 +46,7 @@ class Report(NamedTuple):
 
 def pack(tree: Any, lead: tuple[int, ...], xp: Any = np) -> Any:
     """A tree's arrays side by side. One array in and one out saves transfers and compilation."""
-    leaves = [leaf.reshape(*lead, leaf.size // int(np.prod(lead))) for leaf in jax.tree.leaves(tree)]
+    leaves = [leaf.reshape(*lead, leaf.size // math.prod(lead)) for leaf in jax.tree.leaves(tree)]
     return xp.concatenate(leaves, axis=-1, dtype=np.float64)
 
 
@@ -76,7 +78,7 @@ def templates(size: int, band: int, levels: tuple[int, ...]) -> tuple[Order, Rep
 
 
 def climb(
-    likelihood: Likelihood, rows: Rows, orders: Array, numbers: Array, *, block: int, width: int
+    likelihood: Likelihood, rows: Rows, orders: Array, numbers: Array, *, block: int, width: int, firth: bool
 ) -> Array:
     """Carry out packed orders, and return the packed reports.
 
@@ -90,7 +92,8 @@ def climb(
         order, starts, size = unpack(packed, order_like), place[:3], place[3]
         blocks = lax.div(size + (block - 1), np.int32(block))
         read = partial(window, likelihood, rows, starts, size, block=block)
-        evaluate = partial(derivatives, likelihood, block=read, blocks=blocks, bounds=order.bounds)
+        source = partial(bias_reducing, free=order.goal.free) if firth else derivatives
+        evaluate = partial(source, likelihood, block=read, blocks=blocks, bounds=order.bounds)
         summit, found = newton.maximise(evaluate, newton.begin(order.start, order.guess), order.goal, limit)
 
         def least(index: Array, so_far: Array) -> Array:
@@ -116,11 +119,11 @@ def climb(
 
 
 @cache
-def compiled(block: int, width: int, mesh: Mesh | None) -> Any:
+def compiled(block: int, width: int, firth: bool, small: bool, mesh: Mesh | None) -> Any:
     """`climb` under jit. With a mesh, each device takes its own share of every array."""
-    kernel = partial(climb, block=block, width=width)
+    kernel = partial(climb, block=block, width=width, firth=firth)
     if mesh is None:
-        return jit(kernel)
+        return jit(kernel, small=small)
     shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
     inputs = shared, Rows(last, last, first), first, first
-    return jit(jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False))
+    return jit(jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False), small=small)

@@ -24,7 +24,8 @@ def make_orders(
     if penalty is not None:
         unit = np.broadcast_to(np.eye(likelihood.size, rest, -band), (*coordinates.centre.shape[:-1], likelihood.size, rest))
         to_user = coordinates.restore(likelihood, np.zeros(unit.shape[:-1]), unit)[1][..., band:, :]
-        matrix, tilt = to_user.mT @ penalty.matrix @ to_user, (penalty.tilt[:, None] @ to_user)[:, 0]
+        matrix = eliminated(penalty.matrix, census.free[:, band:])
+        matrix, tilt = to_user.mT @ matrix @ to_user, (penalty.tilt[:, None] @ to_user)[:, 0]
     goal = Goal(
         census.free,
         np.broadcast_to(reach(likelihood, largest), start.shape),
@@ -33,6 +34,14 @@ def make_orders(
         np.broadcast_to(tilt, (lanes, rest)),
     )
     return Order(start, start, goal, census.bounds)
+
+
+def eliminated(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """A penalty minimised over the parameters not kept, so that it bridges a missing cut."""
+    if kept.all():
+        return matrix
+    towards = matrix * ~kept[..., None, :]
+    return matrix - towards @ np.linalg.pinv(towards * ~kept[..., None], hermitian=True) @ towards.mT
 
 
 def from_margins(likelihood: Likelihood, ascent: Ascent, lanes: np.ndarray, orders: Order, limit: int) -> Order:
@@ -49,3 +58,10 @@ def unpenalised(orders: Order, report: Report) -> np.ndarray:
     rest = summit.params[:, summit.params.shape[1] - goal.tilt.shape[1] :]
     pull = np.einsum("lij,lj->li", goal.penalty, rest)
     return summit.objective + np.einsum("li,li->l", pull / 2 - goal.tilt, rest)
+
+
+def effective_parameters(orders: Order, root: np.ndarray) -> np.ndarray:
+    """The trace of the information over the penalised information."""
+    goal = orders.goal
+    rest = root[:, root.shape[1] - goal.tilt.shape[1] :]
+    return goal.free.sum(1) - (((goal.penalty @ rest) * rest).sum((1, 2)) if goal.penalty.any() else 0.0)

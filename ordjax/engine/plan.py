@@ -7,6 +7,10 @@ import numpy as np
 from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.likelihood import Likelihood
 from ordjax.engine import resources
+from ordjax.engine.padding import Padding, pad
+
+_SMALL_JOB = 8000
+"""Up to this many rows in all, the wait is for compilation and not for arithmetic."""
 
 
 class Plan(NamedTuple):
@@ -22,6 +26,9 @@ class Plan(NamedTuple):
     lanes: int
     rows: int
     devices: tuple[Any, ...]
+    padding: Padding
+    small: bool
+    firth: bool = False
 
     @property
     def on_cpu(self) -> bool:
@@ -35,6 +42,9 @@ def power_of_two(at_least: float) -> int:
 def plan_for(likelihood: Likelihood, size: int, lanes: int, devices: tuple[Any, ...] | None = None) -> Plan:
     """The plan for that many data sets of up to `size` rows each."""
     devices = devices or resources.devices(size * lanes)
+    small = size * lanes <= _SMALL_JOB and devices[0].platform == "cpu"
+    padding = pad(likelihood, generously=small)
+    likelihood = padding.likelihood
     dense = likelihood.size - likelihood.band
     per_lane = 3 * likelihood.size * (dense + 4)
     share = -(-lanes // len(devices))
@@ -44,12 +54,13 @@ def plan_for(likelihood: Likelihood, size: int, lanes: int, devices: tuple[Any, 
         block = min(power_of_two(max(size, 8)), rows)
         most = min(rows // block, power_of_two(resources.memory() / per_lane / 32))
         width = min(power_of_two(share), most)
-        return Plan(block, width, width, max(width * block, min(power_of_two(size), 1 << 26)), devices)
+        return Plan(block, width, width, max(width * block, min(power_of_two(size), 1 << 26)), devices, padding, small)
     # Under 4 MB, a buffer is cheap to allocate for a fit that touches only its first rows.
     rows = max(8192, 480_000 // max(likelihood.columns, 6))
     if likelihood.band:
         rows = max(rows, power_of_two(likelihood.band / 2))
-    if size <= 64 and lanes >= 256 and per_lane < 4000:
-        block = max(8, power_of_two(size))
-        return Plan(block, 512 // block, min(32_768 // block, power_of_two(250_000 / per_lane)), rows, devices)
-    return Plan(CPU_BLOCK, 1, int(np.clip(50_000 // per_lane, 1, 160)), rows, devices)
+    if size <= 320 and lanes >= 256 and per_lane < 4000:
+        # Short data sets advance in step, to share the cost of each operation's dispatch.
+        block = int(np.clip(power_of_two(size), 8, 64))
+        return Plan(block, 512 // block, min(32_768 // block, power_of_two(250_000 / per_lane)), rows, devices, padding, small)
+    return Plan(CPU_BLOCK, 1, int(np.clip(50_000 // per_lane, 1, 160)), rows, devices, padding, small)

@@ -18,7 +18,7 @@ def other_starts(task: Task, rows: Rows, distance: np.ndarray, orders: Order) ->
     """
     likelihood, count = task.likelihood, len(distance)
     bulk = rows._replace(weights=rows.weights * np.where(distance > 4, 1e-4 / distance**2, 1))
-    trimmed = Ascent(likelihood, Batch.of(bulk), None, task.plan).climb(np.arange(count), orders, 12, False)
+    trimmed = Ascent(Batch.of(bulk), None, task.plan).climb(np.arange(count), orders, 12, False)
     roles = np.concatenate([np.full(len(term.params), term.role) for term in likelihood.terms])
     slopes, scales = roles == "slope", roles == "scale"
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5

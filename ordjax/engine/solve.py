@@ -12,7 +12,7 @@ from ordjax.engine.batch import Batch
 from ordjax.engine.careful import solve_carefully
 from ordjax.engine.kernel import Order
 from ordjax.engine.levels import Census, take_census
-from ordjax.engine.orders import from_margins, make_orders, unpenalised
+from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.task import CONVERGED, ONE_LEVEL, Options, Solution, Standard, Task, report
 
 _QUICK_ITERATIONS = 11
@@ -25,7 +25,8 @@ def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  
     """Fit every lane. Nothing is raised or warned: each lane has its status."""
     with np.errstate(all="ignore"):  # Failed lanes hold NaN and inf until their status is set.
         census = take_census(task.likelihood, batch, options.held)
-        if task.likelihood.can_have_several_maxima:
+        options = options._replace(penalty=options.penalty or task.penalty)
+        if task.likelihood.can_have_several_maxima or task.firth:
             solution = solve_carefully(task, batch.rectangle(np.arange(len(batch))), census, options.penalty)
         else:
             solution, settled = _solve_quickly(task, batch, census, options)
@@ -47,8 +48,8 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
     """Newton's method in coordinates that the lanes share, and the lanes for which that will do."""
     likelihood, lanes = task.likelihood, np.arange(len(batch))
     sample = batch.sample(128)
-    coordinates = standardise.robust(likelihood, sample)
-    ascent = Ascent(likelihood, batch, coordinates, task.plan)
+    coordinates = standardise.robust(likelihood, sample, linear=options.penalty is not None)
+    ascent = Ascent(batch, coordinates, task.plan)
     start = standardise.start(likelihood, census.counts, sample.mean(1))
     orders = make_orders(likelihood, census, coordinates, start, ascent.largest, options.penalty)
     if options.guess is not None:
@@ -71,6 +72,7 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
         *report(likelihood, standard, summit.band_variance),
         unpenalised(orders, found),
         census.weight,
+        effective_parameters(orders, root),
         np.full(len(batch), CONVERGED),
         summit.iterations,
         ~census.free,
@@ -91,7 +93,7 @@ def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordina
         census = take_census(likelihood, part, ~orders.goal.free)
         if (census.free == orders.goal.free).all():
             goal = orders.goal._replace(weight=census.weight, penalty=orders.goal.penalty / stride, tilt=orders.goal.tilt / stride)
-            pilot = Ascent(likelihood, part, coordinates, task.plan)
+            pilot = Ascent(part, coordinates, task.plan)
             first = _first_guess(task, part, pilot, coordinates, orders._replace(goal=goal))
             summit = pilot.climb(lanes, first, _QUICK_ITERATIONS, False).summit
             if summit.status[0] == Status.CONVERGED:

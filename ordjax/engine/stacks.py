@@ -1,5 +1,6 @@
 """A batch laid out in the kernel's shapes on its devices."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ordjax.core.coordinates import Coordinates
-from ordjax.core.likelihood import Likelihood, Rows
+from ordjax.core.likelihood import Rows
 from ordjax.engine import kernel, resources
 from ordjax.engine.batch import Batch
 from ordjax.engine.kernel import Order, Report
@@ -29,10 +30,8 @@ class Stacks:
     No lane may have more rows than the plan.
     """
 
-    def __init__(
-        self, likelihood: Likelihood, batch: Batch, coordinates: Coordinates | None, plan: Plan
-    ) -> None:
-        self.likelihood, self.batch, self.plan = likelihood, batch, plan
+    def __init__(self, batch: Batch, coordinates: Coordinates | None, plan: Plan) -> None:
+        self.likelihood, self.batch, self.plan = plan.padding.likelihood, batch, plan
         self._mesh = Mesh(np.array(plan.devices), ("devices",)) if len(plan.devices) > 1 else None
         runs, devices = list(self._runs()), len(plan.devices)
         calls = [runs[i : i + devices] for i in range(0, len(runs), devices)]
@@ -40,15 +39,15 @@ class Stacks:
         # A CPU is handed a pointer, whatever the size. Anything else is sent the whole buffer.
         room = [plan.rows if plan.on_cpu else power_of_two(span) for span in spans]
         self._room = [size + plan.block for size in room]
-        buffers = _aligned((len(calls), likelihood.columns, devices * self._room[0]), np.float64)
+        buffers = _aligned((len(calls), self.likelihood.columns, devices * self._room[0]), np.float64)
         filling = resources.spread(lambda i: self._fill(calls[i], buffers[i], coordinates), range(len(calls)), len(calls))
         self._stacks = list(filling)
-        self.largest = np.max([stack.largest for stack in self._stacks], axis=0)
+        self.largest = np.max([stack.largest for stack in self._stacks], axis=0)[plan.padding.columns]
         """The largest absolute value in each standard column."""
 
     def climb(self, lanes: np.ndarray, orders: Order, limit: int, measure: bool = True) -> Report:
         """Carry out an order for each of the lanes, which must be sorted and may repeat."""
-        packed, calls = kernel.pack(orders, (len(lanes),)), []
+        packed, calls = kernel.pack(self.plan.padding.widen(orders), (len(lanes),)), []
         share = self.plan.lanes
         if self.plan.width == 1 and len(self._stacks) == 1:
             share = min(share, -(-len(lanes) // resources.threads()))
@@ -64,7 +63,7 @@ class Stacks:
             for own, result in zip(shares, results, strict=False):
                 reports[own.start : own.start + len(own)] = result[: len(own)]
         like = self.likelihood
-        return kernel.unpack(reports, kernel.templates(like.size, like.band, like.levels)[1])
+        return self.plan.padding.narrow(kernel.unpack(reports, kernel.templates(like.size, like.band, like.levels)[1]))
 
     def _runs(self) -> Iterator[range]:
         batch, first = self.batch, 0
@@ -91,10 +90,13 @@ class Stacks:
             source = [slice(first, first + count) for first, count in zip(firsts, counts, strict=True)]
             target = [slice(device * room, device * room + count) for room, count in zip(self._room, counts, strict=True)]
             own = x[:, target[0]]
-            for i, column in enumerate(batch.x):
-                np.subtract(column[source[0]], 0 if coordinates is None else coordinates.centre[i], out=own[i])
-            if coordinates is not None:
-                own *= coordinates.scale[:, None]
+            own[self.plan.padding.blanks] = 0
+            for i, (row, column) in enumerate(zip(self.plan.padding.columns, batch.x, strict=True)):
+                if coordinates is None:
+                    own[row] = column[source[0]]
+                else:
+                    np.subtract(column[source[0]], coordinates.centre[i], out=own[row])
+                    own[row] *= coordinates.scale[i]
             largest = np.max([largest, own.max(1, initial=0), -own.min(1, initial=0)], axis=0)
             y[:, target[1]] = batch.y[:, source[1]]
             weights[target[2]] = 1 if batch.weights is None else batch.weights[source[2]]
@@ -118,23 +120,25 @@ class Stacks:
         inputs = [array.reshape(-1, array.shape[-1]) for array in (orders, numbers)]
         if self._mesh is not None:
             inputs = [self._put(array, 0) for array in inputs]
-        with jax.enable_x64(True):
-            reports = kernel.compiled(plan.block, plan.width, self._mesh)(self.likelihood, stack.rows, *inputs)
-            if not reports.is_fully_addressable:
+        with jax.enable_x64(True), jax.default_device(None if self._mesh else plan.devices[0]):
+            reports = kernel.compiled(plan.block, plan.width, plan.firth, plan.small, self._mesh)(self.likelihood, stack.rows, *inputs)
+            if self._mesh is not None and not reports.is_fully_addressable:
                 reports = jax.device_put(reports, NamedSharding(self._mesh, PartitionSpec()))
             return np.asarray(reports).reshape(devices, plan.lanes, -1)
 
     def _put(self, array: np.ndarray, axis: int) -> Any:
+        if self._mesh is None and self.plan.on_cpu:
+            return array
         with jax.enable_x64(True):
             if self._mesh is None:
-                return jax.device_put(array, self.plan.devices[0], may_alias=True)
+                return jax.device_put(array, self.plan.devices[0])
             sharding = NamedSharding(self._mesh, PartitionSpec(*[None] * axis, "devices"))
             return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 
 def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An empty array whose items on the first axis a CPU device can use without a copy."""
-    size, per_line = int(np.prod(shape[1:])), 64 // np.dtype(dtype).itemsize
+    size, per_line = math.prod(shape[1:]), 64 // np.dtype(dtype).itemsize
     stride = size + -size % per_line
     memory = np.empty(shape[0] * stride + per_line, dtype)
     first = -memory.ctypes.data % 64 // memory.itemsize

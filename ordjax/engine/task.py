@@ -30,6 +30,8 @@ class Task(NamedTuple):
     """The rows of x in the order in which to keep them when they are aliased."""
     shrunk: bool = False
     """Does the penalty tell aliased columns apart?"""
+    firth: bool = False
+    penalty: Quadratic | None = None
 
 
 class Options(NamedTuple):
@@ -40,6 +42,7 @@ class Options(NamedTuple):
     held: Any = None
     """Parameters to hold at zero."""
     penalty: Quadratic | None = None
+    """In place of the task's."""
 
 
 class Standard(NamedTuple):
@@ -60,6 +63,8 @@ class Solution(NamedTuple):
     se: Any
     loglik: Any
     nobs: Any
+    df: Any
+    """The effective number of parameters."""
     status: Any
     iterations: Any
     dropped: Any

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class Fitted:
     @property
     def df(self) -> float:
         """The number of parameters; under a penalty, the effective number."""
-        return float(self.shown.sum())
+        return float(self.solution.df)
 
     @property
     def aic(self) -> float:
@@ -100,7 +101,7 @@ class Fitted:
 
     @cached_property
     def index(self) -> pd.Index:
-        return pd.Index(names.names(self.layout))[self.shown]
+        return pd.Index(list(compress(names.names(self.layout), self.shown)))
 
     @cached_property
     def covariance(self) -> Covariance:

@@ -1,15 +1,69 @@
-"""The choices of a fit that its refits inherit."""
+"""The choices of a fit that its refits inherit, and what they mean to the engine."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import reduce
 
+import numpy as np
+
+from ordjax.core.likelihood import BANDED_FROM
 from ordjax.design.layout import Layout
+from ordjax.design.outcomes import Outcome, remaining_cuts
+from ordjax.engine.orders import eliminated
 from ordjax.engine.plan import Plan
-from ordjax.engine.task import Task
+from ordjax.engine.task import Quadratic, Task
+from ordjax.errors import ModelError
+from ordjax.penalties import Firth, Penalty, Ridge, Smooth
 
 
-class Settings(NamedTuple):
+@dataclass(frozen=True)
+class Settings:
     constrain: bool = True
-    penalty: Any = None
+    penalty: Penalty | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.penalty, Penalty | None):
+            raise ModelError(f"penalty must be oj.Firth(), oj.Ridge(strength) or oj.Smooth(strength), not {self.penalty!r}.")
 
     def task(self, layout: Layout, plan: Plan) -> Task:
-        return Task(layout.likelihood, plan, self.constrain, layout.preference)
+        firth = isinstance(self.penalty, Firth)
+        if firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
+            raise ModelError(f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use oj.Ridge here.")
+        shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
+        return Task(layout.likelihood, plan, self.constrain, layout.preference, shrunk, firth, self.quadratic(layout))
+
+    def quadratic(self, layout: Layout) -> Quadratic | None:
+        likelihood, penalty = layout.likelihood, self.penalty
+        if isinstance(penalty, Ridge):
+            matrix = np.diag(likelihood.on_covariates[likelihood.band :].astype(float))
+        elif isinstance(penalty, Smooth):
+            matrix = _roughness(layout, 1 if penalty.towards == "proportional" else 2)
+        else:
+            return None
+        return Quadratic(penalty.strength * matrix[None], np.zeros((1, len(matrix))))
+
+
+def _roughness(layout: Layout, order: int) -> np.ndarray:
+    likelihood, band = layout.likelihood, layout.likelihood.band
+    parts = [(margin.location, [outcome]) for margin, outcome in zip(likelihood.margins, layout.outcomes, strict=True)]
+    if likelihood.association is not None:
+        parts.append((likelihood.association, list(layout.outcomes)))
+    matrix, found = np.zeros((likelihood.size - band,) * 2), False
+    for predictor, outcomes in parts:
+        for term in predictor.terms:
+            if term.variation == "each" and (term.columns or predictor is likelihood.association):
+                own, found = slice(term.params.start - band, term.params.stop - band), True
+                matrix[own, own] = np.kron(np.eye(term.count), _differences(outcomes, order))
+    if not found:
+        raise ModelError('oj.Smooth acts on nominal terms and on baseline="free", and the model has neither.')
+    return matrix
+
+
+def _differences(outcomes: list[Outcome], order: int) -> np.ndarray:
+    """The sum of squared differences along each outcome's cuts, where unused levels leave gaps."""
+    units = [np.eye(len(outcome.declared) - 1) for outcome in outcomes]
+    steps = (
+        reduce(np.kron, [np.diff(unit, order, axis=0) if i == along else unit for i, unit in enumerate(units)])
+        for along in range(len(units))
+    )
+    live = reduce(np.kron, [unit[remaining_cuts(o.used)].sum(0) for unit, o in zip(units, outcomes, strict=True)]) > 0
+    return eliminated(sum(step.T @ step for step in steps), live)[np.ix_(live, live)]  # type: ignore[arg-type]

@@ -1,0 +1,84 @@
+"""Each row's gradient, and the adjustment of their sum that removes the estimate's leading bias."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from ordjax.core import cells
+from ordjax.core.derivatives import Derivatives, derivatives, row_derivatives
+from ordjax.core.likelihood import Likelihood, Rows, every_cell
+from ordjax.core.predictors import matmul
+
+
+class Scores(NamedTuple):
+    """Gradients with the rows on the last axis."""
+
+    dense: Any
+    """In the parameters past the band."""
+    band: Any
+    """In the intercepts at a row's upper and lower cut, if there is a band."""
+
+
+def row_scores(likelihood: Likelihood, params: Array, x: Array, y: Array) -> Scores:
+    places = likelihood.places(y)
+    slopes = jax.grad(lambda values: cells.log_probability(*likelihood.cell(values, places)).sum())(  # type: ignore[union-attr]
+        likelihood.values(params, x, places)
+    )
+    parts = [
+        sum(slope[None] * term.design(x, cut) for slope, cut in zip(own, cuts, strict=True))
+        for predictor, own, cuts in zip(likelihood.predictors, slopes, likelihood.cuts(places), strict=True)
+        for term in predictor.terms
+        if term.params[0] >= likelihood.band
+    ]
+    return Scores(jnp.concatenate([x[:0], *parts]), jnp.stack(slopes[0]) if likelihood.band else x[:0])
+
+
+def bias_reducing(
+    likelihood: Likelihood, params: Array, block: Callable[[Array], Rows], blocks: Any, bounds: Any, free: Array
+) -> Derivatives:
+    """Derivatives on which Newton's method solves Kosmidis's (2014) adjusted score equations.
+
+    The adjustment amounts to a count of tr(F^-1 P'') / 2 added to every cell of every row, where
+    F is the expected information and P the cell's probability. No function has the adjusted score
+    as its gradient, so minus its squared length stands in for the log-likelihood.
+    """
+    codes = jnp.asarray(every_cell(likelihood.levels))
+    count = codes.shape[1]
+
+    def at_cell(index: Array) -> tuple[Rows, Array]:
+        """A block with every row moved to one cell, and the rows that were there."""
+        rows, cell = block(lax.div(index, jnp.array(count, index.dtype))), codes[:, index % count, None]
+        seen = rows.y < jnp.array(likelihood.levels, jnp.int32)[:, None]
+        # A missing outcome stays missing, and its row is visited at that outcome's first level.
+        visited = (seen | (cell == 0)).all(0)
+        places = likelihood.places(jnp.broadcast_to(cell, rows.y.shape), bounds)
+        absent = jnp.stack([place.lowest & place.highest for place in places]) & seen
+        y = jnp.where(seen, cell, rows.y)
+        return Rows(rows.x, y, rows.weights * (visited & ~absent.any(0))), (y == rows.y).all(0)
+
+    def expected(index: Array) -> Rows:
+        rows, _ = at_cell(index)
+        return rows._replace(weights=rows.weights * jnp.exp(row_derivatives(likelihood, params, rows, bounds)[0].value))
+
+    fisher = derivatives(likelihood, params, expected, blocks * count, bounds).information
+    root = fisher.factor(free, jnp.zeros_like(params)).root() * free[:, None]
+
+    def adjusted(index: Array) -> Rows:
+        rows, observed = at_cell(index)
+        row, cuts = row_derivatives(likelihood, params, rows, bounds)
+        spreads = [
+            sum(matmul(root[t.params.start : t.params.stop].T, t.design(rows.x, cut)) for t in predictor.terms)
+            for predictor, own in zip(likelihood.predictors, cuts, strict=True)
+            for cut in own
+        ]
+        trace = sum(
+            (1 + (a != b)) * (second + row.first[a] * row.first[b]) * (spreads[a] * spreads[b]).sum(0)
+            for (a, b), second in row.second.items()
+        )
+        return rows._replace(weights=rows.weights * (observed + jnp.exp(row.value) * trace / 2))
+
+    score = derivatives(likelihood, params, adjusted, blocks * count, bounds).gradient
+    return Derivatives(-(matmul(score, root) ** 2).sum(), score, fisher)

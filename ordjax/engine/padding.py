@@ -1,0 +1,110 @@
+"""Rounding a model up to a few standard shapes, so that different models share a compilation.
+
+The extra columns are zero and the extra levels absent, and their parameters are not free.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ordjax.core.derivatives import Derivatives
+from ordjax.core.information import Information
+from ordjax.core.likelihood import BANDED_FROM, Likelihood
+from ordjax.core.newton import Goal
+from ordjax.core.predictors import Predictor
+from ordjax.engine.kernel import Order, Report
+
+
+class Padding(NamedTuple):
+    likelihood: Likelihood
+    """The padded one."""
+    band: int
+    """The original's."""
+    params: np.ndarray
+    """Where the original parameters lie in the padded ones."""
+    columns: np.ndarray
+    blanks: np.ndarray
+
+    def widen(self, orders: Order) -> Order:
+        if len(self.params) == self.likelihood.size:
+            return orders
+        size, band, goal = self.likelihood.size, self.likelihood.band, orders.goal
+        rest = self.params[self.band :] - band
+
+        def placed(values: np.ndarray, size: int, *where: np.ndarray) -> np.ndarray:
+            wide = np.zeros((len(values), *[size] * len(where)), values.dtype)
+            wide[:, *where] = values
+            return wide
+
+        start, guess, free, reach = (placed(a, size, self.params) for a in (*orders[:2], *goal[:2]))
+        penalty, tilt = placed(goal.penalty, size - band, rest[:, None], rest), placed(goal.tilt, size - band, rest)
+        bounds = tuple(map(_wider_bounds, orders.bounds, self.likelihood.levels))
+        return Order(start, guess, Goal(free, reach, goal.weight, penalty, tilt), bounds)
+
+    def narrow(self, report: Report) -> Report:
+        if len(self.params) == self.likelihood.size:
+            return report
+        (summit, (loglik, gradient, information), slack), own = report, self.params
+        head, rest = slice(self.band), own[self.band :] - self.likelihood.band
+        information = Information(
+            information.diagonal[:, head],
+            information.beside[:, head],
+            information.border[:, head][..., rest],
+            information.corner[:, rest[:, None], rest],
+        )
+        summit = summit._replace(
+            params=summit.params[:, own], root=summit.root[:, own][..., rest], band_variance=summit.band_variance[:, head]
+        )
+        return Report(summit, Derivatives(loglik, gradient[:, own], information), slack)
+
+
+@lru_cache(64)
+def pad(likelihood: Likelihood, generously: bool) -> Padding:
+    """Many levels are always rounded up, since they change with every row. The rest on request."""
+    params: list[np.ndarray] = []
+    columns: list[int] = []
+    size = rows = 0
+
+    def wider(predictor: Any, cuts: int) -> Any:
+        nonlocal size, rows
+        terms = []
+        for term in predictor.terms:
+            width, count = cuts if term.variation == "each" else term.width, term.count
+            if term.columns and generously and count < 32:
+                steps = (7, 11, 15, 23, 31) if term.role == "slope" else (2, 4, 8, 16, 32)
+                count = next(step for step in steps if step >= count)
+            params.append((size + width * np.arange(term.count)[:, None] + np.arange(term.width)).ravel())
+            own = term.columns and range(rows, rows + count)
+            scores = None if term.scores is None else np.pad(term.scores, [(0, 0), (0, cuts - predictor.cuts)], "edge")
+            terms.append(replace(term, columns=own, params=range(size, size + count * width), scores=scores))
+            columns.extend((own or ())[: term.count])
+            size, rows = size + count * width, rows + len(own or ())
+        if predictor.offset is None:
+            return Predictor(cuts, tuple(terms))
+        columns.append(rows)
+        rows += 1
+        return Predictor(cuts, tuple(terms), rows - 1)
+
+    margins = []
+    for margin in likelihood.margins:
+        levels = margin.levels
+        if likelihood.band:
+            step = max(BANDED_FROM, 2 ** (levels.bit_length() - 3))
+            levels = (levels // step + 1) * step
+        elif generously and likelihood.association is None:
+            levels = next(step for step in (7, 15, BANDED_FROM - 1) if step >= levels)
+        location = wider(margin.location, levels - 1)
+        margins.append(replace(margin, location=location, scale=margin.scale and wider(margin.scale, 1)))
+    association = likelihood.association and wider(likelihood.association, likelihood.association.cuts)
+    blank = np.ones(rows, bool)
+    blank[columns] = False
+    padded = Likelihood(tuple(margins), association)
+    return Padding(padded, likelihood.band, np.concatenate(params), np.array(columns, int), np.flatnonzero(blank))
+
+
+def _wider_bounds(bounds: np.ndarray, levels: int) -> np.ndarray:
+    """The old code for a missing outcome becomes an absent level, which means the same."""
+    old = bounds.shape[-1] - 1
+    return np.where(bounds == old, levels, bounds)[..., np.minimum(np.arange(levels + 1), old)]

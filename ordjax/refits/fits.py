@@ -1,0 +1,94 @@
+"""The results of many fits, as frames."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from ordjax.design.layout import Layout
+from ordjax.design.names import names
+from ordjax.engine.task import STATUS_NAMES, Solution
+from ordjax.errors import warn
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fits:
+    """Fits of one model, with a row per data set.
+
+    A parameter is NaN where a data set has no finite estimate of it, or no use for it.
+    """
+
+    params: pd.DataFrame
+    se: pd.DataFrame
+    table: pd.DataFrame
+    """Each data set's status, loglik, nobs, df and number of dropped parameters."""
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, layout: Layout, solution: Solution, index: pd.Index, notes: Iterable[str] = ()) -> "Fits":
+        columns = pd.Index(names(layout))
+        table = {
+            "status": pd.Categorical.from_codes(solution.status, STATUS_NAMES),
+            "loglik": solution.loglik,
+            "nobs": solution.nobs,
+            "df": solution.df,
+            "dropped": solution.dropped.sum(1),
+        }
+        params, se = (pd.DataFrame(a, index, columns, copy=False) for a in (solution.params, solution.se))
+        return cls(params, se, pd.DataFrame(table, index), list(notes))
+
+    @classmethod
+    def concat(cls, parts: Iterable["Fits"]) -> "Fits":
+        """Join chunks, or runs over different ranges of replicates, with parameters aligned by name."""
+        parts = list(parts)
+        frames = (pd.concat([getattr(part, name) for part in parts]) for name in ("params", "se", "table"))
+        return Fits(*frames, list(dict.fromkeys(note for part in parts for note in part.notes)))  # type: ignore[call-arg]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def status(self) -> pd.Series:
+        """One of `Fit.status`, or "one level" for a data set whose outcome does not vary."""
+        return self.table["status"].astype(str)
+
+    @property
+    def loglik(self) -> pd.Series:
+        return self.table["loglik"]
+
+    @property
+    def nobs(self) -> pd.Series:
+        return self.table["nobs"]
+
+    @cached_property
+    def counts(self) -> pd.Series:
+        """The number of data sets with each status that occurs."""
+        counts = self.table["status"].value_counts(sort=False)
+        return counts[counts > 0].rename(index=str)
+
+    def tidy(self) -> pd.DataFrame:
+        """The long form: a row per data set and parameter, with a Wald test and the status."""
+        long = pd.DataFrame({name: frame.rename_axis(columns="parameter").stack() for name, frame in (("estimate", self.params), ("se", self.se))})
+        long["z"] = long["estimate"] / long["se"]
+        long["p"] = scipy.special.erfc(abs(long["z"]) / np.sqrt(2))
+        long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
+        return long
+
+    def wide(self) -> pd.DataFrame:
+        """The wide form: a row per data set, with its status, estimates and standard errors."""
+        return pd.concat([self.table, self.params, self.se.add_prefix("se(").add_suffix(")")], axis=1)
+
+    def describe_statuses(self) -> str:
+        text = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
+        reduced = np.count_nonzero(self.table["dropped"][self.table["status"] != "one level"])
+        return text + (f"; {reduced:,} lack some parameter, through an absent level or a constant or aliased column" if reduced else "")
+
+    def warn_of_failures(self) -> None:
+        if list(self.counts.index) != ["converged"]:
+            warn(f"Not every fit is an ordinary maximum: {self.describe_statuses()}. See .status.")
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{len(self):,} fits: {self.describe_statuses()}", *self.notes, repr(self.params)])

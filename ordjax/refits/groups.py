@@ -1,0 +1,98 @@
+"""Data sets that are groups of the rows of one frame."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordjax.design.design import Design, build
+from ordjax.design.frames import Frame, Labels, read_labels
+from ordjax.design.sample import read_weights
+from ordjax.engine.batch import Batch
+from ordjax.engine.task import CONVERGED, Options
+from ordjax.fitting.settings import Settings
+from ordjax.models import Model
+from ordjax.refits.fits import Fits
+from ordjax.refits.work import Chunk, chunks, joined, solve_chunks
+
+_PILOT = 12
+
+
+def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
+    """A column's name, several names, or a label per row, as one set of labels under one name."""
+    several = isinstance(by, list | tuple) and 0 < len(by) != len(frame) and all(isinstance(name, str) for name in by)
+    columns = dict(frame.aligned(column, role) for column in (by if several else [by]))
+    each = {name: read_labels(name, series) for name, series in columns.items()}
+    if len(each) == 1:
+        ((name, labels),) = each.items()
+        used = labels.levels[labels.used() if labels.kind != "number" else slice(None)].rename(name)
+        return {name: labels.recoded(used)._replace(levels=used)}
+    known = np.all([labels.codes >= 0 for labels in each.values()], axis=0)
+    shape, codes = [len(labels.levels) for labels in each.values()], np.full(len(frame), -1, np.int32)
+    codes[known], used = pd.factorize(np.ravel_multi_index([own.codes[known] for own in each.values()], shape), sort=True)
+    index = pd.MultiIndex([own.levels for own in each.values()], np.unravel_index(used, shape), names=list(each))
+    return {", ".join(each): Labels(codes, index, "categorical")}
+
+
+def fit_groups(
+    model: Model, frame: Frame, groups: Mapping[str, Labels], weights: Any, settings: Settings
+) -> Iterator[Fits]:
+    """The fits, chunk by chunk. Data sets of like size go together."""
+    (labels,) = groups.values()
+    design = build(model, frame, read_weights(frame, weights), groups)
+    codes = design.kept(labels.codes)
+    sizes = np.bincount(codes, minlength=len(labels.levels))
+    classes = np.ceil(np.log2(np.maximum(sizes, 8)) / 2)
+    if sizes.max() <= 2 * sizes.min():
+        classes[:] = 0
+    order = np.argsort(classes, kind="stable")
+    ranks = np.argsort(order).astype(np.int32)[codes] if classes.any() else codes
+    in_order = (ranks[1:] >= ranks[:-1]).all()
+    rows = None if in_order else np.argsort(ranks.astype(np.min_scalar_type(len(order))), kind="stable")
+    sizes, classes = sizes[order], classes[order]
+    ends = np.concatenate([[0], np.cumsum(sizes)])
+
+    def batch(lanes: range) -> Batch:
+        span = slice(ends[lanes.start], ends[lanes.stop])
+        return _batch(design, span if rows is None else rows[span], sizes[lanes.start : lanes.stop])
+
+    edges = np.flatnonzero(np.diff(classes, prepend=-1, append=np.inf))
+    parts = [
+        chunk
+        for a, b in zip(edges[:-1], edges[1:], strict=True)
+        for chunk in chunks(design.layout.likelihood, range(a, b), int(sizes[a:b].mean()), int(sizes[a:b].max()))
+    ]
+    options = Options(guess=_typical(design, settings, parts, batch))
+    for chunk, solution in zip(parts, solve_chunks(design.layout, settings, parts, batch, options), strict=True):
+        yield Fits.of(design.layout, solution, labels.levels[order[chunk.lanes.start : chunk.lanes.stop]], design.notes)
+
+
+def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
+    y, weights = design.y[:, rows], None if design.weights is None else design.weights[rows]
+    if not any(coding.is_stateful for coding in design.layout.codings):
+        return Batch([column[rows] for column in design.x], y, weights, sizes)
+    # As in a fit of its own, each data set gets its own centres, scales and knots.
+    x, positions = np.zeros((len(design.x), y.shape[1])), np.arange(design.size)[rows]
+    for end, size in zip(np.cumsum(sizes), sizes, strict=True):
+        own = {name: column.take(positions[end - size : end]) for name, column in design.covariates.items()}
+        try:
+            x[:, end - size : end] = design.layout.code(own, size, relearn=True)
+        except ValueError:
+            # Too few distinct values to learn from: the basis of all the data sets will do.
+            x[:, end - size : end] = [column[positions[end - size : end]] for column in design.x]
+    return Batch(x, y, weights, sizes)
+
+
+def _typical(design: Design, settings: Settings, parts: Sequence[Chunk], batch: Any) -> np.ndarray | None:
+    """The median estimate of a few data sets, if they agree well enough for it to save a step."""
+    lanes, plan = max(parts, key=lambda chunk: len(chunk.lanes))
+    if sum(len(chunk.lanes) for chunk in parts) < 20 * _PILOT or not plan.on_cpu or design.layout.likelihood.can_have_several_maxima:
+        return None
+    pilot = joined(solve_chunks(design.layout, settings, [Chunk(lanes[:_PILOT], plan)], batch))
+    good = (pilot.status == CONVERGED) & ~pilot.dropped.any(1)
+    if good.sum() < _PILOT / 2:
+        return None
+    median = np.median(pilot.params[good], axis=0)
+    close = np.median(abs(pilot.params[good] - median) / pilot.se[good], axis=0).max() < 3
+    return pilot.params[good].mean(0)[None] if close else None

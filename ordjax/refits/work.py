@@ -1,0 +1,74 @@
+"""Long runs of fits, in chunks that fit in memory and keep every thread busy."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from ordjax.core.likelihood import Likelihood
+from ordjax.design.layout import Layout
+from ordjax.engine import resources
+from ordjax.engine.batch import Batch
+from ordjax.engine.plan import Plan, plan_for
+from ordjax.engine.solve import solve
+from ordjax.engine.task import Options, Solution
+from ordjax.fitting.settings import Settings
+
+Item = TypeVar("Item")
+
+
+class Chunk(NamedTuple):
+    lanes: range
+    plan: Plan
+
+
+def chunks(likelihood: Likelihood, lanes: range, size: int, longest: int | None = None) -> list[Chunk]:
+    """Split lanes of about `size` rows each."""
+    plan = plan_for(likelihood, longest or size, len(lanes))
+    threads, devices, size = resources.threads(), len(plan.devices), max(size, 1)
+    if plan.on_cpu:
+        # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
+        per_lane = 8 * (6 * size * (likelihood.columns + 4) + 12 * likelihood.size * (likelihood.size - likelihood.band))
+        most = min(resources.memory() / threads / per_lane, devices * max(250_000 // size, 1), devices * 4 * max(plan.lanes, 64))
+        count = max(-(-len(lanes) // max(int(most), 1)), min(threads, len(lanes) * size // 20_000), 1)
+        step = -(-len(lanes) // (-(-count // threads) * threads if count > 1 else 1))
+    else:
+        step = plan.lanes * devices
+    return [Chunk(lanes[i : i + step], plan) for i in range(0, len(lanes), max(step, 1))]
+
+
+def solve_chunks(
+    layout: Layout,
+    settings: Settings,
+    parts: Sequence[Chunk],
+    batch: Callable[[range], Batch],
+    options: Options = Options(),  # noqa: B008
+) -> Iterator[Solution]:
+    """The solutions of the chunks, in order. `batch` makes a chunk's data, in a worker."""
+
+    def work(chunk: Chunk) -> Solution:
+        return solve(settings.task(layout, chunk.plan), batch(chunk.lanes), options)._replace(standard=None)
+
+    return run(work, parts)
+
+
+def run(work: Callable[[Chunk], Item], parts: Sequence[Chunk]) -> Iterator[Item]:
+    # A few threads are enough to keep a GPU fed, and each holds a chunk in its memory.
+    return resources.spread(work, parts, len(parts) if all(p.plan.on_cpu for p in parts) else min(len(parts), 8))
+
+
+def joined(solutions: Iterable[Solution]) -> Solution:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *solutions)
+
+
+def with_progress(
+    items: Iterable[Item], total: int | None, progress: bool | None, count: Callable[[Any], int] = len, unit: str = "fits"
+) -> Iterator[Item]:
+    """Show a bar with the rate: always, never, or by default once the run has taken two seconds."""
+    from tqdm import tqdm
+
+    with tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=0 if progress else 2, disable=progress is False, leave=bool(progress)) as bar:
+        for item in items:
+            bar.update(count(item))
+            yield item
