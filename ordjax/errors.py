@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -56,7 +55,8 @@ def choose(what: str, name: object, options: Iterable[object]) -> None:
 
 def checks_keywords(function: Function) -> Function:
     """Make a function answer a misspelt keyword with the nearest right one."""
-    known = [name for name in inspect.signature(function).parameters if name != "self"]
+    code = function.__code__
+    known = [n for n in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if n != "self"]
 
     @functools.wraps(function)
     def checked(*args: Any, **keywords: Any) -> Any:

@@ -59,11 +59,13 @@ def _oriented(level: Interval, flip: Array, signs: Array | int = 1) -> tuple[lis
     exponent = jnp.where(small_side, level.link.tail(larger).exponent, 0)
 
     def mantissa(cuts: Array) -> Array:
-        tail = level.link.tail(cuts)
-        shift = jnp.where(infinite, -jnp.inf, tail.exponent - exponent)
-        # Only crossed cuts reach the cap, which keeps their negative difference finite.
-        small = tail.mantissa * jnp.exp(jnp.where(shift > 30, 30, shift))
-        return signs * jnp.where(_positive(cuts, infinite) == flip, small, 1 - small)
+        # Choices are made among constants, which keeps them out of the derivatives.
+        tail, in_tail = level.link.tail(cuts), _positive(cuts, infinite) == flip
+        # Only crossed cuts reach the floor, which keeps their negative difference finite.
+        floor = lax.stop_gradient(tail.exponent) - 30
+        unit = jnp.where(infinite, jnp.inf, jnp.where(exponent < floor, floor, exponent))
+        small = tail.mantissa * jnp.exp(tail.exponent - unit)
+        return jnp.where(in_tail, 0, signs) + jnp.where(in_tail, signs, -signs) * small
 
     return jets.stage_each(mantissa, [(level.upper,), (level.lower,)]), exponent
 

@@ -162,7 +162,9 @@ def _add_block(
 ) -> _Sums:
     scheme, rows = _scheme(likelihood), jets.pin(rows)
     row, cuts = row_derivatives(likelihood, params, rows, bounds)
-    first, second = jets.pin(jax.tree.map(lambda d: d * rows.weights, (row.first, row.second)))
+    first, second = jax.tree.map(lambda d: d * rows.weights, (row.first, row.second))
+    if likelihood.association is not None:  # These are then long sums, and are used many times.
+        first, second = jets.pin((first, second))
 
     def curvature(one: Slots, other: Slots) -> Array:
         return _sum(second[min(a, b), max(a, b)] for a in one for b in other)[None]
@@ -186,7 +188,7 @@ def _add_block(
         for piece in (*against(slot, scheme.per_cell), *(curvature(slot, other) for other in slots))
     ]
     cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-    per_cell = _add_per_cell(sums.per_cell, cell, jets.pin(jnp.concatenate(jets.pin(pieces))))
+    per_cell = _add_per_cell(sums.per_cell, cell, jnp.concatenate(jets.pin(pieces)))
     return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
 
 

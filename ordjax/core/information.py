@@ -37,7 +37,7 @@ class Information(NamedTuple):
         corner = jnp.where(rest[:, None] & rest[None], self.corner, 0) + jnp.diag(added[band:])
         factored, coupling = Band(self.diagonal, self.beside, head), self.border
         if band:
-            factored = _factor_band(self.diagonal + added[:band], self.beside, head)
+            factored = factor_band(self.diagonal + added[:band], self.beside, head)
             border = jnp.where(rest[None], self.border, 0)
             coupling = factored.solve(border)
             corner -= matmul(border.T, coupling)
@@ -77,7 +77,7 @@ class Band(NamedTuple):
         return lax.scan(up, jnp.zeros((), self.pivots.dtype), tuple(self), reverse=True)[1]
 
 
-def _factor_band(diagonal: Array, beside: Array, free: Array) -> Band:
+def factor_band(diagonal: Array, beside: Array, free: Array) -> Band:
     def down(carried: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         entry, next_to, free = row
         pivot = jnp.where(free, entry - carried, 1)

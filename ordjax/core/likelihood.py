@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -73,6 +74,17 @@ class Margin:
     def can_cross(self) -> bool:
         """Can its cuts be out of order in some rows and not in others?"""
         return any(t.variation != "uniform" and t.columns for t in self.location.terms)
+
+    def at_every_cut(self, params: Array, x: Array) -> Array:
+        """The link's argument, as (cuts, rows)."""
+        return self.rescaled(self.location.at_every_cut(params, x), params, x)
+
+    def at_cut(self, params: Array, x: Array, cut: Array) -> Array:
+        """The link's argument at each row's own cut."""
+        return self.rescaled(self.location.values(params, x, [cut])[0][None], params, x)[0]
+
+    def rescaled(self, location: Array, params: Array, x: Array) -> Array:
+        return location if self.scale is None else location * jnp.exp(-self.scale.at_every_cut(params, x))
 
 
 @register_dataclass
@@ -189,7 +201,8 @@ class Likelihood:
             places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])))
             return cells.probability(*self.cell(self.values(params, x, places), places)).value()
 
-        return lax.map(at, every_cell(self.levels).T)
+        every = every_cell(self.levels).T
+        return jax.vmap(at)(every) if len(every) <= 64 else lax.map(at, every)
 
 
 def every_cell(levels: tuple[int, ...]) -> np.ndarray:

@@ -34,7 +34,7 @@ class Link(NamedTuple):
     def tail(self, predictor: Array) -> Scaled:
         """G(predictor) below zero, and 1 - G(predictor) from zero up."""
         below = predictor < 0
-        distance = jnp.where(below, -predictor, predictor)  # abs() has no one-sided derivatives
+        distance = predictor * jnp.where(below, -1, 1).astype(predictor.dtype)  # smooth at zero
         if self.left is self.right:
             return self.left(distance)
         sides = zip(self.left(distance), self.right(distance), strict=True)

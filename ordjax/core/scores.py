@@ -36,6 +36,15 @@ def row_scores(likelihood: Likelihood, params: Array, x: Array, y: Array) -> Sco
     return Scores(jnp.concatenate([x[:0], *parts]), jnp.stack(slopes[0]) if likelihood.band else x[:0])
 
 
+def slot_loadings(likelihood: Likelihood, root: Array, x: Array, cuts: list[list[Array]]) -> list[Any]:
+    """For each slot, how it moves (directions, rows) along each column of `root`."""
+    return [
+        sum(matmul(root[t.params.start : t.params.stop].T, t.design(x, cut)) for t in predictor.terms)
+        for predictor, own in zip(likelihood.predictors, cuts, strict=True)
+        for cut in own
+    ]
+
+
 def bias_reducing(
     likelihood: Likelihood, params: Array, block: Callable[[Array], Rows], blocks: Any, bounds: Any, free: Array
 ) -> Derivatives:
@@ -69,11 +78,7 @@ def bias_reducing(
     def adjusted(index: Array) -> Rows:
         rows, observed = at_cell(index)
         row, cuts = row_derivatives(likelihood, params, rows, bounds)
-        spreads = [
-            sum(matmul(root[t.params.start : t.params.stop].T, t.design(rows.x, cut)) for t in predictor.terms)
-            for predictor, own in zip(likelihood.predictors, cuts, strict=True)
-            for cut in own
-        ]
+        spreads = slot_loadings(likelihood, root, rows.x, cuts)
         trace = sum(
             (1 + (a != b)) * (second + row.first[a] * row.first[b]) * (spreads[a] * spreads[b]).sum(0)
             for (a, b), second in row.second.items()

@@ -60,9 +60,7 @@ def _least_cell(likelihood: Likelihood, params: Array, x: Array, edges: list[Arr
     sides, cuts = [], []
     for margin, edge in zip(likelihood.margins, edges, strict=True):
         cuts.append(_cut(edge, margin))
-        value = margin.location.at_every_cut(params, x)[cuts[-1]]
-        if margin.scale is not None:
-            value *= jnp.exp(-margin.scale.at_every_cut(params, x))
+        value = margin.at_every_cut(params, x)[cuts[-1]]
         ends = [edge[:, None] == 0, edge[:, None] == margin.levels]
         sides.append(LINKS[margin.link].sides(jnp.select(ends, [jnp.inf, -jnp.inf], value)))
     (u, u_rest), (v, v_rest) = sides

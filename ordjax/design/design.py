@@ -34,8 +34,13 @@ class Design(NamedTuple):
         """The used rows of something that has one entry per row of the frame."""
         return values if self.rows is None else values[self.rows]
 
-    def matrix(self) -> np.ndarray:
-        return stacked(self.x, self.size)
+    def among_all(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
+        """Values of the used rows, placed among all of the frame's."""
+        if self.rows is None:
+            return values
+        every = np.full((len(self.frame), *values.shape[1:]), fill)
+        every[self.rows] = values
+        return every
 
     def frequencies(self) -> np.ndarray:
         return np.ones(self.size) if self.weights is None else self.weights

@@ -96,7 +96,7 @@ class Layout:
 
         If `lenient`, a level that the fit has not seen counts as missing.
         """
-        columns = {name: _like(name, frame.series(name), trained, lenient) for name, trained in self.covariates.items()}
+        columns = {name: like(name, frame.series(name), trained, lenient) for name, trained in self.covariates.items()}
         gaps = [rows for column in columns.values() if (rows := column.missing()) is not None]
         complete = np.flatnonzero(~np.any(gaps, axis=0)) if gaps else np.arange(len(frame))
         return {name: column.take(complete) for name, column in columns.items()} if gaps else columns, complete
@@ -109,7 +109,7 @@ class Layout:
         limits.check_parameters(sizes, rows)
 
 
-def _like(name: str, series: pd.Series, trained: Column, lenient: bool) -> Column:
+def like(name: str, series: pd.Series, trained: Column, lenient: bool = False) -> Column:
     """A new column, read as the fitted one was."""
     if isinstance(trained, Labels):
         labels = read_labels(name, series)

@@ -28,6 +28,11 @@ class Batch:
         return cls(x, y, weights, np.array([y.shape[1]]))
 
     @classmethod
+    def repeated(cls, x: Any, y: np.ndarray, weights: np.ndarray | None, lanes: int) -> "Batch":
+        """One data set, as several lanes."""
+        return cls(x, y, weights, np.full(lanes, y.shape[1]))
+
+    @classmethod
     def of(cls, rows: Rows) -> "Batch":
         """The inverse of `rectangle`."""
         lanes, size = rows.weights.shape

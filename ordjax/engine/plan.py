@@ -9,8 +9,8 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.engine import resources
 from ordjax.engine.padding import Padding, pad
 
-_SMALL_JOB = 8000
-"""Up to this many rows in all, the wait is for compilation and not for arithmetic."""
+_SMALL_LANE, _SMALL_JOB = 8000, 100_000
+"""Up to so many rows in a data set and in all, the wait is for compilation, not arithmetic."""
 
 
 class Plan(NamedTuple):
@@ -42,7 +42,8 @@ def power_of_two(at_least: float) -> int:
 def plan_for(likelihood: Likelihood, size: int, lanes: int, devices: tuple[Any, ...] | None = None) -> Plan:
     """The plan for that many data sets of up to `size` rows each."""
     devices = devices or resources.devices(size * lanes)
-    small = size * lanes <= _SMALL_JOB and devices[0].platform == "cpu"
+    in_step = size <= 320 and lanes >= 256 and likelihood.size <= 36
+    small = size <= _SMALL_LANE and size * lanes <= _SMALL_JOB and not in_step
     padding = pad(likelihood, generously=small)
     likelihood = padding.likelihood
     dense = likelihood.size - likelihood.band
@@ -59,7 +60,7 @@ def plan_for(likelihood: Likelihood, size: int, lanes: int, devices: tuple[Any, 
     rows = max(8192, 480_000 // max(likelihood.columns, 6))
     if likelihood.band:
         rows = max(rows, power_of_two(likelihood.band / 2))
-    if size <= 320 and lanes >= 256 and per_lane < 4000:
+    if in_step:
         # Short data sets advance in step, to share the cost of each operation's dispatch.
         block = int(np.clip(power_of_two(size), 8, 64))
         return Plan(block, 512 // block, min(32_768 // block, power_of_two(250_000 / per_lane)), rows, devices, padding, small)

@@ -26,7 +26,7 @@ def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  
     with np.errstate(all="ignore"):  # Failed lanes hold NaN and inf until their status is set.
         census = take_census(task.likelihood, batch, options.held)
         options = options._replace(penalty=options.penalty or task.penalty)
-        if task.likelihood.can_have_several_maxima or task.firth:
+        if task.firth or (task.likelihood.can_have_several_maxima and not options.local):
             solution = solve_carefully(task, batch.rectangle(np.arange(len(batch))), census, options.penalty)
         else:
             solution, settled = _solve_quickly(task, batch, census, options)
@@ -99,6 +99,22 @@ def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordina
             if summit.status[0] == Status.CONVERGED:
                 return orders._replace(guess=summit.params)
     return from_margins(likelihood, ascent, lanes, orders, 3)
+
+
+def score_statistics(task: Task, batch: Batch, params: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
+    """U' H^- U at each lane's parameters, with the observed information H."""
+    likelihood = task.likelihood
+    census, coordinates = take_census(likelihood, batch, held), standardise.robust(likelihood, batch.sample(128))
+    point = coordinates.inverse().restore(likelihood, params)[0]
+    orders = make_orders(likelihood, census, coordinates, point, np.ones(likelihood.columns), None)
+    summit, found, _ = Ascent(batch, coordinates, task.plan).climb(np.arange(len(batch)), orders, 1, False)
+    score = (found.gradient * census.free)[:, None]
+    if likelihood.band:  # The intercepts' own scores are zero, since every model has them all.
+        return ((score @ summit.root) ** 2).sum((1, 2))
+    diagonal = abs(np.einsum("lii->li", found.information.corner))
+    unit = (census.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
+    inverse = np.linalg.pinv(np.nan_to_num(unit * found.information.corner * unit.mT), 1e-12, hermitian=True)
+    return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]
 
 
 def _replaced(solution: Solution, lanes: np.ndarray, better: Solution) -> Solution:

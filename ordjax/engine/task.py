@@ -43,6 +43,8 @@ class Options(NamedTuple):
     """Parameters to hold at zero."""
     penalty: Quadratic | None = None
     """In place of the task's."""
+    local: bool = False
+    """Follow the maximum near the guess, without looking for others."""
 
 
 class Standard(NamedTuple):

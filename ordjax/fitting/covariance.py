@@ -45,6 +45,8 @@ class Covariance(NamedTuple):
         """The product with vectors (parameters, count), leaving out any `meat`."""
         product = self.root @ (self.root.T @ vectors)
         if self.band is not None:
-            head = slice(self.band.shape[1])
-            product[head] += scipy.linalg.cho_solve_banded((self.band, False), vectors[head], check_finite=False)
+            product[: self.band.shape[1]] += self.solve_band(vectors[: self.band.shape[1]])
         return product
+
+    def solve_band(self, vectors: np.ndarray) -> np.ndarray:
+        return scipy.linalg.cho_solve_banded((self.band, False), vectors, check_finite=False)

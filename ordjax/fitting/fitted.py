@@ -12,9 +12,12 @@ from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.design import names
 from ordjax.design.design import Design, stacked
 from ordjax.design.layout import Layout
-from ordjax.engine.task import STATUS_NAMES, Solution, Standard
+from ordjax.engine.batch import Batch
+from ordjax.engine.plan import plan_for
+from ordjax.engine.task import STATUS_NAMES, Solution, Standard, Task
+from ordjax.errors import ModelError, choose, listed
 from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.settings import Settings
+from ordjax.fitting.settings import INDEPENDENT, Sampling, Settings
 from ordjax.models import Model
 
 
@@ -26,6 +29,9 @@ class Fitted:
     """The engine's answer, without its axis of lanes."""
     notes: list[str]
     """What was dropped or constrained, and why."""
+    covariance: Covariance
+    """Of the standard parameters."""
+    sampling: Sampling = INDEPENDENT
 
     @property
     def model(self) -> Model:
@@ -103,9 +109,43 @@ class Fitted:
     def index(self) -> pd.Index:
         return pd.Index(list(compress(names.names(self.layout), self.shown)))
 
+    def require_maximum(self, purpose: str) -> None:
+        """Refuse what rests on the likelihood's own curvature or height, where those mislead."""
+        if self.sampling.robust:
+            raise ModelError(
+                f"{purpose} would assume that the likelihood is right and the rows independent, which "
+                "this fit's robust errors do not. Use a Wald test or a bootstrap, or fit without them."
+            )
+        if self.settings.penalty is not None:
+            raise ModelError(f"{purpose} needs a fit without a penalty. Use a Wald test or a bootstrap.")
+        if self.status == "not converged":
+            raise ModelError(f"{purpose} needs a maximum, and this fit did not converge.")
+
+    def task(self, lanes: int = 1, likelihood: Likelihood | None = None) -> Task:
+        """The engine's task for refits to these rows, of this model or of a variant."""
+        plan = plan_for(likelihood or self.likelihood, self.design.size, lanes)
+        return self.settings.task(self.layout, plan) if likelihood is None else Task(likelihood, plan, self.settings.constrain)
+
+    def batch(self, lanes: int = 1) -> Batch:
+        return Batch.repeated(self.design.x, self.design.y, self.design.weights, lanes)
+
     @cached_property
-    def covariance(self) -> Covariance:
-        return Covariance.of(self.standard)
+    def point(self) -> np.ndarray:
+        """All of the likelihood's parameters in the user's units, finite whatever the status."""
+        return self.standard.coordinates.restore(self.likelihood, self.standard.params)[0]
+
+    def position(self, name: str) -> int:
+        choose("parameter", name, self.index)
+        return int(np.flatnonzero(self.shown)[self.index.get_loc(name)])
+
+    def part(self, name: str | None, association: bool = False) -> int:
+        """The number of an outcome, or 2 for the association. The name may be left out if there is one."""
+        parts = [outcome.name for outcome in self.layout.outcomes]
+        parts += ["association"] * (association and len(parts) == 2)
+        if name is None and len(parts) > 1:
+            raise ModelError(f"Say which part of the model is meant: {listed(parts)}.")
+        choose("part", name or parts[0], parts)
+        return parts.index(name or parts[0])
 
     def named(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values[self.shown], self.index, name=name, copy=False)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,20 @@ from ordjax.engine.plan import Plan
 from ordjax.engine.task import Quadratic, Task
 from ordjax.errors import ModelError
 from ordjax.penalties import Firth, Penalty, Ridge, Smooth
+
+
+class Sampling(NamedTuple):
+    """How the rows were sampled, as far as standard errors are concerned."""
+
+    robust: bool = False
+    clusters: np.ndarray | None = None
+    """A code from zero for each row used."""
+    cluster_name: str = ""
+    weighted: bool = False
+    """Are the weights sampling weights, and not frequencies?"""
+
+
+INDEPENDENT = Sampling()
 
 
 @dataclass(frozen=True)

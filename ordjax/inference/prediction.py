@@ -1,7 +1,10 @@
 """Predicted probabilities for the rows of a frame."""
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -9,11 +12,11 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.design.frames import Frame
 from ordjax.design.names import cell_names
 from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import map_rows
-from ordjax.errors import listed, warn
+from ordjax.engine.rowwise import each_block, map_rows
+from ordjax.errors import ModelError, listed, warn
 from ordjax.fitting.fitted import Fitted
 
-_NEGATIVE = -1e-10
+NEGATIVE = -1e-10
 """Above this, a negative probability is a zero on the boundary, rounded."""
 
 _probabilities = jit(Likelihood.probabilities)
@@ -34,6 +37,12 @@ class Points(NamedTuple):
         every[self.complete] = values
         return every
 
+    def crossed(self, labels: pd.Index) -> pd.MultiIndex:
+        """An index with each of the labels for each of the frame's rows."""
+        rows = self.index.to_flat_index().rename(self.index.name or "row").repeat(len(labels))
+        each = labels[np.tile(np.arange(len(labels)), len(self.index))]
+        return pd.MultiIndex.from_arrays([rows, *map(each.get_level_values, range(each.nlevels))])
+
 
 def points(fit: Fitted, data: Any) -> Points:
     frame = fit.design.frame if data is None else Frame(data)
@@ -47,8 +56,33 @@ def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     cells = int(np.prod(fit.likelihood.levels))
     found = map_rows(_probabilities, (fit.likelihood, fit.standard.params), x, per_row=cells)
     if fit.likelihood.can_be_invalid:
-        found[:, found.min(0) < _NEGATIVE] = np.nan
+        found[:, found.min(0) < NEGATIVE] = np.nan
     return np.maximum(found, 0, out=found).T
+
+
+def with_errors(
+    fit: Fitted, function: Callable[..., Any], outputs: int, *arrays: np.ndarray, shared: tuple[Any, ...] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values (rows, outputs) of `function(likelihood, params, *shared, x, ...)`, and their standard errors."""
+    size = outputs * fit.likelihood.size
+    if size > 4_000_000:
+        raise ModelError(f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, quantiles or mean.")
+    blocks = each_block(_differentiated(function), (fit.likelihood, fit.standard.params, shared), *arrays, per_row=size)
+    parts = [(values[:count], fit.covariance.errors(gradients[:count])) for count, (gradients, values) in blocks]
+    values, errors = map(np.concatenate, zip(*parts, strict=True))
+    return values, errors * (np.nan if fit.status == "not converged" else 1)
+
+
+@cache
+def _differentiated(function: Callable[..., Any]) -> Any:
+    def rows(likelihood: Likelihood, params: Any, shared: tuple[Any, ...], *arrays: Any) -> Any:
+        def one(params: Any, *row: Any) -> tuple[Any, Any]:
+            values = function(likelihood, params, *shared, *(entry[..., None] for entry in row))[:, 0]
+            return values, values
+
+        return jax.vmap(partial(jax.jacrev(one, has_aux=True), params), -1)(*arrays)
+
+    return jit(rows)
 
 
 def warn_of_invalid(at: Points, invalid: np.ndarray) -> None:

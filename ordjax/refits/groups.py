@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ordjax.design.design import Design, build
-from ordjax.design.frames import Frame, Labels, read_labels
+from ordjax.design.frames import Frame, Labels
 from ordjax.design.sample import read_weights
 from ordjax.engine.batch import Batch
 from ordjax.engine.task import CONVERGED, Options
@@ -17,22 +16,6 @@ from ordjax.refits.fits import Fits
 from ordjax.refits.work import Chunk, chunks, joined, solve_chunks
 
 _PILOT = 12
-
-
-def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
-    """A column's name, several names, or a label per row, as one set of labels under one name."""
-    several = isinstance(by, list | tuple) and 0 < len(by) != len(frame) and all(isinstance(name, str) for name in by)
-    columns = dict(frame.aligned(column, role) for column in (by if several else [by]))
-    each = {name: read_labels(name, series) for name, series in columns.items()}
-    if len(each) == 1:
-        ((name, labels),) = each.items()
-        used = labels.levels[labels.used() if labels.kind != "number" else slice(None)].rename(name)
-        return {name: labels.recoded(used)._replace(levels=used)}
-    known = np.all([labels.codes >= 0 for labels in each.values()], axis=0)
-    shape, codes = [len(labels.levels) for labels in each.values()], np.full(len(frame), -1, np.int32)
-    codes[known], used = pd.factorize(np.ravel_multi_index([own.codes[known] for own in each.values()], shape), sort=True)
-    index = pd.MultiIndex([own.levels for own in each.values()], np.unravel_index(used, shape), names=list(each))
-    return {", ".join(each): Labels(codes, index, "categorical")}
 
 
 def fit_groups(

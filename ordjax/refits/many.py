@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.frames import Frame, Labels
+from ordjax.design.groups import read_groups
 from ordjax.errors import DataError, ModelError, checks_keywords
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.refits.fits import Fits
-from ordjax.refits.groups import fit_groups, read_groups
+from ordjax.refits.groups import fit_groups
 from ordjax.refits.matrices import Matrix, fit_outcome_columns, fit_weight_columns
 from ordjax.refits.work import with_progress
 

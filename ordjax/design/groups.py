@@ -1,0 +1,52 @@
+"""Groups of rows: data sets, clusters, strata, and rows that are alike."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordjax.design.design import Design
+from ordjax.design.frames import Frame, Labels, read_labels
+from ordjax.errors import DataError
+
+
+def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
+    """A column's name, several names, or a label per row, as one set of labels under one name."""
+    names = isinstance(by, list | tuple) and len(by) > 0 and all(isinstance(name, str) for name in by)
+    several = names and (len(by) != len(frame) or all(name in frame for name in by))
+    columns = dict(frame.aligned(column, role) for column in (by if several else [by]))
+    each = {name: read_labels(name, series) for name, series in columns.items()}
+    if len(each) == 1:
+        ((name, labels),) = each.items()
+        used = labels.levels[labels.used() if labels.kind != "number" else slice(None)].rename(name)
+        return {name: labels.recoded(used)._replace(levels=used)}
+    known = np.all([labels.codes >= 0 for labels in each.values()], axis=0)
+    shape, codes = [len(labels.levels) for labels in each.values()], np.full(len(frame), -1, np.int32)
+    combined = np.ravel_multi_index([own.codes[known] for own in each.values()], shape)
+    codes[known], used = pd.factorize(combined, sort=True)
+    index = pd.MultiIndex([own.levels for own in each.values()], np.unravel_index(used, shape), names=list(each))
+    return {", ".join(each): Labels(codes, index, "categorical")}
+
+
+def group_codes(design: Design, by: Any, role: str) -> np.ndarray:
+    """For each row that a fit used, the number from zero of its group."""
+    ((name, labels),) = read_groups(design.frame, by, role).items()
+    codes = design.kept(labels.codes)
+    if missing := np.count_nonzero(codes < 0):
+        raise DataError(f"{name!r} is missing in {missing:,} of the fit's rows. Fill it in, or fit without those rows.")
+    return pd.factorize(codes, sort=True)[0]
+
+
+def patterns(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct rows, and the first row with each number."""
+    codes, count = np.zeros(rows, np.int64), 1
+    for column in columns:
+        if count == rows:
+            break
+        own, values = pd.factorize(column)
+        codes, distinct = pd.factorize(codes * len(values) + own)
+        count = len(distinct)
+    first = np.empty(count, np.intp)
+    first[codes[::-1]] = np.arange(rows)[::-1]
+    return codes, first

@@ -1,0 +1,79 @@
+"""A fitted model with further columns in one of its parts."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ordjax.core.families import CumulativeFamily
+from ordjax.core.likelihood import Likelihood
+from ordjax.design.outcomes import remaining_cuts
+from ordjax.errors import ModelError
+from ordjax.fitting.fitted import Fitted
+from ordjax.models import ScoresByTerm
+
+
+class Extension(NamedTuple):
+    likelihood: Likelihood
+    sources: list[int]
+    """For each row of its x, the fit's row, or -1 - i for new column i."""
+    old: np.ndarray
+    """Where the fit's parameters lie."""
+    new: dict[str, np.ndarray]
+    """By role, where the new columns' parameters lie, as (columns, width)."""
+
+    def placed(self, values: np.ndarray) -> np.ndarray:
+        """Values of the fit's parameters among the extension's, with zero for the new ones."""
+        every = np.zeros((*values.shape[:-1], self.likelihood.size), values.dtype)
+        every[..., self.old] = values
+        return every
+
+    def x(self, old: Any, new: Any) -> list[np.ndarray]:
+        """The rows of x, when the new columns hold several lanes and the fit's only one."""
+        return [np.tile(old[i], len(new[0]) // len(old[i])) if i >= 0 else new[-1 - i] for i in self.sources]
+
+
+def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extension:
+    """Give `count` new columns each of the roles "slope", "trend" and "nominal" in a part."""
+    family, width, likelihood, columns = fit.layout.structure
+    added = tuple(range(width, width + count))
+
+    def widened(own: Any) -> Any:
+        own = replace(own, columns=own.columns + added * ("slope" in roles), nominal=own.nominal + added * ("nominal" in roles))
+        if "trend" not in roles:
+            return own
+        if part == 2:
+            raise ModelError("The association has no trend terms: add the columns to a margin, or as proportional terms.")
+        scores = [*([] if own.scores is None else own.scores), *[trend_scores(fit, part)] * count]
+        return replace(own, trend=own.trend + added, scores=np.array(scores))
+
+    if isinstance(family, CumulativeFamily) or part == 2:
+        family = widened(family)
+    else:
+        name = ("first", "second")[part]
+        family = replace(family, **{name: widened(getattr(family, name))})
+    wider, reads = family.bind(width + count)
+    position = {key: i for i, key in enumerate(_keys(wider, reads))}
+    new = {
+        role: np.array([i for (_, own, column, _), i in position.items() if own == role and column >= width]).reshape(count, -1)
+        for role in roles
+    }
+    sources = [columns.index(column) if column < width else width - 1 - column for column in reads]
+    return Extension(wider, sources, np.array([position[key] for key in _keys(likelihood, columns)]), new)
+
+
+def trend_scores(fit: Fitted, part: int) -> np.ndarray:
+    """The scores that a new trend term gets: the model's own if it has one list, else 0, 1, 2, ..."""
+    scores, used = fit.model.margins[part].scores, fit.layout.outcomes[part].used
+    shared = scores is not None and not isinstance(scores, ScoresByTerm) and np.ndim(scores[0]) == 0
+    return np.array(scores if shared else range(len(used) - 1), float)[remaining_cuts(used)]
+
+
+def _keys(likelihood: Likelihood, reads: list[int]) -> list[tuple[int, str, int, int]]:
+    return [
+        (i, term.role, column, k)
+        for i, predictor in enumerate(likelihood.predictors)
+        for term in predictor.terms
+        for column in [reads[row] for row in term.columns or ()] or [-1]
+        for k in range(term.width)
+    ]
