@@ -12,7 +12,18 @@ from ordjax.errors import DataError, ModelError, checks_keywords, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Sampling, Settings
 from ordjax.fitting.single import fit_design
-from ordjax.inference import assumptions, averages, effects, influence, intervals, odds, prediction, residuals, terms, wald
+from ordjax.inference import (
+    assumptions,
+    averages,
+    effects,
+    influence,
+    intervals,
+    odds,
+    prediction,
+    residuals,
+    terms,
+    wald,
+)
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.report import summary

@@ -194,12 +194,14 @@ class Likelihood:
         places = self.places(y)
         return cells.log_probability(*self.cell(self.values(params, x, places), places))
 
-    def probabilities(self, params: Array, x: Array) -> Array:
+    def probabilities(self, params: Array, x: Array, bounds: tuple[Array, ...] | None = None) -> Array:
         """The probability of every level or cell, as (cells, rows); negative where not valid."""
 
         def at(cell: Array) -> Array:
-            places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])))
-            return cells.probability(*self.cell(self.values(params, x, places), places)).value()
+            places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])), bounds)
+            found = cells.probability(*self.cell(self.values(params, x, places), places)).value()
+            absent = jnp.stack([place.lowest & place.highest for place in places]).any(0)
+            return jnp.where(absent, 0, found)
 
         every = every_cell(self.levels).T
         return jax.vmap(at)(every) if len(every) <= 64 else lax.map(at, every)

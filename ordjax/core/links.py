@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import scipy
-from jax import Array, lax
+from jax import Array
 from jax.scipy import special as jax_special
 
 from ordjax.core import jets

@@ -104,6 +104,9 @@ class Frame:
             raise DataError(f"The data have {column.shape[1]} columns named {name!r}. Rename or drop all but one.")
         return column if isinstance(column, pd.Series) else _from_polars(column)
 
+    def columns(self) -> dict[str, pd.Series]:
+        return {name: self.series(name) for name in self.names}
+
     def aligned(self, values: Any, role: str) -> tuple[str, pd.Series]:
         """An argument that is a column's name or has a value per row: a name for it, and its values."""
         if isinstance(values, str):

@@ -3,23 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.parser.types import Term
 
-from ordjax.core.families import CumulativeFamily, Family, GlobalOddsFamily
 from ordjax.core.likelihood import Likelihood
 from ordjax.design import limits
 from ordjax.design.coding import Coding, check_seen, code
-from ordjax.design.formulas import label, term_named
+from ordjax.design.formulas import label
 from ordjax.design.frames import Column, Frame, Labels, Numbers, read, read_labels
 from ordjax.design.outcomes import Outcome
 from ordjax.design.sample import check_finite
 from ordjax.design.structure import Structure, structure
-from ordjax.errors import DataError, ModelError, suggestion
-from ordjax.models import Cumulative, Model, ScoresByTerm
+from ordjax.errors import DataError
+from ordjax.models import Model
 
 
 class Source(NamedTuple):

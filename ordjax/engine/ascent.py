@@ -46,6 +46,17 @@ def rows_of(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda array: array[index], tree)
 
 
+def with_rows(tree: Any, index: Any, others: Any) -> Any:
+    """A copy of a tree of arrays, with some lanes replaced."""
+
+    def replaced(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        array[index] = other
+        return array
+
+    return jax.tree.map(replaced, tree, others)
+
+
 def _shards(lane: Batch, plan: Plan, workers: int) -> Batch:
     size = int(lane.sizes[0])
     workers = max(1, min(workers, size // _SHARD_ROWS))

@@ -1,13 +1,12 @@
 """The slower estimator, for data sets that plain Newton's method does not settle."""
 
-import jax
 import numpy as np
 
 from ordjax.core import coordinates as standardise
 from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.newton import Status
 from ordjax.core.validity import rounding
-from ordjax.engine.ascent import Ascent, rows_of
+from ordjax.engine.ascent import Ascent, rows_of, with_rows
 from ordjax.engine.batch import Batch
 from ordjax.engine.boundary import constrain
 from ordjax.engine.kernel import Order, Report
@@ -55,8 +54,7 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     ordinary_root = found.summit.root.copy()
     if len(bound):
         inside, ordinary = constrain(task, rows_of(rows, lanes[bound]), rows_of(orders, bound), found.summit.params[bound])
-        for whole, part in zip(jax.tree.leaves(found), jax.tree.leaves(inside), strict=True):
-            whole[bound] = part
+        found = with_rows(found, bound, inside)
         ordinary_root[bound] = ordinary
         tight[bound] = inside.slack < 1e-6
     constrained = np.isin(np.arange(len(lanes)), bound)
@@ -71,7 +69,7 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     separated = flat.any((1, 2))
     usable = (constrained & ~separated & np.isfinite(ordinary_root).all((1, 2)))[:, None, None]
     standard = Standard(white.coordinates, summit.params, np.where(usable, ordinary_root * free, steep), found.found.information)
-    params, se = report(likelihood, standard, summit.band_variance)
+    user = report(likelihood, standard, summit.band_variance)
 
     at_top = (summit.status != Status.UNFINISHED) & (summit.damping < 1e-6)
     status = np.select(
@@ -81,18 +79,19 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     )
     failed = (status == NOT_CONVERGED)[:, None]
     return Solution(
-        np.where(unbounded & ~failed, np.nan, params),
-        np.where(unbounded | failed, np.nan, se),
-        unpenalised(orders, found),
-        census.weight,
-        effective_parameters(orders, steep),
-        status,
-        summit.iterations,
-        ~census.free,
-        white.confounded & census.free,
-        constrained,
-        tight,
-        standard,
+        params=np.where(unbounded & ~failed, np.nan, user["params"]),
+        se=np.where(unbounded | failed, np.nan, user["se"]),
+        root=user["root"],
+        loglik=unpenalised(orders, found),
+        nobs=census.weight,
+        df=effective_parameters(orders, steep),
+        status=status,
+        iterations=summit.iterations,
+        dropped=~census.free,
+        confounded=white.confounded & census.free,
+        constrained=constrained,
+        tight=tight,
+        standard=standard,
     )
 
 

@@ -62,6 +62,7 @@ def plan_for(likelihood: Likelihood, size: int, lanes: int, devices: tuple[Any, 
         rows = max(rows, power_of_two(likelihood.band / 2))
     if in_step:
         # Short data sets advance in step, to share the cost of each operation's dispatch.
-        block = int(np.clip(power_of_two(size), 8, 64))
-        return Plan(block, 512 // block, min(32_768 // block, power_of_two(250_000 / per_lane)), rows, devices, padding, small)
+        block = next((step for step in (8, 12, 20, 32, 48) if step >= size), 64)
+        width = power_of_two(400 / block)
+        return Plan(block, width, max(width, min(32 * width, power_of_two(250_000 / per_lane))), rows, devices, padding, small)
     return Plan(CPU_BLOCK, 1, int(np.clip(50_000 // per_lane, 1, 160)), rows, devices, padding, small)

@@ -7,7 +7,7 @@ from ordjax.core import coordinates as standardise
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.newton import Status
 from ordjax.core.validity import rounding
-from ordjax.engine.ascent import Ascent, rows_of
+from ordjax.engine.ascent import Ascent, rows_of, with_rows
 from ordjax.engine.batch import Batch
 from ordjax.engine.careful import solve_carefully
 from ordjax.engine.kernel import Order
@@ -41,6 +41,8 @@ def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  
         se=np.where(blank, np.nan, solution.se),
         loglik=np.where(census.usable, solution.loglik, np.nan),
         status=np.where(census.usable, solution.status, ONE_LEVEL),
+        root=solution.root if options.detailed else None,
+        present=np.concatenate(census.counts, axis=1) > 0 if options.detailed else None,
     )
 
 
@@ -69,17 +71,17 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
         Coordinates(coordinates.centre[None], coordinates.scale[None]), summit.params, root, information
     )
     solution = Solution(
-        *report(likelihood, standard, summit.band_variance),
-        unpenalised(orders, found),
-        census.weight,
-        effective_parameters(orders, root),
-        np.full(len(batch), CONVERGED),
-        summit.iterations,
-        ~census.free,
-        np.zeros_like(census.free),
-        np.zeros(len(batch), bool),
-        invalid,
-        standard,
+        **report(likelihood, standard, summit.band_variance),
+        loglik=unpenalised(orders, found),
+        nobs=census.weight,
+        df=effective_parameters(orders, root),
+        status=np.full(len(batch), CONVERGED),
+        iterations=summit.iterations,
+        dropped=~census.free,
+        confounded=np.zeros_like(census.free),
+        constrained=np.zeros(len(batch), bool),
+        tight=invalid,
+        standard=standard,
     )
     return solution, settled & ~(invalid.any(1) & task.constrain)
 
@@ -118,7 +120,4 @@ def score_statistics(task: Task, batch: Batch, params: np.ndarray, held: np.ndar
 
 
 def _replaced(solution: Solution, lanes: np.ndarray, better: Solution) -> Solution:
-    solution = jax.tree.map(np.array, solution._replace(standard=None))
-    for whole, part in zip(solution[:-1], better, strict=False):
-        whole[lanes] = part
-    return solution
+    return with_rows(solution._replace(standard=None), lanes, better._replace(standard=None))

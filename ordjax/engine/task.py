@@ -45,6 +45,8 @@ class Options(NamedTuple):
     """In place of the task's."""
     local: bool = False
     """Follow the maximum near the guess, without looking for others."""
+    detailed: bool = False
+    """Keep `Solution.root` and `Solution.present`."""
 
 
 class Standard(NamedTuple):
@@ -77,16 +79,21 @@ class Solution(NamedTuple):
     """Was the ordinary maximum invalid, and replaced?"""
     tight: Any
     """Per margin and association: is some probability there zero, or below if unconstrained?"""
+    root: Any = None
+    """If asked for, R in the user's units such that R R' is the covariance past any band's own."""
+    present: Any = None
+    """If asked for, each outcome's levels that the data have, end to end."""
     standard: Standard | None = None
 
 
 def report(
     likelihood: Likelihood, standard: Standard, band_variance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The estimates and their standard errors in the user's units."""
+) -> dict[str, np.ndarray]:
+    """The estimates, their standard errors and their root in the user's units."""
     directions = standard.root
     if likelihood.band:
         band = np.pad(np.sqrt(band_variance), [(0, 0), (0, likelihood.size - likelihood.band)])
         directions = np.concatenate([directions, band[..., None]], axis=-1)
     params, root = standard.coordinates.restore(likelihood, standard.params, directions)
-    return params, np.sqrt(np.einsum("...ij,...ij->...i", root, root))
+    se = np.sqrt(np.einsum("...ij,...ij->...i", root, root))
+    return {"params": params, "se": se, "root": root}

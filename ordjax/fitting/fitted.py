@@ -1,13 +1,15 @@
 """What a fit holds. Everything else about it is a function of this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from ordjax.core.coordinates import Coordinates
+from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.design import names
 from ordjax.design.design import Design, stacked
@@ -19,6 +21,12 @@ from ordjax.errors import ModelError, choose, listed
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.settings import INDEPENDENT, Sampling, Settings
 from ordjax.models import Model
+
+
+def given(likelihood: Likelihood, params: np.ndarray) -> tuple[Standard, Covariance]:
+    """Parameters that were not estimated here, in the forms that a fit holds."""
+    unchanged, root = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns)), np.full((likelihood.size, 1), np.nan)
+    return Standard(unchanged, np.nan_to_num(params), root, Information(*[np.empty(0)] * 4)), Covariance(root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,6 +141,11 @@ class Fitted:
     def point(self) -> np.ndarray:
         """All of the likelihood's parameters in the user's units, finite whatever the status."""
         return self.standard.coordinates.restore(self.likelihood, self.standard.params)[0]
+
+    def at(self, params: np.ndarray, **solution: Any) -> Self:
+        """The same model and rows at other parameters, which have no covariance."""
+        standard, covariance = given(self.likelihood, params)
+        return replace(self, solution=self.solution._replace(params=params, standard=standard, **solution), covariance=covariance)
 
     def position(self, name: str) -> int:
         choose("parameter", name, self.index)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.core import validity
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
 from ordjax.design.names import cell_names, cut_names
@@ -17,10 +16,8 @@ from ordjax.engine.kernel import jit
 from ordjax.engine.rowwise import each_block, map_rows
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.prediction import NEGATIVE, Points, points, warn_of_invalid, with_errors
+from ordjax.inference.prediction import Points, invalid_rows, points, warn_of_invalid, with_errors
 from ordjax.inference.wald import critical
-
-_slack = jit(validity.slack)
 
 
 def above(likelihood: Likelihood, params: Any, x: Any, part: int) -> Any:
@@ -62,10 +59,7 @@ def _kernel(kind: str, part: int) -> Any:
 
 def _table(fit: Fitted, at: Points, labels: pd.Index | None, **columns: np.ndarray) -> pd.DataFrame:
     """Columns (rows, labels) in long form, with NaN for the rows where the model is not valid."""
-    invalid = np.zeros(len(at.complete), bool)
-    if fit.likelihood.can_be_invalid:
-        invalid = map_rows(_slack, (fit.likelihood, fit.standard.params), at.x).min(0) < NEGATIVE
-        warn_of_invalid(at, invalid)
+    warn_of_invalid(at, invalid := invalid_rows(fit, at.x))
     spread = {name: at.spread(np.where(invalid[:, None], np.nan, values)).ravel() for name, values in columns.items()}
     return pd.DataFrame(spread, at.index if labels is None else at.crossed(labels))
 

@@ -9,6 +9,7 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.design.design import build
 from ordjax.design.frames import Frame
 from ordjax.design.groups import read_groups
+from ordjax.design.layout import Layout
 from ordjax.design.names import cut_names
 from ordjax.design.sample import read_weights
 from ordjax.errors import ModelError, checks_keywords
@@ -19,17 +20,23 @@ from ordjax.inference.wald import linear, ratio_table
 from ordjax.models import Cumulative, GlobalOdds
 
 
-def by_cut(fit: Fitted, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def effect_weights(layout: Layout, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """For each column of a margin, its parameters and their weights (cuts, parameters) in its effect."""
-    location, found = fit.likelihood.margins[part].location, {}
+    location = layout.likelihood.margins[part].location
+    found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for term in location.terms:
         for i, row in enumerate(term.columns or ()):
             own = term.params[0] + i * term.width + np.arange(term.width)
             weights = term.scores.T if term.variation == "scored" else np.eye(term.width)
-            positions, so_far = found.get(fit.layout.sources[row].name, (own[:0], np.empty((location.cuts, 0))))
-            weights = np.broadcast_to(weights, (location.cuts, term.width))[:, fit.shown[own]]
-            found[fit.layout.sources[row].name] = np.append(positions, own[fit.shown[own]]), np.hstack([so_far, weights])
-    return {name: own for name, own in found.items() if len(own[0])}
+            positions, so_far = found.get(name := layout.sources[row].name, (own[:0], np.empty((location.cuts, 0))))
+            found[name] = np.append(positions, own), np.hstack([so_far, np.broadcast_to(weights, (location.cuts, term.width))])
+    return found
+
+
+def by_cut(fit: Fitted, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """`effect_weights` without the parameters that the fit dropped."""
+    every = effect_weights(fit.layout, part).items()
+    return {name: (own[kept], weights[:, kept]) for name, (own, weights) in every if (kept := fit.shown[own]).any()}
 
 
 @checks_keywords

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from ordjax.core import validity
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.frames import Frame
 from ordjax.design.names import cell_names
@@ -16,10 +17,10 @@ from ordjax.engine.rowwise import each_block, map_rows
 from ordjax.errors import ModelError, listed, warn
 from ordjax.fitting.fitted import Fitted
 
-NEGATIVE = -1e-10
+_NEGATIVE = -1e-10
 """Above this, a negative probability is a zero on the boundary, rounded."""
 
-_probabilities = jit(Likelihood.probabilities)
+_probabilities, _slack = jit(Likelihood.probabilities), jit(validity.slack)
 
 
 class Points(NamedTuple):
@@ -51,12 +52,24 @@ def points(fit: Fitted, data: Any) -> Points:
     return Points(fit.standardised(x, len(complete)), complete, frame.index)
 
 
+def raw_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
+    """The probabilities (cells, rows) at standard x, negative ones included."""
+    cells = int(np.prod(fit.likelihood.levels))
+    return map_rows(_probabilities, (fit.likelihood, fit.standard.params), x, per_row=cells)
+
+
+def invalid_rows(fit: Fitted, x: np.ndarray) -> np.ndarray:
+    """Which rows of standard x have a negative probability, found without computing them all."""
+    if not fit.likelihood.can_be_invalid:
+        return np.zeros(x.shape[1], bool)
+    return map_rows(_slack, (fit.likelihood, fit.standard.params), x).min(0) < _NEGATIVE
+
+
 def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     """The probabilities (rows, cells) at standard x, NaN in rows where one would be negative."""
-    cells = int(np.prod(fit.likelihood.levels))
-    found = map_rows(_probabilities, (fit.likelihood, fit.standard.params), x, per_row=cells)
+    found = raw_probabilities(fit, x)
     if fit.likelihood.can_be_invalid:
-        found[:, found.min(0) < NEGATIVE] = np.nan
+        found[:, found.min(0) < _NEGATIVE] = np.nan
     return np.maximum(found, 0, out=found).T
 
 

@@ -1,8 +1,9 @@
 """The results of many fits, as frames."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -25,11 +26,17 @@ class Fits:
     se: pd.DataFrame
     table: pd.DataFrame
     """Each data set's status, loglik, nobs, df and number of dropped parameters."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
-    @classmethod
-    def of(cls, layout: Layout, solution: Solution, index: pd.Index, notes: Iterable[str] = ()) -> "Fits":
+    @staticmethod
+    def of(
+        layout: Layout, solution: Solution, index: pd.Index, notes: Iterable[str] = (), shown: np.ndarray | None = None
+    ) -> "Fits":
+        """With `shown`, only those parameters count."""
         columns = pd.Index(names(layout))
+        if shown is not None and not shown.all():
+            columns = columns[shown]
+            solution = solution._replace(**{name: getattr(solution, name)[:, shown] for name in ("params", "se", "dropped")})
         table = {
             "status": pd.Categorical.from_codes(solution.status, STATUS_NAMES),
             "loglik": solution.loglik,
@@ -38,14 +45,14 @@ class Fits:
             "dropped": solution.dropped.sum(1),
         }
         params, se = (pd.DataFrame(a, index, columns, copy=False) for a in (solution.params, solution.se))
-        return cls(params, se, pd.DataFrame(table, index), list(notes))
+        return Fits(params, se, pd.DataFrame(table, index), list(notes))
 
     @classmethod
-    def concat(cls, parts: Iterable["Fits"]) -> "Fits":
+    def concat(cls, parts: Iterable[Self]) -> Self:
         """Join chunks, or runs over different ranges of replicates, with parameters aligned by name."""
         parts = list(parts)
-        frames = (pd.concat([getattr(part, name) for part in parts]) for name in ("params", "se", "table"))
-        return Fits(*frames, list(dict.fromkeys(note for part in parts for note in part.notes)))  # type: ignore[call-arg]
+        frames = {name: pd.concat([getattr(part, name) for part in parts]) for name in ("params", "se", "table")}
+        return replace(parts[0], **frames, notes=list(dict.fromkeys(note for part in parts for note in part.notes)))
 
     def __len__(self) -> int:
         return len(self.table)

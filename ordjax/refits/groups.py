@@ -13,7 +13,7 @@ from ordjax.engine.task import CONVERGED, Options
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
 from ordjax.refits.fits import Fits
-from ordjax.refits.work import Chunk, chunks, joined, solve_chunks
+from ordjax.refits.work import Chunk, chunks, solve_chunks
 
 _PILOT = 12
 
@@ -47,8 +47,8 @@ def fit_groups(
         for chunk in chunks(design.layout.likelihood, range(a, b), int(sizes[a:b].mean()), int(sizes[a:b].max()))
     ]
     options = Options(guess=_typical(design, settings, parts, batch))
-    for chunk, solution in zip(parts, solve_chunks(design.layout, settings, parts, batch, options), strict=True):
-        yield Fits.of(design.layout, solution, labels.levels[order[chunk.lanes.start : chunk.lanes.stop]], design.notes)
+    for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
+        yield Fits.of(design.layout, solution, labels.levels[order[lanes.start : lanes.stop]], design.notes)
 
 
 def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
@@ -69,10 +69,10 @@ def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
 
 def _typical(design: Design, settings: Settings, parts: Sequence[Chunk], batch: Any) -> np.ndarray | None:
     """The median estimate of a few data sets, if they agree well enough for it to save a step."""
-    lanes, plan = max(parts, key=lambda chunk: len(chunk.lanes))
+    lanes, plan, _ = max(parts, key=lambda chunk: len(chunk.lanes))
     if sum(len(chunk.lanes) for chunk in parts) < 20 * _PILOT or not plan.on_cpu or design.layout.likelihood.can_have_several_maxima:
         return None
-    pilot = joined(solve_chunks(design.layout, settings, [Chunk(lanes[:_PILOT], plan)], batch))
+    ((_, pilot),) = solve_chunks(design.layout, settings, [Chunk(lanes[:_PILOT], plan)], batch)
     good = (pilot.status == CONVERGED) & ~pilot.dropped.any(1)
     if good.sum() < _PILOT / 2:
         return None

@@ -76,7 +76,7 @@ def fit_weight_columns(model: Model, frame: Frame, matrix: Matrix, settings: Set
 
     parts = chunks(design.layout.likelihood, range(len(matrix.index)), design.size)
     options = Options(guess=np.nan_to_num(whole.params)[None] if whole.status == CONVERGED else None)
-    for (lanes, _), solution in zip(parts, solve_chunks(design.layout, settings, parts, batch, options), strict=True):
+    for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
         yield Fits.of(design.layout, solution, matrix.index[lanes.start : lanes.stop], design.notes)
 
 
@@ -99,7 +99,7 @@ def fit_outcome_columns(
         return Batch(design.x, y, used, np.full(len(lanes), design.size))
 
     parts = chunks(design.layout.likelihood, range(count), design.size)
-    for (lanes, _), solution in zip(parts, solve_chunks(design.layout, settings, parts, batch), strict=True):
+    for lanes, solution in solve_chunks(design.layout, settings, parts, batch):
         yield Fits.of(design.layout, solution, matrices[0].index[lanes.start : lanes.stop], design.notes)
 
 

@@ -21,6 +21,8 @@ Item = TypeVar("Item")
 class Chunk(NamedTuple):
     lanes: range
     plan: Plan
+    key: Any = None
+    """Which of several jobs it belongs to."""
 
 
 def chunks(likelihood: Likelihood, lanes: range, size: int, longest: int | None = None) -> list[Chunk]:
@@ -43,12 +45,14 @@ def solve_chunks(
     settings: Settings,
     parts: Sequence[Chunk],
     batch: Callable[[range], Batch],
-    options: Options = Options(),  # noqa: B008
-) -> Iterator[Solution]:
+    options: Options | Callable[[Batch], Options] = Options(),  # noqa: B008
+) -> Iterator[tuple[range, Solution]]:
     """The solutions of the chunks, in order. `batch` makes a chunk's data, in a worker."""
 
-    def work(chunk: Chunk) -> Solution:
-        return solve(settings.task(layout, chunk.plan), batch(chunk.lanes), options)._replace(standard=None)
+    def work(chunk: Chunk) -> tuple[range, Solution]:
+        data = batch(chunk.lanes)
+        solution = solve(settings.task(layout, chunk.plan), data, options(data) if callable(options) else options)
+        return chunk.lanes, solution._replace(standard=None)
 
     return run(work, parts)
 
@@ -58,7 +62,8 @@ def run(work: Callable[[Chunk], Item], parts: Sequence[Chunk]) -> Iterator[Item]
     return resources.spread(work, parts, len(parts) if all(p.plan.on_cpu for p in parts) else min(len(parts), 8))
 
 
-def joined(solutions: Iterable[Solution]) -> Solution:
+def joined(solutions: Iterable[Item]) -> Item:
+    """Trees of arrays, joined along their lanes."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *solutions)
 
 

@@ -1,0 +1,149 @@
+"""The bootstrap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.fitting.covariance import Covariance
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.scores import scores, sum_by
+from ordjax.inference.wald import critical
+from ordjax.refits import draws, resampling
+from ordjax.refits.fits import Fits
+from ordjax.refits.resampling import Units
+from ordjax.refits.work import with_progress
+
+Statistic = Callable[[Any], Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Fits):
+    """The refits of a bootstrap, with a row per replicate."""
+
+    fit: Fitted
+    units: Units
+
+    def apply(self, function: Statistic) -> pd.DataFrame:
+        """A function of the fit, such as `lambda fit: fit.predict(new)`, at every replicate.
+
+        The function gets the fit with that replicate's estimates and standard errors, and returns
+        a number, an array, a series or a frame. Replicates that lack some estimate are NaN.
+        """
+        observed = _flat(function(self.fit))
+        values = np.full((len(self), len(observed)), np.nan)
+        params, se = np.full((2, len(self), len(self.fit.shown)), np.nan)
+        params[:, self.fit.shown], se[:, self.fit.shown] = self.params, self.se
+        status, loglik = self.table["status"].cat.codes.to_numpy(), self.loglik.to_numpy()
+        for i in np.flatnonzero(self._usable.notna().all(axis=1)):
+            replicate = self.fit.at(params[i], se=se[i], loglik=loglik[i], status=status[i])
+            values[i] = np.ravel(np.asarray(function(replicate), float))
+        return pd.DataFrame(values, self.table.index, observed.index)
+
+    @checks_keywords
+    def confint(self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None) -> pd.DataFrame:
+        """Intervals, "percentile" or "bca", for the parameters or for a `function` as in `apply`."""
+        return self.summary(level, method, function)[["lower", "upper"]]
+
+    @checks_keywords
+    def summary(self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None) -> pd.DataFrame:
+        """Estimates with their bootstrap bias, standard error and interval, and the replicates that failed."""
+        choose("method", method, ["percentile", "bca"])
+        observed = self.fit.params if function is None else _flat(function(self.fit))
+        values = self._usable if function is None else self.apply(function)
+        z, used = critical(level) * np.array([[-1], [1]]), values.count()
+        if method == "bca":
+            with np.errstate(all="ignore"):
+                bias = scipy.special.ndtri((((values < observed).sum() + (values <= observed).sum()) / 2 / used).to_numpy())
+                z = bias + (bias + z) / (1 - self._acceleration(function) * (bias + z))
+        shares = np.broadcast_to(scipy.special.ndtr(z), (2, len(observed))).T
+        columns = (column[~np.isnan(column)] for column in values.to_numpy().T)
+        limits = np.array([np.quantile(c, q) if len(c) and np.isfinite(q).all() else [np.nan] * 2 for c, q in zip(columns, shares, strict=True)])
+        return pd.DataFrame(
+            {"estimate": observed, "bias": values.mean() - observed, "se": values.std(), "lower": limits[:, 0], "upper": limits[:, 1], "failed": len(self) - used}
+        )
+
+    @property
+    def _usable(self) -> pd.DataFrame:
+        return self.params.mask(self.table["status"] == "not converged", axis=0)
+
+    def _acceleration(self, function: Statistic | None) -> np.ndarray:
+        """A sixth of the skewness of the units' influence, as in the infinitesimal jackknife."""
+        fit, units = self.fit, self.units
+        positions, covariance = np.flatnonzero(fit.shown), Covariance.of(fit.standard)
+        if fit.likelihood.band and function is None:
+            positions = positions[fit.likelihood.band :]
+        gradients = fit.jacobian(positions) if function is None else _gradients(fit, function)
+        pulls = sum_by(units.unit, units.share, scores(fit)[units.rows]) @ covariance.times(gradients.T)
+        means = sum_by(units.strata, units.copies, pulls) / np.bincount(units.strata, units.copies)[:, None]
+        pulls -= means[units.strata]
+        skew = np.nan_to_num(units.copies @ pulls**3 / (6 * (units.copies @ pulls**2) ** 1.5))
+        return np.pad(skew, (fit.likelihood.band * (function is None), 0))
+
+
+def _flat(result: Any) -> pd.Series:
+    if isinstance(result, pd.DataFrame):
+        labels = [axis.to_flat_index() for axis in result.axes]
+        return pd.Series(result.to_numpy(float).ravel(), pd.MultiIndex.from_product(labels))
+    return result.astype(float) if isinstance(result, pd.Series) else pd.Series(np.ravel(np.asarray(result, float)))
+
+
+def _gradients(fit: Fitted, function: Statistic) -> np.ndarray:
+    """A function's gradients in the standard parameters. It may use pandas, so by differences."""
+    positions, rows = np.flatnonzero(fit.shown), []
+    if len(positions) > 3000:
+        raise ModelError('BCa intervals of a function take a call per parameter. Use method="percentile".')
+    for position in positions:
+        step = np.eye(1, len(fit.shown), position)[0] * 1e-6 * np.nan_to_num(fit.solution.se[position], nan=1)
+        up, down = (np.ravel(np.asarray(function(fit.at(fit.point + s)), float)) for s in (step, -step))
+        rows.append((up - down) / (2 * step[position]))
+    return np.array(rows).T @ fit.jacobian(positions)
+
+
+@checks_keywords
+def bootstrap(
+    fit: Fitted,
+    replicates: int | range = 2000,
+    seed: int | None = None,
+    *,
+    cluster: Any = None,
+    strata: Any = None,
+    parametric: bool = False,
+    chunked: bool = False,
+    progress: bool | None = None,
+) -> Any:
+    """Refit to resamples of a fit's data.
+
+    Args:
+        fit: Its frequency weights are resampled as counts, and its clusters as wholes.
+        replicates: A count, or a range of replicate numbers to run a part of a longer bootstrap.
+        seed: With a seed, a replicate depends only on its number.
+        cluster: A column whose groups are resampled, in place of rows.
+        strata: A column within whose groups the resampling is done.
+        parametric: Draw the outcomes from the fit instead.
+        chunked: Return an iterator of `Bootstrap`, a chunk of replicates at a time.
+        progress: Show a progress bar. By default it appears after two seconds.
+
+    Returns:
+        A `Bootstrap`.
+    """
+    lanes, stream = draws.as_range(replicates), draws.as_seed(seed)
+    if parametric and (cluster is not None or strata is not None):
+        raise ModelError("A parametric bootstrap keeps the rows, so it takes no cluster or strata.")
+    units = resampling.units(fit, "A bootstrap", cluster, strata)
+
+    def copies(own: range) -> np.ndarray:
+        return draws.drawn(stream, own, len(units.copies), lambda rng, count: resampling.redraw(units, rng, count))
+
+    solutions = resampling.resimulated(fit, lanes, stream) if parametric else resampling.reweighted(fit, units, lanes, copies)
+    fits = (resampling.as_fits(fit, solution, pd.RangeIndex(own, name="replicate")) for own, solution in solutions)
+    parts = with_progress((Bootstrap(f.params, f.se, f.table, [], fit, units) for f in fits), len(lanes), progress)
+    if chunked:
+        return parts
+    result = Bootstrap.concat(parts)
+    result.warn_of_failures()
+    return result

@@ -1,0 +1,101 @@
+"""Random numbers that depend on a replicate's number and the seed, and on nothing else."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ordjax.core.likelihood import Likelihood
+from ordjax.core.links import LINKS
+from ordjax.engine.kernel import jit
+from ordjax.engine.rowwise import map_rows
+from ordjax.errors import DataError, ModelError
+from ordjax.fitting.fitted import Fitted
+from ordjax.inference.prediction import cell_probabilities
+
+MOST_ROWS = 20_000_000
+"""Of a data set whose frequency weights have to be written out as rows."""
+
+
+def as_range(replicates: int | range) -> range:
+    lanes = range(replicates) if isinstance(replicates, Integral) else replicates
+    if not isinstance(lanes, range) or lanes.step != 1 or lanes.start < 0 or not lanes:
+        raise ModelError(f"replicates must be a positive count, or a range such as range(1000, 2000), not {replicates!r}.")
+    return lanes
+
+
+def as_seed(seed: int | None) -> int:
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise ModelError(f"seed must be a whole number from zero up, or None, not {seed!r}.")
+    return int(np.random.default_rng().integers(2**63) if seed is None else seed)
+
+
+def drawn(seed: int, lanes: range, size: int, draw: Callable[[np.random.Generator, int], np.ndarray]) -> np.ndarray:
+    """`draw(generator, count)` for some replicates, of about `size` numbers each.
+
+    Replicates share a stream in fixed groups, since starting one costs more than a short draw.
+    """
+    group = max(1, 8192 // size)
+    streams = range(lanes.start // group, -(-lanes.stop // group))
+    values = np.concatenate([draw(np.random.default_rng([seed, stream]), group) for stream in streams])
+    return values[lanes.start % group :][: len(lanes)]
+
+
+def counts(fit: Fitted, purpose: str) -> np.ndarray:
+    """The number of observations in each row."""
+    weights = np.ones(fit.design.size) if fit.sampling.weighted else fit.design.frequencies()
+    if (weights % 1).any():
+        raise DataError(f"{purpose} needs whole frequency weights. If they come from a survey, fit with sampling_weights=.")
+    return weights.astype(np.int64)
+
+
+def written_out(repeats: np.ndarray) -> np.ndarray:
+    """The row of each observation."""
+    if repeats.sum() > MOST_ROWS:
+        raise DataError(f"This needs a row for each of {repeats.sum():,} observations, and the limit is {MOST_ROWS:,}.")
+    return np.repeat(np.arange(len(repeats)), repeats)
+
+
+def multinomial(rng: np.random.Generator, count: int, totals: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Tables (count, rows * cells) with the rows' totals."""
+    return rng.multinomial(totals, chances / chances.sum(1, keepdims=True), (count, len(totals))).reshape(count, -1).astype(float)
+
+
+def outcome_sampler(fit: Fitted, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From uniform numbers (lanes, rows) to codes (outcomes, lanes * rows), at standard x."""
+    likelihood = fit.likelihood
+    if likelihood.band:
+        quantile, shared = LINKS[likelihood.margins[0].link].quantile, (likelihood, fit.standard.params)
+        return lambda uniform: map_rows(_bisect, shared, np.tile(x, len(uniform)), quantile(1 - uniform.ravel(), np))[None]
+    below = valid_probabilities(fit, x).T.cumsum(0)[:-1]
+
+    def sample(uniform: np.ndarray) -> np.ndarray:
+        cell = sum((uniform >= edge for edge in below), np.zeros(uniform.shape, np.int32)).ravel()
+        return cell[None] if len(likelihood.levels) == 1 else np.stack(np.divmod(cell, np.int32(likelihood.levels[1])))
+
+    return sample
+
+
+def valid_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
+    chances = cell_probabilities(fit, x)
+    if np.isnan(chances).any():
+        raise ModelError("Outcomes cannot be drawn, because the model gives some rows a negative probability.")
+    return chances
+
+
+@jit
+def _bisect(likelihood: Likelihood, params: Any, x: Any, latent: Any) -> Any:
+    """How many cuts lie above each row's latent value."""
+    (margin,) = likelihood.margins
+
+    def halve(_: Any, ends: tuple[Any, Any]) -> tuple[Any, Any]:
+        low, high = ends
+        middle = jnp.minimum((low + high) // 2, margin.levels - 2)
+        passed = (margin.at_cut(params, x, middle) > latent) & (low < high)
+        return jnp.where(passed, middle + 1, low), jnp.where(passed, high, jnp.maximum(middle, low))
+
+    low = jnp.zeros(len(latent), jnp.int32)
+    return lax.fori_loop(0, margin.levels.bit_length(), halve, (low, low + margin.levels - 1))[0]

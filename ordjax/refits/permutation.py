@@ -1,0 +1,133 @@
+"""A permutation test of a term."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordjax.design.design import stacked
+from ordjax.design.groups import group_codes
+from ordjax.engine.batch import Batch
+from ordjax.engine.solve import solve
+from ordjax.engine.task import NOT_CONVERGED, STATUS_NAMES, Options
+from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.fitting.fitted import Fitted
+from ordjax.refits import draws
+from ordjax.refits.work import chunks, solve_chunks, with_progress
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PermutationTest:
+    statistic: float
+    """The likelihood ratio statistic of the term."""
+    null: pd.Series
+    """That statistic in each permutation, NaN where the fit did not converge."""
+    counts: pd.Series
+    """The number of permutations with each status."""
+    exchanged: str
+
+    @property
+    def p(self) -> float:
+        """The share of statistics at least as large, among the permutations and the data."""
+        return float((1 + (self.null >= self.statistic * (1 - 1e-9) - 1e-9).sum()) / (1 + self.null.count()))
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
+        return f"Likelihood ratio {self.statistic:.3f}, p = {self.p:.4g} ({len(self.null):,} permutations: {counts})\nExchanged: {self.exchanged}"
+
+
+@checks_keywords
+def permutation_test(
+    fit: Fitted,
+    term: str,
+    replicates: int | range = 2000,
+    seed: int | None = None,
+    *,
+    part: str | None = None,
+    exchange: str = "residuals",
+    strata: Any = None,
+    progress: bool | None = None,
+) -> PermutationTest:
+    """Test a term by its likelihood ratio, against that of shuffled versions of its columns.
+
+    Args:
+        fit: With clusters, a term that is constant within them is exchanged between whole
+            clusters, and any other within each cluster.
+        term: Its name, as in `test_terms`.
+        replicates: A count, or a range of replicate numbers.
+        seed: With a seed, a permutation depends only on its number.
+        part: An outcome or "association", to test the term there alone and not in every part.
+        exchange: "residuals" shuffles what the other covariates do not explain of the term
+            (Potter 2005), which allows it to be correlated with them. "values" shuffles the term
+            itself, which is exact for a randomised treatment.
+        strata: A column within whose groups the exchanges stay.
+        progress: Show a progress bar. By default it appears after two seconds.
+    """
+    lanes, stream, design = draws.as_range(replicates), draws.as_seed(seed), fit.design
+    choose("exchange", exchange, ["residuals", "values"])
+    if fit.settings.penalty is not None or fit.sampling.weighted:
+        raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")
+    if part is not None:
+        fit.part(part, association=True)
+    candidates = [(i, p.term) for i, p in enumerate(fit.parameters) if p.term != "Intercept" and part in (None, p.part)]
+    choose("term", term, dict.fromkeys(name for _, name in candidates))
+    tested = np.isin(np.arange(len(fit.shown)), [i for i, name in candidates if name == term])
+    row_of = np.concatenate([np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms])
+    moved = np.unique(row_of[tested])
+
+    rows = draws.written_out(draws.counts(fit, "A permutation test"))
+    x, y = stacked(design.x, design.size)[:, rows], design.y[:, rows]
+    others = [i for i, source in enumerate(fit.layout.sources) if source.term != term] if exchange == "residuals" else []
+    shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
+    kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
+    null = solve(fit.task(), fit.batch(), Options(held=(tested | ~fit.shown)[None]))
+
+    def batch(own: range) -> Batch:
+        order, columns = draws.drawn(stream, own, len(rows), shuffle), np.tile(x, len(own))
+        columns[moved] = (kept[:, None] + (x[moved] - kept)[:, order]).reshape(len(moved), -1)
+        return Batch.repeated(columns, y, None, len(own))
+
+    options = Options(np.nan_to_num(null.params) if not null.status[0] else None, ~fit.shown[None])
+    solutions = solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows)), batch, options)
+    kept_parts = [(s.loglik, s.status) for _, s in with_progress(solutions, len(lanes), progress, lambda part: len(part[0]))]
+    loglik, status = map(np.concatenate, zip(*kept_parts, strict=True))
+    statistics = np.where(status == NOT_CONVERGED, np.nan, 2 * (loglik - null.loglik[0]))
+    what = f"the residuals of {term!r} on the other covariates" if others else f"the values of {term!r}"
+    return PermutationTest(
+        2 * (fit.loglik - float(null.loglik[0])),
+        pd.Series(statistics, pd.RangeIndex(lanes, name="replicate")),
+        pd.Series(np.array(STATUS_NAMES)[status]).value_counts(),
+        f"{what}, {among}.",
+    )
+
+
+def _explained(term: np.ndarray, others: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """The term's least-squares fit on the other columns' means over each unit of exchange."""
+    means = np.array([np.bincount(unit, column - column.mean()) for column in others]) / np.bincount(unit)
+    basis = (means / np.maximum(means.std(1, keepdims=True), np.finfo(float).tiny))[:, unit].T
+    return (basis @ np.linalg.lstsq(basis, (term - term.mean(1, keepdims=True)).T)[0]).T
+
+
+def _shuffler(
+    fit: Fitted, term: np.ndarray, rows: np.ndarray, strata: Any
+) -> tuple[Callable[[np.random.Generator, int], np.ndarray], str, np.ndarray]:
+    """A draw of the row that each row takes its value from, that in words, and each row's unit."""
+    layers = np.zeros(len(rows), int) if strata is None else group_codes(fit.design, strata, "strata")[rows]
+    unit = first = np.arange(len(rows))
+    among = "among all observations" if strata is None else "among the observations of each stratum"
+    if fit.sampling.clusters is not None:
+        clusters = fit.sampling.clusters[rows]
+        leaders = np.unique(clusters, True)[1]
+        if (term == term[:, leaders[clusters]]).all():
+            unit, first, among = clusters, leaders, "among whole clusters" + " of each stratum" * (strata is not None)
+        else:
+            layers, among = layers * len(leaders) + clusters, "among the observations of each cluster"
+    layers = np.unique(layers[first], return_inverse=True)[1]
+    place = np.argsort(np.argsort(layers, kind="stable"))[unit]
+
+    def shuffle(rng: np.random.Generator, count: int) -> np.ndarray:
+        return first[np.argsort(layers + rng.random((count, len(first))), axis=1)[:, place]]
+
+    return shuffle, among, unit

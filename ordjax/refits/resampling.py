@@ -1,0 +1,136 @@
+"""Refits of a fit's own rows under other weights or outcomes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ordjax.core.likelihood import every_cell
+from ordjax.design.groups import group_codes, patterns
+from ordjax.engine.batch import Batch
+from ordjax.engine.task import Options, Solution
+from ordjax.errors import ModelError
+from ordjax.fitting.fitted import Fitted
+from ordjax.inference.influence import influence_values
+from ordjax.penalties import Firth
+from ordjax.refits import draws
+from ordjax.refits.fits import Fits
+from ordjax.refits.work import chunks, solve_chunks
+
+
+class Units(NamedTuple):
+    """What is resampled: clusters, or the observations of the rows, with equal rows merged."""
+
+    rows: np.ndarray
+    """The fit's rows that are refitted."""
+    unit: np.ndarray
+    """The unit of each."""
+    share: np.ndarray
+    """The weight that each gets from one copy of its unit."""
+    copies: np.ndarray
+    """How many copies of each unit the data have."""
+    strata: np.ndarray
+    clustered: bool
+
+    def weights(self, copies: np.ndarray) -> np.ndarray:
+        """The rows' weights (lanes, rows) for other numbers of copies (lanes, units)."""
+        return (copies[:, self.unit] if self.clustered else copies) * self.share
+
+
+def units(fit: Fitted, purpose: str, cluster: Any = None, strata: Any = None, merge: bool = True) -> Units:
+    design, every = fit.design, np.arange(fit.design.size)
+    clusters = fit.sampling.clusters if cluster is None else group_codes(design, cluster, "cluster")
+    layers = np.zeros(design.size, int) if strata is None else group_codes(design, strata, "strata")
+    if clusters is not None:
+        # A cluster's label need only be distinct within its stratum.
+        unit, first = patterns([layers, clusters], design.size) if strata is not None else (clusters, np.unique(clusters, True)[1])
+        if strata is not None and fit.sampling.clusters is not None and len(first) > clusters.max() + 1:
+            raise ModelError("Some of the fit's clusters lie in several strata. Each must lie in one.")
+        return Units(every, unit, design.frequencies(), np.ones(len(first), np.int64), layers[first], True)
+    repeats = draws.counts(fit, purpose)
+    share = design.frequencies() / repeats
+    codes, first = patterns([*design.x, *design.y, layers, share], design.size) if merge else (every, every)
+    return Units(first, np.arange(len(first)), share[first], np.bincount(codes, repeats).astype(np.int64), layers[first], False)
+
+
+def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
+    """Copies (count, units), drawn with replacement within each stratum."""
+    size, total = len(units.copies), units.copies.sum()
+    if total > 8 * size:
+        copies = np.empty((count, size))
+        for members in pd.Series(units.strata).groupby(units.strata).indices.values():
+            own = units.copies[members]
+            copies[:, members] = rng.multinomial(own.sum(), own / own.sum(), count)
+        return copies
+    if not units.strata.any():
+        chosen = rng.integers(total, size=(count, total), dtype=np.int32)
+        chosen = chosen if total == size else np.repeat(np.arange(size), units.copies)[chosen]
+    else:
+        order = np.argsort(units.strata, kind="stable")
+        pool, sizes = np.repeat(order, units.copies[order]), np.bincount(units.strata, units.copies).astype(int)
+        chosen = pool[np.repeat(np.cumsum(sizes) - sizes, sizes) + rng.integers(np.repeat(sizes, sizes), size=(count, total))]
+    return np.bincount((chosen + size * np.arange(count)[:, None]).ravel(), minlength=count * size).reshape(count, size)
+
+
+def has_influence(fit: Fitted) -> bool:
+    return fit.status == "converged" and not fit.likelihood.band and not isinstance(fit.settings.penalty, Firth)
+
+
+def reweighted(
+    fit: Fitted, units: Units, lanes: range, copies: Callable[[range], np.ndarray]
+) -> Iterator[tuple[range, Solution]]:
+    """The fit with other numbers of copies of the units."""
+    design, size = fit.design, len(units.rows)
+    x, y = [column[units.rows] for column in design.x], design.y[:, units.rows]
+    pulls = influence_values(fit, np.arange(fit.likelihood.size))[units.rows] if has_influence(fit) else None
+    base = units.weights(units.copies[None])
+
+    def batch(own: range) -> Batch:
+        return Batch.repeated(x, y, units.weights(copies(own)).ravel(), len(own))
+
+    def options(data: Batch) -> Options:
+        if pulls is None:
+            return _near(fit)
+        # The first Newton step of every refit is one product with the rows' influence.
+        assert data.weights is not None
+        return _near(fit)._replace(guess=fit.point - base @ pulls + np.einsum("ln,np->lp", data.weights.reshape(-1, size), pulls))
+
+    return solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, size), batch, options)
+
+
+def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, Solution]]:
+    """The fit of outcomes drawn from itself. Outcomes that were missing stay so."""
+    if fit.sampling.robust:
+        raise ModelError("A parametric bootstrap assumes the model and independent rows, which this fit does not. Resample rows.")
+    design, levels = fit.design, np.array(fit.likelihood.levels, np.int32)[:, None]
+    cells, missing = int(levels.prod()), design.y == levels
+    codes, first = patterns([*design.x, *missing], design.size)
+    totals = np.bincount(codes, draws.counts(fit, "A bootstrap")).astype(np.int64)
+    as_table = len(first) * cells < totals.sum()
+    rows = first.repeat(cells) if as_table else first[draws.written_out(totals)]
+    x = [column[rows] for column in design.x]
+    if as_table:
+        chances = draws.valid_probabilities(fit, fit.rows().x[:, first])
+        y = np.where(missing[:, rows], levels, np.tile(every_cell(fit.likelihood.levels), len(first)))
+    else:
+        sample = draws.outcome_sampler(fit, fit.standardised(x, len(rows)))
+
+    def batch(own: range) -> Batch:
+        sizes = np.full(len(own), len(rows))
+        if as_table:
+            return Batch(x, y, draws.drawn(seed, own, len(rows), lambda rng, n: draws.multinomial(rng, n, totals, chances)).ravel(), sizes)
+        codes = sample(draws.drawn(seed, own, len(rows), lambda rng, n: rng.random((n, len(rows)))))
+        return Batch(x, np.where(np.tile(missing[:, rows], len(own)), levels, codes), None, sizes)
+
+    return solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows)), batch, _near(fit))
+
+
+def _near(fit: Fitted) -> Options:
+    return Options(fit.point[None] if fit.status == "converged" else None, ~fit.shown[None])
+
+
+def as_fits(fit: Fitted, solution: Solution, index: pd.Index) -> Fits:
+    """A parameter that stands in for a lost column no longer means what the fit's does, and is NaN."""
+    params, se = (np.where(solution.confounded, np.nan, values) for values in (solution.params, solution.se))
+    return Fits.of(fit.layout, solution._replace(params=params, se=se), index, shown=fit.shown)

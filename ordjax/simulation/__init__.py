@@ -1,0 +1,1 @@
+"""Scenarios, simulation studies, power and latent distributions."""
