@@ -6,7 +6,7 @@ which those probabilities are smallest, and with their common order of magnitude
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,19 @@ from jax import Array, lax
 
 from ordjax.core import jets
 from ordjax.core.jets import Number, value_of
-from ordjax.core.links import Link, Scaled
+from ordjax.core.links import Link
 
 CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+
+
+class Scaled(NamedTuple):
+    """The number `mantissa * exp(exponent)`."""
+
+    mantissa: Any
+    exponent: Any
+
+    def value(self) -> Array:
+        return self.mantissa * jnp.exp(self.exponent)
 
 
 class Interval(NamedTuple):
@@ -46,26 +56,29 @@ def log_probability(levels: Sequence[Interval], association: Sequence[Number] = 
 
 def _level(level: Interval) -> Scaled:
     flip = level.lowest | (~level.highest & (value_of(level.upper) + value_of(level.lower) > 0))
-    sign = jnp.where(flip, -1, 1).astype(value_of(level.upper).dtype)
+    sign = jnp.where(flip, -1.0, 1.0).astype(value_of(level.upper).dtype)
     mantissas, exponent = _oriented(level, flip, jnp.stack([sign, -sign]))
     return Scaled(jets.total(mantissas), exponent)
 
 
-def _oriented(level: Interval, flip: Array, signs: Array | int = 1) -> tuple[list[Number], Array]:
+def _oriented(level: Interval, flip: Array, signs: Array | float = 1.0) -> tuple[list[Number], Array]:
     """P(above), or P(below) where flipped, at both cuts: two mantissas and their exponent."""
     infinite = jnp.stack([level.lowest, level.highest])
     larger = jnp.where(flip, value_of(level.lower), value_of(level.upper))
     small_side = ((larger >= 0) == flip) & ~jnp.where(flip, level.highest, level.lowest)
-    exponent = jnp.where(small_side, level.link.tail(larger).exponent, 0)
+    order = level.link.tail(larger).order
+    exponent = jnp.where(small_side & (order < math.log(jnp.finfo(order.dtype).eps)), order, 0)
+
+    cuts = lax.stop_gradient(jnp.stack([value_of(level.upper), value_of(level.lower)]))
+    in_tail, order = _positive(cuts, infinite) == flip, level.link.tail(cuts).order
+    # Only crossed cuts can be so far above the unit; their negative difference stays finite.
+    unit = jnp.where(infinite, 0, jnp.where(order - exponent > 30, order - 30, exponent))
+    factor = jnp.where(infinite, 0, jnp.where(in_tail, signs, -signs)).astype(cuts.dtype)
+    unit, factor = jets.pin((unit, factor))
 
     def mantissa(cuts: Array) -> Array:
-        # Choices are made among constants, which keeps them out of the derivatives.
-        tail, in_tail = level.link.tail(cuts), _positive(cuts, infinite) == flip
-        # Only crossed cuts reach the floor, which keeps their negative difference finite.
-        floor = lax.stop_gradient(tail.exponent) - 30
-        unit = jnp.where(infinite, jnp.inf, jnp.where(exponent < floor, floor, exponent))
-        small = tail.mantissa * jnp.exp(tail.exponent - unit)
-        return jnp.where(in_tail, 0, signs) + jnp.where(in_tail, signs, -signs) * small
+        # All choices were made among constants, which keeps them out of the derivatives.
+        return jnp.where(in_tail, 0, signs) + factor * level.link.tail(cuts, unit).value
 
     return jets.stage_each(mantissa, [(level.upper,), (level.lower,)]), exponent
 
@@ -96,7 +109,7 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
     (us, u_exponent), (vs, v_exponent) = map(_oriented, (first, second), flips)
     u_rest, v_rest = _at_corners(*(jnp.where(f, *side) for f, side in zip(flips, sides, strict=True)))
     # Reversing one outcome inverts the odds ratio, and swaps which corners are subtracted.
-    reversal = jnp.where(flips[0] == flips[1], 1, -1).astype(log_odds.dtype)
+    reversal = jnp.where(flips[0] == flips[1], 1.0, -1.0).astype(log_odds.dtype)
     signs = jnp.stack([(-1) ** (i + j) * reversal for i, j in CORNERS])
     u_rest, v_rest, reversal, signs, u_unit, v_unit = jets.pin(
         (u_rest, v_rest, reversal, signs, jnp.exp(u_exponent), jnp.exp(v_exponent))

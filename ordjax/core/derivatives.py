@@ -38,6 +38,8 @@ class _Group(NamedTuple):
 
     predictor: int
     terms: list[Term]
+    shared: bool
+    """Is its design the same in every lane?"""
 
     @property
     def params(self) -> list[int]:
@@ -83,9 +85,10 @@ def derivatives(
     block: Callable[[Array], Rows],
     blocks: Array | int,
     bounds: tuple[Array, ...] | None = None,
+    own: tuple[int, ...] | None = None,
 ) -> Derivatives:
-    """The sums over `block(0)` to `block(blocks - 1)`."""
-    scheme, zeros = _scheme(likelihood), partial(jnp.zeros, dtype=params.dtype)
+    """The sums over `block(0)` to `block(blocks - 1)`. With `own`, their x is a `SharedX`."""
+    scheme, zeros = _scheme(likelihood, own), partial(jnp.zeros, dtype=params.dtype)
     codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
     cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), bounds))
     targets = jnp.stack([g.params[0] + cut for g in scheme.intercepts for cut in cuts[g.predictor]], 1)
@@ -99,9 +102,9 @@ def derivatives(
         zeros((cell_count, slots * (1 + len(_params(scheme.per_cell)) + slots))),
     )
     sums = lax.fori_loop(
-        0, blocks, lambda i, sums: _add_block(sums, likelihood, params, block(i), bounds), sums
+        0, blocks, lambda i, sums: _add_block(sums, likelihood, scheme, params, block(i), bounds), sums
     )
-    return _assemble(likelihood, sums, targets)
+    return _assemble(likelihood, scheme, sums, targets)
 
 
 def row_derivatives(
@@ -126,10 +129,16 @@ def _params(groups: list[_Group]) -> list[int]:
     return [index for group in groups for index in group.params]
 
 
-def _scheme(likelihood: Likelihood) -> _Scheme:
+def _scheme(likelihood: Likelihood, own: tuple[int, ...] | None) -> _Scheme:
+    def is_shared(term: Term) -> bool:
+        return own is not None and not (term.columns and term.columns.start in own)
+
     def select(wanted: Callable[[Term], bool]) -> list[_Group]:
-        every = enumerate(likelihood.predictors)
-        groups = (_Group(i, list(filter(wanted, predictor.terms))) for i, predictor in every)
+        groups = (
+            _Group(i, [term for term in predictor.terms if wanted(term) and is_shared(term) == shared], shared)
+            for i, predictor in enumerate(likelihood.predictors)
+            for shared in (True, False)
+        )
         return [group for group in groups if group.terms]
 
     def per_cell(term: Term) -> bool:
@@ -158,10 +167,13 @@ def _sum(arrays: Iterable[Array]) -> Array:
 
 
 def _add_block(
-    sums: _Sums, likelihood: Likelihood, params: Array, rows: Rows, bounds: Any
+    sums: _Sums, likelihood: Likelihood, scheme: _Scheme, params: Array, rows: Rows, bounds: Any
 ) -> _Sums:
-    scheme, rows = _scheme(likelihood), jets.pin(rows)
+    rows = jets.pin(rows)
     row, cuts = row_derivatives(likelihood, params, rows, bounds)
+    if scheme.intercepts[0].shared and likelihood.can_be_invalid:
+        # Lanes that share y cannot blank their weightless rows, which may be impossible.
+        row = jax.tree.map(lambda d: jnp.where(rows.weights != 0, d, 0), row)
     first, second = jax.tree.map(lambda d: d * rows.weights, (row.first, row.second))
     if likelihood.association is not None:  # These are then long sums, and are used many times.
         first, second = jets.pin((first, second))
@@ -177,10 +189,24 @@ def _add_block(
         )
         return [_sum(first[slot] for slot in slots)[None], *crossed]
 
+    def across_lanes(slots: Slots, design: Array, group: _Group, groups: list[_Group]) -> Array:
+        """The product of `against` with a design, in the order that suits lanes with shared designs."""
+        crossed = (
+            _sum(
+                _contract(curvature(slots, other)[0], (left, below.shared), (design, group.shared), other == slots and below is group)
+                for other, left in below.channels(rows.x, cuts)
+            )
+            for below in groups
+        )
+        return jnp.concatenate([matmul(jets.pin(against(slots, [])[0]), design.T), *crossed])
+
     products = list(sums.products)
     for i, group in enumerate(scheme.groups):
-        for shared, design in group.channels(rows.x, cuts):
-            products[i] += matmul(_stack(against(shared, scheme.below(i))), _stack([design]).T)
+        for own, design in group.channels(rows.x, cuts):
+            if scheme.intercepts[0].shared:
+                products[i] += _filled(across_lanes(own, design, group, scheme.below(i)), products[i].shape)
+            else:
+                products[i] += matmul(_stack(against(own, scheme.below(i))), _stack([design]).T)
     slots = [(slot,) for group in scheme.intercepts for slot in _slots(cuts, group.predictor)]
     pieces = [
         piece
@@ -188,24 +214,49 @@ def _add_block(
         for piece in (*against(slot, scheme.per_cell), *(curvature(slot, other) for other in slots))
     ]
     cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-    per_cell = _add_per_cell(sums.per_cell, cell, jnp.concatenate(jets.pin(pieces)))
+    per_cell = _add_per_cell(sums.per_cell, cell, jets.pin(pieces), scheme.intercepts[0].shared)
     return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
 
 
-def _add_per_cell(totals: Array, cell: Array, values: Array) -> Array:
+def _contract(weights: Array, one: tuple[Array, bool], other: tuple[Array, bool], same: bool) -> Array:
+    """The weighted sum of the products of two designs' rows; each comes with whether it is shared.
+
+    What the lanes share is multiplied first, so that `vmap` makes one matrix product of the rest.
+    """
+    (a, a_shared), (b, b_shared) = one, other
+    if not a_shared:
+        return matmul(jets.pin(a * weights[None]), b.T)
+    if not b_shared:
+        return matmul(jets.pin(b * weights[None]), a.T).T
+    if not same:
+        return matmul(jets.pin(weights), (a[:, None] * b[None]).reshape(-1, len(weights)).T).reshape(len(a), len(b))
+    i, j = np.triu_indices(len(a))
+    pair = np.empty((len(a), len(a)), np.int32)
+    pair[i, j] = pair[j, i] = np.arange(len(i))
+    return matmul(jets.pin(weights), (a[i] * a[j]).T)[pair]
+
+
+def _filled(matrix: Array, shape: tuple[int, ...]) -> Array:
+    return jnp.pad(matrix, [(0, full - own) for full, own in zip(shape, matrix.shape, strict=True)])
+
+
+def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool) -> Array:
     def scatter() -> Array:
-        return _add_at(totals, cell, values.T)
+        return _add_at(totals, cell, jnp.concatenate(pieces).T)
 
     def product() -> Array:
-        return totals + matmul(jax.nn.one_hot(cell, len(totals), dtype=totals.dtype, axis=0), values.T)
+        members = jax.nn.one_hot(cell, _padded(len(totals)), dtype=totals.dtype, axis=0)
+        stacks = pieces if shared else [jnp.concatenate(pieces)]
+        return totals + jnp.concatenate([matmul(stack, members.T) for stack in stacks]).T[: len(totals)]
 
+    if len(totals) > 64:
+        return scatter()
     # On a GPU, rows that scatter to the same few cells would queue for them.
-    return lax.platform_dependent(cpu=scatter, default=product) if len(totals) <= 64 else scatter()
+    return product() if shared and len(totals) <= 8 else lax.platform_dependent(cpu=scatter, default=product)
 
 
-def _assemble(likelihood: Likelihood, sums: _Sums, targets: Array) -> Derivatives:
+def _assemble(likelihood: Likelihood, scheme: _Scheme, sums: _Sums, targets: Array) -> Derivatives:
     """Put the sums in their places. `targets` is the parameter of each cell's intercept slots."""
-    scheme = _scheme(likelihood)
     band, size, slots = likelihood.band, likelihood.size - likelihood.band, targets.shape[1]
     per_cell = sums.per_cell.reshape(*targets.shape, -1)
     # Everything is scattered into a table whose sum with its transpose is the Hessian, bordered by

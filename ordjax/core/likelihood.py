@@ -28,24 +28,50 @@ class Rows(NamedTuple):
     weights: Any
 
 
+@register_dataclass
+@dataclass(frozen=True)
+class SharedX:
+    """An x for use under `vmap`, in which the lanes share all columns but their `own`.
+
+    Each of those is a term by itself, and is kept under its row of x.
+    """
+
+    shared: Array
+    own: dict[int, Array]
+
+    def __getitem__(self, rows: slice | int) -> Array:
+        return self.own[rows.start] if isinstance(rows, slice) and rows.start in self.own else self.shared[rows]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shared.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.shared.dtype
+
+
 def window(
     likelihood: "Likelihood", rows: Rows, starts: Any, size: Any, index: Any, block: int, keep_weightless: bool = False
 ) -> Rows:
     """One block of a data set of `size` rows, which begins at `starts` in x, y and the weights.
 
     Rows past its end become rows whose outcomes are missing, and so do rows of no weight, which
-    may be impossible. The arrays must extend to the end of the last block.
+    may be impossible. The arrays must extend to the end of the last block. With a `SharedX`, what
+    the lanes share, y included, begins at zero.
     """
     first = (index * block).astype(jnp.int32)
-    x, y, weights = (
-        lax.dynamic_slice_in_dim(array, start + first, block, -1, allow_negative_indices=False)
-        for array, start in zip(rows, starts, strict=True)
-    )
     inside = jnp.arange(block, dtype=jnp.int32) < size - first
-    weights = jnp.where(inside, weights, 0)
-    missing = np.array(likelihood.levels, np.int32)[:, None]
-    used = inside if keep_weightless else weights != 0
-    return Rows(jnp.where(inside[None], x, 0), jnp.where(used[None], y, missing), weights)
+
+    def read(array: Array, start: Any, fill: Any = 0, where: Array = inside) -> Array:
+        values = lax.dynamic_slice_in_dim(array, start + first, block, -1, allow_negative_indices=False)
+        return jnp.where(jnp.broadcast_to(where, values.shape), values, fill)
+
+    weights, missing = read(rows.weights, starts[2]), np.array(likelihood.levels, np.int32)[:, None]
+    if isinstance(rows.x, SharedX):
+        x = SharedX(read(rows.x.shared, 0), {row: read(own, starts[0]) for row, own in rows.x.own.items()})
+        return Rows(x, read(rows.y, 0, missing), weights)
+    return Rows(read(rows.x, starts[0]), read(rows.y, starts[1], missing, inside if keep_weightless else weights != 0), weights)
 
 
 class Place(NamedTuple):

@@ -12,37 +12,38 @@ from jax.scipy import special as jax_special
 from ordjax.core import jets
 
 
-class Scaled(NamedTuple):
-    """The number `mantissa * exp(exponent)`, which neither underflows nor needs a logarithm."""
-
-    mantissa: Any
-    exponent: Any
-
-    def value(self) -> Array:
-        return self.mantissa * jnp.exp(self.exponent)
+class Tail(NamedTuple):
+    value: Any
+    """The probability divided by exp(unit), which keeps it from underflowing."""
+    order: Any
+    """A cheap approximation of the probability's logarithm."""
 
 
 class Link(NamedTuple):
-    """A distribution function G, given for t >= 0 as G(-t) and 1 - G(t)."""
+    """A distribution function G, given for t >= 0 as G(-t) and 1 - G(t).
 
-    left: Callable[[Array], Scaled]
-    right: Callable[[Array], Scaled]
+    The `unit` of a tail is zero, unless the probability is below the precision of its type.
+    """
+
+    left: Callable[[Array, Any], Tail]
+    right: Callable[[Array, Any], Tail]
     quantile: Callable[[Any, Any], Any]
-    """G's inverse, from a probability and its array namespace. Starting values use it."""
+    """G's inverse, from a probability and its array namespace."""
     log_concave: bool = True
 
-    def tail(self, predictor: Array) -> Scaled:
+    def tail(self, predictor: Array, unit: Any = 0) -> Tail:
         """G(predictor) below zero, and 1 - G(predictor) from zero up."""
         below = predictor < 0
-        distance = predictor * jnp.where(below, -1, 1).astype(predictor.dtype)  # smooth at zero
+        distance = predictor * jnp.where(below, -1.0, 1.0)  # smooth at zero
         if self.left is self.right:
-            return self.left(distance)
-        sides = zip(self.left(distance), self.right(distance), strict=True)
-        return Scaled(*(jnp.where(below, left, right) for left, right in sides))
+            return self.left(distance, unit)
+        # The side that is not taken must stay finite, or its zero weight would make a NaN.
+        left, right = self.left(distance, jnp.where(below, unit, 0)), self.right(distance, jnp.where(below, 0, unit))
+        return Tail(*(jnp.where(below, *sides) for sides in zip(left, right, strict=True)))
 
     def sides(self, predictor: Array) -> tuple[Array, Array]:
         """G(predictor) and its complement, each to full relative accuracy."""
-        small, below = self.tail(predictor).value(), predictor < 0
+        small, below = self.tail(predictor).value, predictor < 0
         return jnp.where(below, small, 1 - small), jnp.where(below, 1 - small, small)
 
 
@@ -50,25 +51,28 @@ def _at_most(t: Array, limit: float) -> Array:
     return jnp.where(t > limit, limit, t)
 
 
-def _logistic(t: Array) -> Scaled:
-    return Scaled(jets.reciprocal(1 + jnp.exp(-t)), -t)
+def _logistic(t: Array, unit: Any) -> Tail:
+    odds = jnp.exp(-t - unit)
+    return Tail(odds * jets.reciprocal(1 + odds * jnp.where(unit == 0, 1.0, 0.0)), -t)
 
 
-def _normal(t: Array) -> Scaled:
-    return Scaled(jax_special.erfcx(t / math.sqrt(2)) / 2, -t * t / 2)
+def _normal(t: Array, unit: Any) -> Tail:
+    order = -t * t / 2
+    return Tail(jax_special.erfcx(t / math.sqrt(2)) / 2 * jnp.exp(order - unit), order)
 
 
-def _cauchy(t: Array) -> Scaled:
-    return Scaled(jnp.arctan2(1.0, t) / math.pi, jnp.zeros_like(t))
+def _cauchy(t: Array, unit: Any) -> Tail:
+    return Tail(jnp.arctan2(1.0, t) / math.pi, jnp.zeros_like(t))
 
 
-def _gumbel_short(t: Array) -> Scaled:
-    return Scaled(jnp.ones_like(t), -jnp.exp(_at_most(t, math.log(jnp.finfo(t.dtype).max) - 2)))
+def _gumbel_short(t: Array, unit: Any) -> Tail:
+    order = -jnp.exp(_at_most(t, math.log(jnp.finfo(t.dtype).max) - 2))
+    return Tail(jnp.exp(order - unit), order)
 
 
-def _gumbel_long(t: Array) -> Scaled:
-    hazard = jnp.exp(-_at_most(t, -math.log(jnp.finfo(t.dtype).eps)))
-    return Scaled(-jnp.expm1(-hazard) * jets.reciprocal(hazard), -t)
+def _gumbel_long(t: Array, unit: Any) -> Tail:
+    hazard = jnp.exp(-t - unit)
+    return Tail(jnp.where(unit == 0, -jnp.expm1(-hazard), hazard), -t)
 
 
 def _logit(p: Any, xp: Any) -> Any:

@@ -40,6 +40,8 @@ class Goal(NamedTuple):
     """The sum of the weights, against which gains are judged."""
     penalty: Any
     tilt: Any
+    negligible: Any = 0
+    """A gain below this, or near rounding, ends the search as flat unless it is shrinking fast."""
 
 
 class Search(NamedTuple):
@@ -108,7 +110,8 @@ def advance(search: Search, found: Derivatives, goal: Goal) -> tuple[Search, Fac
     # Small in every row's predictor, so the Hessian in hand is the one at the maximum.
     small = abs(step) * goal.reach <= tolerance * jnp.maximum(1, abs(trial) * goal.reach)
     converged = accepted & small.all() & (gain <= tolerance**2 * goal.weight) & (damping == 0)
-    creeps = (gain <= 500 * eps * goal.weight) & ((gain >= search.gain / 20) | (damping > 0))
+    slight = gain <= jnp.maximum(goal.negligible, 500 * eps * goal.weight)
+    creeps = slight & ((gain >= search.gain / 8) | (damping > 0))
     longest = jnp.maximum(8, abs(trial).max())
     moved = Search(
         trial,

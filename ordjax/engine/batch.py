@@ -1,7 +1,7 @@
 """Data sets laid end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,8 @@ from ordjax.core.likelihood import Rows
 class Batch:
     """Data sets, called lanes, of the given sizes.
 
-    Each of x (a sequence of columns), y (outcomes, rows) and the weights holds the lanes' rows one
-    after another. One that holds the rows of a single lane is shared by all of them.
+    Each column of x, y (outcomes, rows) and the weights hold the lanes' rows one after another.
+    One that holds the rows of a single lane is shared by all of them.
     """
 
     x: Sequence[np.ndarray] | np.ndarray
@@ -43,21 +43,50 @@ class Batch:
         return len(self.sizes)
 
     @cached_property
+    def length(self) -> int:
+        """Of the longest column of x."""
+        return max(map(len, self.x), default=0)
+
+    def own_columns(self) -> tuple[int, ...] | None:
+        """If the lanes share y, the columns of x that they do not share."""
+        shared = len(self) > 1 and self.y.shape[1] == self.sizes[0] < self.sizes.sum()
+        return tuple(i for i, column in enumerate(self.x) if len(column) > self.sizes[0]) if shared else None
+
+    def tiled(self) -> "Batch":
+        """The same batch, with all columns of x shared or none."""
+        if all(len(column) == self.length for column in self.x):
+            return self
+        return replace(self, x=[self._unshared(column) for column in self.x])
+
+    def take(self, lanes: np.ndarray) -> "Batch":
+        """Some lanes of a batch whose lanes share y."""
+
+        def some(values: Any) -> Any:
+            shared = values is None or len(values) == self.sizes[0]
+            return values if shared else values.reshape(len(self), -1)[lanes].ravel()
+
+        return Batch(list(map(some, self.x)), self.y, some(self.weights), self.sizes[lanes])
+
+    @cached_property
     def starts(self) -> np.ndarray:
         """Where each lane begins (3, lanes) in x, y and the weights."""
         own, total = np.cumsum(self.sizes) - self.sizes, self.sizes.sum()
-        lengths = [len(self.x[0]) if len(self.x) else 0, self.y.shape[1]]
+        lengths = [self.length, self.y.shape[1]]
         lengths.append(0 if self.weights is None else len(self.weights))
         return np.stack([own * (length == total) for length in lengths])
 
     def counts(self, levels: Sequence[int]) -> list[np.ndarray]:
         """Per outcome, each lane's weight (lanes, levels) at each level."""
-        weights = None if self.weights is None else self._unshared(self.weights)
-        counts = []
+        counts, lanes = [], len(self) if self.starts[1:].any() else 1
         for y, count in zip(self.y, levels, strict=True):
-            keys = y if len(self) == 1 else np.repeat(np.arange(len(self)) * (count + 1), self.sizes) + self._unshared(y)
-            totals = np.bincount(keys, weights, len(self) * (count + 1))
-            counts.append(totals.reshape(len(self), -1)[:, :-1].astype(float))
+            if lanes == 1:
+                totals = np.bincount(y, self.weights, count + 1)
+            elif self.weights is not None and not self.starts[1].any() and count < 16:
+                totals = np.einsum("ln,kn->lk", self.weights.reshape(lanes, -1), np.eye(count + 1)[:, y].copy())
+            else:
+                keys = np.repeat(np.arange(lanes) * (count + 1), self.sizes) + self._unshared(y)
+                totals = np.bincount(keys, None if self.weights is None else self._unshared(self.weights), lanes * (count + 1))
+            counts.append(np.broadcast_to(totals.reshape(lanes, -1)[:, :-1], (len(self), count)).astype(float))
         return counts
 
     def weight(self, levels: Sequence[int]) -> np.ndarray:
@@ -67,10 +96,9 @@ class Batch:
 
     def sample(self, count: int) -> np.ndarray:
         """About that many rows of x (columns, rows), spread over the batch."""
-        if not len(self.x):
-            return np.empty((0, 1))
-        stride = len(self.x[0]) // count | 1
-        return np.array([column[::stride] for column in self.x], float)
+        count = max(1, min(count, self.length))
+        steps = np.arange(count) * ((self.length // count - 1) | 1)
+        return np.array([column[steps % len(column)] for column in self.x], float).reshape(len(self.x), count)
 
     def thinned(self, stride: int) -> "Batch":
         """Every `stride`th row of a single lane."""
@@ -80,7 +108,7 @@ class Batch:
     def lane(self, index: int) -> "Batch":
         x, y, w = (slice(start, start + self.sizes[index]) for start in self.starts[:, index])
         weights = None if self.weights is None else self.weights[w]
-        return Batch.single([column[x] for column in self.x], self.y[:, y], weights)
+        return Batch.single([column[x] if len(column) == self.length else column for column in self.x], self.y[:, y], weights)
 
     def rectangle(self, lanes: np.ndarray) -> Rows:
         """Some lanes as arrays (lanes, ..., rows), filled up with rows of no weight."""
@@ -89,7 +117,7 @@ class Batch:
         x, y, w = self.starts[:, lanes, None] + np.minimum(steps, sizes - 1)
         columns = np.empty((len(lanes), len(self.x), len(steps)))
         for i, column in enumerate(self.x):
-            columns[:, i] = column[x]
+            columns[:, i] = column[x] if len(column) == self.length else column
         weights = (steps < sizes) * (1.0 if self.weights is None else self.weights[w])
         return Rows(columns, np.moveaxis(self.y[:, y], 0, 1), weights)
 

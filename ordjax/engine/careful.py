@@ -99,7 +99,7 @@ def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report
     """Solve the adjusted score equations, and report the ordinary likelihood and information there."""
     lanes, plan = np.arange(len(orders.start)), task.plan
     # The adjustment needs the whole information, so a long data set cannot go in shards.
-    plan = plan._replace(rows=max(plan.rows, power_of_two(rows.x.shape[2])), firth=True)
+    plan = plan._replace(rows=max(plan.rows, power_of_two(rows.x.shape[2])), style=plan.style._replace(firth=True))
     summit = Stacks(Batch.of(rows), None, plan).climb(lanes, orders, ITERATIONS, False).summit
     found = plain.climb(lanes, orders._replace(start=summit.params, guess=summit.params), 1, False)
     status = np.where(summit.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)

@@ -34,6 +34,19 @@ class Order(NamedTuple):
     bounds: tuple[Any, ...]
 
 
+class Style(NamedTuple):
+    """What is fixed in a compiled kernel, besides the model and the sizes of its buffers."""
+
+    block: int
+    """Rows evaluated at a time."""
+    width: int
+    """Lanes that advance in step."""
+    small: bool = False
+    own: tuple[int, ...] | None = None
+    """If the lanes share y, their levels and their size, the rows of x that they do not share."""
+    firth: bool = False
+
+
 class Report(NamedTuple):
     """What came of it."""
 
@@ -48,6 +61,10 @@ def pack(tree: Any, lead: tuple[int, ...], xp: Any = np) -> Any:
     """A tree's arrays side by side. One array in and one out saves transfers and compilation."""
     leaves = [leaf.reshape(*lead, leaf.size // math.prod(lead)) for leaf in jax.tree.leaves(tree)]
     return xp.concatenate(leaves, axis=-1, dtype=np.float64)
+
+
+def length(like: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(like))
 
 
 def unpack(packed: Any, like: Any) -> Any:
@@ -68,7 +85,7 @@ def templates(size: int, band: int, levels: tuple[int, ...]) -> tuple[Order, Rep
         return np.broadcast_to(dtype(0), shape)
 
     rest, whole = size - band, partial(real, dtype=np.int32)
-    goal = Goal(real(size, dtype=np.bool_), real(size), real(), real(rest, rest), real(rest))
+    goal = Goal(real(size, dtype=np.bool_), real(size), real(), real(rest, rest), real(rest), real())
     summit = Summit(real(size), real(), whole(), whole(), real(), real(size, rest), real(band))
     information = Information(real(band), real(band), real(band, rest), real(rest, rest))
     return (
@@ -77,29 +94,28 @@ def templates(size: int, band: int, levels: tuple[int, ...]) -> tuple[Order, Rep
     )
 
 
-def climb(
-    likelihood: Likelihood, rows: Rows, orders: Array, numbers: Array, *, block: int, width: int, firth: bool
-) -> Array:
+def climb(style: Style, likelihood: Likelihood, rows: Rows, orders: Array, numbers: Array) -> Array:
     """Carry out packed orders, and return the packed reports.
 
     `numbers` is (lanes + 1, 4): where each lane starts in x, y and the weights, and its size; then
     the number of lanes in use, the iteration limit, and whether to measure the slack.
     """
     order_like, report_like = templates(likelihood.size, likelihood.band, likelihood.levels)
-    count, limit, measure, _ = numbers[-1]
+    (count, limit, measure, _), block, width = numbers[-1], style.block, style.width
 
     def one(packed: Array, place: Array) -> Array:
-        order, starts, size = unpack(packed, order_like), place[:3], place[3]
+        order, starts = unpack(packed, order_like), place[:3]
+        size, bounds = (place[3], order.bounds) if style.own is None else (numbers[0, 3], None)
         blocks = lax.div(size + (block - 1), np.int32(block))
         read = partial(window, likelihood, rows, starts, size, block=block)
-        source = partial(bias_reducing, free=order.goal.free) if firth else derivatives
-        evaluate = partial(source, likelihood, block=read, blocks=blocks, bounds=order.bounds)
+        source = partial(bias_reducing, free=order.goal.free) if style.firth else partial(derivatives, own=style.own)
+        evaluate = partial(source, likelihood, block=read, blocks=blocks, bounds=bounds)
         summit, found = newton.maximise(evaluate, newton.begin(order.start, order.guess), order.goal, limit)
 
         def least(index: Array, so_far: Array) -> Array:
-            x, y, _ = read(index)
-            seen = (y < np.array(likelihood.levels)[:, None]).any(0)
-            slack = validity.slack(likelihood, summit.params, x, order.bounds)
+            x, y, weights = read(index)
+            seen = (y < np.array(likelihood.levels)[:, None]).any(0) & (weights > 0)
+            slack = validity.slack(likelihood, summit.params, x, bounds)
             return jnp.minimum(so_far, jnp.where(seen[None], slack, jnp.inf).min(1))
 
         slack = jnp.full(report_like.slack.shape, jnp.inf)
@@ -113,17 +129,16 @@ def climb(
         done = one(own[0][0], own[1][0])[None] if width == 1 else jax.vmap(one)(*own)
         return lax.dynamic_update_slice_in_dim(reports, done, index * width, 0, allow_negative_indices=False)
 
-    length = sum(leaf.size for leaf in jax.tree.leaves(report_like))
     groups = lax.div(count + (width - 1), np.int32(width))
-    return lax.fori_loop(0, groups, group, jnp.zeros((len(orders), length)))
+    return lax.fori_loop(0, groups, group, jnp.zeros((len(orders), length(report_like))))
 
 
 @cache
-def compiled(block: int, width: int, firth: bool, small: bool, mesh: Mesh | None) -> Any:
+def compiled(style: Style, mesh: Mesh | None) -> Any:
     """`climb` under jit. With a mesh, each device takes its own share of every array."""
-    kernel = partial(climb, block=block, width=width, firth=firth)
+    kernel = partial(climb, style)
     if mesh is None:
-        return jit(kernel, small=small)
+        return jit(kernel, small=style.small)
     shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
     inputs = shared, Rows(last, last, first), first, first
-    return jit(jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False), small=small)
+    return jit(jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False), small=style.small)

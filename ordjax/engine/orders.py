@@ -14,14 +14,14 @@ from ordjax.engine.task import Quadratic
 def make_orders(
     likelihood: Likelihood,
     census: Census,
-    coordinates: Coordinates,
+    coordinates: Coordinates | None,
     start: np.ndarray,
     largest: np.ndarray,
     penalty: Quadratic | None,
 ) -> Order:
     lanes, band, rest = len(start), likelihood.band, likelihood.size - likelihood.band
     matrix, tilt = np.zeros((rest, rest)), np.zeros(rest)
-    if penalty is not None:
+    if penalty is not None and coordinates is not None:
         unit = np.broadcast_to(np.eye(likelihood.size, rest, -band), (*coordinates.centre.shape[:-1], likelihood.size, rest))
         to_user = coordinates.restore(likelihood, np.zeros(unit.shape[:-1]), unit)[1][..., band:, :]
         matrix = eliminated(penalty.matrix, census.free[:, band:])
@@ -32,6 +32,7 @@ def make_orders(
         np.where(census.weight > 0, census.weight, 1),
         np.broadcast_to(matrix, (lanes, rest, rest)),
         np.broadcast_to(tilt, (lanes, rest)),
+        np.zeros(lanes),
     )
     return Order(start, start, goal, census.bounds)
 

@@ -5,6 +5,7 @@ The extra columns are zero and the extra levels absent, and their parameters are
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from ordjax.core.derivatives import Derivatives
 from ordjax.core.information import Information
 from ordjax.core.likelihood import BANDED_FROM, Likelihood
-from ordjax.core.newton import Goal
 from ordjax.core.predictors import Predictor
 from ordjax.engine.kernel import Order, Report
 
@@ -41,7 +41,7 @@ class Padding(NamedTuple):
         start, guess, free, reach = (placed(a, size, self.params) for a in (*orders[:2], *goal[:2]))
         penalty, tilt = placed(goal.penalty, size - band, rest[:, None], rest), placed(goal.tilt, size - band, rest)
         bounds = tuple(map(_wider_bounds, orders.bounds, self.likelihood.levels))
-        return Order(start, guess, Goal(free, reach, goal.weight, penalty, tilt), bounds)
+        return Order(start, guess, goal._replace(free=free, reach=reach, penalty=penalty, tilt=tilt), bounds)
 
     def narrow(self, report: Report) -> Report:
         if len(self.params) == self.likelihood.size:
@@ -102,6 +102,26 @@ def pad(likelihood: Likelihood, generously: bool) -> Padding:
     blank[columns] = False
     padded = Likelihood(tuple(margins), association)
     return Padding(padded, likelihood.band, np.concatenate(params), np.array(columns, int), np.flatnonzero(blank))
+
+
+@lru_cache(64)
+def split(likelihood: Likelihood, rows: tuple[int, ...]) -> Padding:
+    """No padding, but these rows of x become terms by themselves, as `SharedX` needs."""
+
+    def apart(predictor: Any) -> Any:
+        terms = []
+        for term in predictor.terms:
+            if term.columns is None:
+                terms.append(term)
+            for _, run in groupby(enumerate(term.columns or ()), lambda item: item[1] in rows and item):
+                positions = [position for position, _ in run]
+                own = slice(positions[0], positions[-1] + 1)
+                terms.append(replace(term, columns=term.columns[own], params=term.params[own.start * term.width : own.stop * term.width]))
+        return replace(predictor, terms=tuple(terms))
+
+    margins = (replace(m, location=apart(m.location), scale=m.scale and apart(m.scale)) for m in likelihood.margins)
+    parted = Likelihood(tuple(margins), likelihood.association and apart(likelihood.association))
+    return pad(likelihood, generously=False)._replace(likelihood=parted)
 
 
 def _wider_bounds(bounds: np.ndarray, levels: int) -> np.ndarray:

@@ -3,12 +3,12 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import jax
@@ -80,16 +80,16 @@ def threads() -> int:
     return resources.threads or cores or 1
 
 
-def spread(function: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> Iterator[Result]:
+def spread(function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None) -> Iterator[Result]:
     """`map` over threads, in order, with few items in progress. Compiled calls release the GIL."""
     count = min(threads(), most or threads())
-    if count == 1:
+    if count == 1 or len(items) < 2:
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(_pool(count, os.getpid()).submit(copy_context().run, function, item))
+            pending.append(_pool(count, os.getpid()).submit(copy_context().run, _one_blas_thread, function, item))
             if len(pending) > 2 * count:
                 yield pending.popleft().result()
         while pending:
@@ -97,6 +97,35 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item], most: int 
     finally:
         for future in pending:
             future.cancel()
+
+
+class _OneBlasThread:
+    """Runs work with BLAS on one thread. Its own threads would spin on the cores of ours."""
+
+    def __init__(self) -> None:
+        self._lock, self._running = threading.Lock(), 0
+
+    @cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def __call__(self, function: Callable[[Item], Result], item: Item) -> Result:
+        with self._lock:
+            if not self._running:
+                self._limit = self._controller.limit(limits=1)
+            self._running += 1
+        try:
+            return function(item)
+        finally:
+            with self._lock:
+                self._running -= 1
+                if not self._running:
+                    self._limit.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
 
 
 @cache

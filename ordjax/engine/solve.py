@@ -10,7 +10,7 @@ from ordjax.core.validity import rounding
 from ordjax.engine.ascent import Ascent, rows_of, with_rows
 from ordjax.engine.batch import Batch
 from ordjax.engine.careful import solve_carefully
-from ordjax.engine.kernel import Order
+from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census, take_census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.task import CONVERGED, ONE_LEVEL, Options, Solution, Standard, Task, report
@@ -23,18 +23,10 @@ _PILOT_FROM = 16_000
 
 def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  # noqa: B008
     """Fit every lane. Nothing is raised or warned: each lane has its status."""
+    options = options._replace(penalty=options.penalty or task.penalty)
     with np.errstate(all="ignore"):  # Failed lanes hold NaN and inf until their status is set.
         census = take_census(task.likelihood, batch, options.held)
-        options = options._replace(penalty=options.penalty or task.penalty)
-        if task.firth or (task.likelihood.can_have_several_maxima and not options.local):
-            solution = solve_carefully(task, batch.rectangle(np.arange(len(batch))), census, options.penalty)
-        else:
-            solution, settled = _solve_quickly(task, batch, census, options)
-            doubtful = np.flatnonzero(~settled & census.usable)
-            if len(doubtful):
-                penalty = jax.tree.map(lambda a: a[doubtful % len(a)], options.penalty)
-                better = solve_carefully(task, batch.rectangle(doubtful), rows_of(census, doubtful), penalty)
-                solution = better if len(doubtful) == len(batch) else _replaced(solution, doubtful, better)
+        solution = _cascade(task, batch, census, options)
     blank = solution.dropped | ~census.usable[:, None]
     return solution._replace(
         params=np.where(blank, np.nan, solution.params),
@@ -44,6 +36,26 @@ def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  
         root=solution.root if options.detailed else None,
         present=np.concatenate(census.counts, axis=1) > 0 if options.detailed else None,
     )
+
+
+def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solution:
+    """Each way of fitting hands the lanes that it cannot settle to a slower and surer one."""
+    if task.firth or (task.likelihood.can_have_several_maxima and not options.local):
+        return solve_carefully(task, batch.rectangle(np.arange(len(batch))), census, options.penalty)
+    shared = task.plan.style.own is not None
+    solution, settled = _solve_quickly(task, batch, census, options)
+    rest = np.flatnonzero(~settled & census.usable)
+    if not len(rest):
+        return solution
+    guess, penalty = jax.tree.map(lambda a: a[rest % len(a)], (options.guess, options.penalty))
+    if shared:
+        task = task._replace(plan=task.plan.general(task.likelihood, int(batch.sizes[0])))
+        better = _cascade(task, batch.take(rest), rows_of(census, rest), options._replace(guess=guess, penalty=penalty))
+    else:
+        better = solve_carefully(task, batch.rectangle(rest), rows_of(census, rest), penalty)
+    if len(rest) == len(batch):
+        return better
+    return with_rows(solution._replace(standard=None), rest, better._replace(standard=None))
 
 
 def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -> tuple[Solution, np.ndarray]:
@@ -59,14 +71,19 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
         orders = orders._replace(guess=np.where(np.isfinite(guess).all(1)[:, None], guess, start))
     else:
         orders = _first_guess(task, batch, ascent, coordinates, orders)
-    found = ascent.climb(lanes, orders, _QUICK_ITERATIONS)
+    complete = np.ones(len(batch), bool)
+    if task.plan.style.own is not None:
+        complete = np.concatenate(census.counts, axis=1).all(1)
+    # Lanes in step wait for the slowest, so one that is not closing in leaves early.
+    hurried = np.full(len(batch), np.inf if task.plan.style.width > 1 else 0)
+    found = ascent.climb(lanes, orders._replace(goal=orders.goal._replace(free=census.free & complete[:, None], negligible=hurried)), _QUICK_ITERATIONS)
 
     summit, information = found.summit, found.found.information
     root = summit.root * census.free[..., None]
     variance = np.einsum("lij,lij->li", root, root)[:, likelihood.band :]
     inflation = (variance * np.einsum("lii->li", information.corner)).max(1, initial=0)
     invalid = found.slack < -rounding(float)
-    settled = (summit.status == Status.CONVERGED) & (inflation < _WORST_INFLATION)
+    settled = (summit.status == Status.CONVERGED) & (inflation < _WORST_INFLATION) & complete
     standard = Standard(
         Coordinates(coordinates.centre[None], coordinates.scale[None]), summit.params, root, information
     )
@@ -103,13 +120,20 @@ def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordina
     return from_margins(likelihood, ascent, lanes, orders, 3)
 
 
+def derivatives_at(
+    task: Task, batch: Batch, coordinates: Coordinates | None, points: np.ndarray, held: np.ndarray | None = None
+) -> tuple[Report, Census]:
+    """One evaluation of each lane at its standard point."""
+    likelihood, census = task.likelihood, take_census(task.likelihood, batch, held)
+    orders = make_orders(likelihood, census, coordinates, points, np.ones(likelihood.columns), None)
+    return Ascent(batch, coordinates, task.plan).climb(np.arange(len(batch)), orders, 1, False), census
+
+
 def score_statistics(task: Task, batch: Batch, params: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
     """U' H^- U at each lane's parameters, with the observed information H."""
-    likelihood = task.likelihood
-    census, coordinates = take_census(likelihood, batch, held), standardise.robust(likelihood, batch.sample(128))
-    point = coordinates.inverse().restore(likelihood, params)[0]
-    orders = make_orders(likelihood, census, coordinates, point, np.ones(likelihood.columns), None)
-    summit, found, _ = Ascent(batch, coordinates, task.plan).climb(np.arange(len(batch)), orders, 1, False)
+    likelihood, coordinates = task.likelihood, standardise.robust(task.likelihood, batch.sample(128))
+    points = coordinates.inverse().restore(likelihood, params)[0]
+    (summit, found, _), census = derivatives_at(task, batch, coordinates, points, held)
     score = (found.gradient * census.free)[:, None]
     if likelihood.band:  # The intercepts' own scores are zero, since every model has them all.
         return ((score @ summit.root) ** 2).sum((1, 2))
@@ -117,7 +141,3 @@ def score_statistics(task: Task, batch: Batch, params: np.ndarray, held: np.ndar
     unit = (census.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
     inverse = np.linalg.pinv(np.nan_to_num(unit * found.information.corner * unit.mT), 1e-12, hermitian=True)
     return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]
-
-
-def _replaced(solution: Solution, lanes: np.ndarray, better: Solution) -> Solution:
-    return with_rows(solution._replace(standard=None), lanes, better._replace(standard=None))

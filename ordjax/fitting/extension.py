@@ -29,8 +29,8 @@ class Extension(NamedTuple):
         return every
 
     def x(self, old: Any, new: Any) -> list[np.ndarray]:
-        """The rows of x, when the new columns hold several lanes and the fit's only one."""
-        return [np.tile(old[i], len(new[0]) // len(old[i])) if i >= 0 else new[-1 - i] for i in self.sources]
+        """The rows of x, from the fit's and the new columns."""
+        return [old[i] if i >= 0 else new[-1 - i] for i in self.sources]
 
 
 def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extension:

@@ -17,6 +17,13 @@ from ordjax.fitting.fitted import Fitted
 _row_scores = jit(row_scores)
 
 
+@jit
+def scores_along(likelihood: Likelihood, params: Any, directions: Any, x: Any, y: Any) -> tuple[Scores, Scores]:
+    """The rows' gradients, and their derivatives in some directions."""
+    found, derivative = jax.linearize(lambda params: row_scores(likelihood, params, x, y), params)
+    return found, jax.vmap(derivative)(directions)
+
+
 def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Any:
     """Gradients as (rows, parameters): an array, or a sparse one if there is a band."""
     if not likelihood.band:

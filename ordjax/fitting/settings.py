@@ -44,6 +44,8 @@ class Settings:
         if firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
             raise ModelError(f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use oj.Ridge here.")
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
+        if firth and plan.style.own is not None:
+            plan = plan.general(layout.likelihood, plan.rows // plan.style.width)
         return Task(layout.likelihood, plan, self.constrain, layout.preference, shrunk, firth, self.quadratic(layout))
 
     def quadratic(self, layout: Layout) -> Quadratic | None:

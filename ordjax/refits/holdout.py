@@ -21,6 +21,7 @@ from ordjax.fitting.single import fit_design
 from ordjax.penalties import Ridge, Smooth
 from ordjax.refits import draws, resampling
 from ordjax.refits.fits import Fits
+from ordjax.refits.guesses import near
 from ordjax.refits.work import Chunk, chunks, joined, run, with_progress
 
 _log_probability = jit(Likelihood.log_probability)
@@ -72,7 +73,7 @@ def _refits(fit: Fitted, weights: np.ndarray, strengths: np.ndarray | None = Non
 
     def work(chunk: Chunk) -> Solution:
         task, (which, fold) = settings.task(fit.layout, chunk.plan), np.divmod(chunk.lanes, len(weights))
-        options = Options(fit.point[None] if fit.status == "converged" else None, ~fit.shown[None])
+        options = near(fit)
         if strengths is not None and task.penalty is not None:
             matrix = task.penalty.matrix * strengths[which, None, None]
             options = Options(penalty=Quadratic(matrix, task.penalty.tilt))

@@ -12,12 +12,13 @@ from ordjax.design.frames import Frame, Labels, read_labels
 from ordjax.design.outcomes import in_order
 from ordjax.design.sample import check_weights, read_weights
 from ordjax.engine.batch import Batch
-from ordjax.engine.task import CONVERGED, Options
 from ordjax.errors import DataError
+from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
-from ordjax.fitting.single import solve_one
+from ordjax.fitting.single import fit_design
 from ordjax.models import Model
 from ordjax.refits.fits import Fits
+from ordjax.refits.guesses import guesser
 from ordjax.refits.work import chunks, solve_chunks
 
 
@@ -64,7 +65,7 @@ class Matrix:
 
 def fit_weight_columns(model: Model, frame: Frame, matrix: Matrix, settings: Settings) -> Iterator[Fits]:
     design = build(model, frame, {})
-    whole = solve_one(design, settings)
+    whole = fit_design(Fitted, design, settings)
 
     def batch(lanes: range) -> Batch:
         weights = np.ascontiguousarray(matrix.numbers(lanes, design.rows).T, float)
@@ -74,8 +75,8 @@ def fit_weight_columns(model: Model, frame: Frame, matrix: Matrix, settings: Set
             weights = np.nan_to_num(weights)
         return Batch(design.x, design.y, weights.ravel(), np.full(len(lanes), design.size))
 
-    parts = chunks(design.layout.likelihood, range(len(matrix.index)), design.size)
-    options = Options(guess=np.nan_to_num(whole.params)[None] if whole.status == CONVERGED else None)
+    parts = chunks(design.layout.likelihood, range(len(matrix.index)), design.size, own=())
+    options = guesser(whole, np.arange(design.size), len(matrix.index))
     for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
         yield Fits.of(design.layout, solution, matrix.index[lanes.start : lanes.stop], design.notes)
 

@@ -9,13 +9,12 @@ import pandas as pd
 from ordjax.core.likelihood import every_cell
 from ordjax.design.groups import group_codes, patterns
 from ordjax.engine.batch import Batch
-from ordjax.engine.task import Options, Solution
+from ordjax.engine.task import Solution
 from ordjax.errors import ModelError
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.influence import influence_values
-from ordjax.penalties import Firth
 from ordjax.refits import draws
 from ordjax.refits.fits import Fits
+from ordjax.refits.guesses import guesser, near
 from ordjax.refits.work import chunks, solve_chunks
 
 
@@ -35,7 +34,7 @@ class Units(NamedTuple):
 
     def weights(self, copies: np.ndarray) -> np.ndarray:
         """The rows' weights (lanes, rows) for other numbers of copies (lanes, units)."""
-        return (copies[:, self.unit] if self.clustered else copies) * self.share
+        return np.multiply(copies[:, self.unit] if self.clustered else copies, self.share, dtype=float)
 
 
 def units(fit: Fitted, purpose: str, cluster: Any = None, strata: Any = None, merge: bool = True) -> Units:
@@ -73,30 +72,18 @@ def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
     return np.bincount((chosen + size * np.arange(count)[:, None]).ravel(), minlength=count * size).reshape(count, size)
 
 
-def has_influence(fit: Fitted) -> bool:
-    return fit.status == "converged" and not fit.likelihood.band and not isinstance(fit.settings.penalty, Firth)
-
-
 def reweighted(
     fit: Fitted, units: Units, lanes: range, copies: Callable[[range], np.ndarray]
 ) -> Iterator[tuple[range, Solution]]:
     """The fit with other numbers of copies of the units."""
     design, size = fit.design, len(units.rows)
     x, y = [column[units.rows] for column in design.x], design.y[:, units.rows]
-    pulls = influence_values(fit, np.arange(fit.likelihood.size))[units.rows] if has_influence(fit) else None
-    base = units.weights(units.copies[None])
 
     def batch(own: range) -> Batch:
         return Batch.repeated(x, y, units.weights(copies(own)).ravel(), len(own))
 
-    def options(data: Batch) -> Options:
-        if pulls is None:
-            return _near(fit)
-        # The first Newton step of every refit is one product with the rows' influence.
-        assert data.weights is not None
-        return _near(fit)._replace(guess=fit.point - base @ pulls + np.einsum("ln,np->lp", data.weights.reshape(-1, size), pulls))
-
-    return solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, size), batch, options)
+    parts = chunks(fit.likelihood, lanes, size, own=())
+    return solve_chunks(fit.layout, fit.settings, parts, batch, guesser(fit, units.rows, len(lanes)))
 
 
 def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, Solution]]:
@@ -123,11 +110,7 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
         codes = sample(draws.drawn(seed, own, len(rows), lambda rng, n: rng.random((n, len(rows)))))
         return Batch(x, np.where(np.tile(missing[:, rows], len(own)), levels, codes), None, sizes)
 
-    return solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows)), batch, _near(fit))
-
-
-def _near(fit: Fitted) -> Options:
-    return Options(fit.point[None] if fit.status == "converged" else None, ~fit.shown[None])
+    return solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows), own=() if as_table else None), batch, near(fit))
 
 
 def as_fits(fit: Fitted, solution: Solution, index: pd.Index) -> Fits:

@@ -81,20 +81,24 @@ def scan(
 
         tables = resources.spread(score, range(0, len(lanes), step))
     else:
+        first_step = ScoreTest(fit, wider) if fit.status == "converged" and not fit.likelihood.band else None
 
         def refit(chunk: Chunk) -> pd.DataFrame:
             task = Task(wider.likelihood, chunk.plan, fit.settings.constrain)
-            return table(chunk.lanes, values := read(chunk.lanes), _refit(fit, wider, task, values, test))
+            return table(chunk.lanes, values := read(chunk.lanes), _refit(fit, wider, task, values, test, first_step))
 
-        tables = run(refit, chunks(wider.likelihood, lanes, fit.design.size))
+        tables = run(refit, chunks(wider.likelihood, lanes, fit.design.size, own=tuple(i for i, row in enumerate(wider.sources) if row < 0)))
     tables = with_progress(tables, len(lanes), progress, unit="candidates")
     return tables if chunked else pd.concat(tables)
 
 
-def _refit(fit: Fitted, wider: Extension, task: Task, candidates: np.ndarray, test: str) -> dict[str, np.ndarray]:
-    design, values = fit.design, np.array(candidates.T, float, order="C")
+def _refit(fit: Fitted, wider: Extension, task: Task, candidates: np.ndarray, test: str, first_step: ScoreTest | None) -> dict[str, np.ndarray]:
+    design, values = fit.design, np.empty(candidates.shape[::-1])
+    for first in range(0, design.size, 512):  # A transpose in tiles stays in the cache.
+        values[:, first : first + 512] = candidates[first : first + 512].T
     new, known = np.concatenate([own.ravel() for own in wider.new.values()]), np.isfinite(values)
-    missing, weights = design.size - known.sum(1), None
+    missing, weights = design.size - np.count_nonzero(known, 1), None
+    partial = np.flatnonzero(missing)
     if missing.any():
         values[~known] = np.nan
         weights = known * design.frequencies()
@@ -102,30 +106,33 @@ def _refit(fit: Fitted, wider: Extension, task: Task, candidates: np.ndarray, te
     low, high = np.nan_to_num(np.fmin.reduce(values, 1)), np.nan_to_num(np.fmax.reduce(values, 1))
     constant, unit = low == high, np.where(low < high, high - low, 1)
     values -= low[:, None]
-    values /= unit[:, None]
-    values[~known] = 0
+    values *= 1 / unit[:, None]
+    if missing.any():
+        values = np.where(known, values, np.nansum(values, 1, keepdims=True) / np.maximum(known.sum(1, keepdims=True), 1))
 
-    def solved(lanes: Any, held: np.ndarray) -> Any:
+    def solved(lanes: Any, held: np.ndarray, guess: np.ndarray | None) -> Any:
         own = design.weights if weights is None else weights[lanes].ravel()
         batch = Batch.repeated(wider.x(design.x, [values[lanes].ravel()]), design.y, own, len(held))
-        return solve(task, batch, Options(wider.placed(fit.point)[None] if fit.status == "converged" else None, held, detailed=True))
+        return solve(task, batch, Options(guess, held, detailed=True))
 
     held = np.tile(wider.placed(~fit.shown), (len(values), 1))
     held[np.ix_(constant, new)] = True
-    found = solved(slice(None), held)
+    near = wider.placed(fit.point)[None] if fit.status == "converged" else None
+    found = solved(slice(None), held, near if first_step is None else first_step.newton_step(values.T))
     estimate, se = found.params[:, new], found.se[:, new]
     if test == "wald":
         root, usable = found.root[:, new], np.isfinite(se).all(1)
         statistic = np.full(len(values), np.nan)
         statistic[usable] = (estimate[usable, None] @ np.linalg.solve(root[usable] @ root[usable].mT, estimate[usable, :, None]))[:, 0, 0]
     else:
-        null, partial = np.full(len(values), fit.loglik), np.flatnonzero(missing)
+        null = np.full(len(values), fit.loglik)
         if len(partial):
             held[:, new] = True
-            null[partial] = solved(partial, held[partial]).loglik
+            null[partial] = solved(partial, held[partial], near).loglik
         statistic = np.maximum(2 * (found.loglik - null), 0)
     aliased = found.dropped[:, new].any(1) | found.confounded[:, new].any(1)
-    statistic[aliased | (found.status >= NOT_CONVERGED) | np.isinf(candidates).any(0)] = np.nan
+    statistic[aliased | (found.status >= NOT_CONVERGED)] = np.nan
+    statistic[partial[np.isinf(candidates[:, partial]).any(0)]] = np.nan
     status = np.select([constant, aliased], [CONSTANT, ALIASED], np.array(STATUS_NAMES)[found.status])
     estimate, se = (np.where(aliased[:, None], np.nan, a / unit[:, None]) for a in (estimate, se))
     names = [("estimate", "se"), ("trend", "trend_se")]

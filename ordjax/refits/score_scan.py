@@ -14,17 +14,10 @@ from ordjax.engine.kernel import jit
 from ordjax.engine.rowwise import map_rows
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import as_matrix
+from ordjax.fitting.scores import as_matrix, scores_along
 from ordjax.refits.saddlepoint import chi_square_tail
 
 FLAGS = TESTED, CONSTANT, ALIASED, INDEFINITE = "converged", "constant", "aliased", "indefinite"
-
-
-@jit
-def _along(likelihood: Likelihood, params: Any, directions: Any, x: Any, y: Any) -> tuple[Scores, Scores]:
-    """The rows' gradients, and their derivatives in some directions."""
-    found, derivative = jax.linearize(lambda params: row_scores(likelihood, params, x, y), params)
-    return found, jax.vmap(derivative)(directions)
 
 
 @jit
@@ -50,7 +43,7 @@ class ScoreTest:
         self.new = np.concatenate([own.ravel() for own in wider.new.values()])
         self.shared = wider.likelihood, wider.placed(fit.standard.params)
         directions = (np.arange(wider.likelihood.size) == self.new[:, None]).astype(float)
-        first, second = map_rows(_along, (*self.shared, directions), self.x, self.y)
+        first, second = map_rows(scores_along, (*self.shared, directions), self.x, self.y)
         new = self.new - wider.likelihood.band
         self.residuals = first.dense[new]
         self.curvature = -(second.dense[:, new] * self.weights).reshape(-1, fit.design.size)
@@ -62,7 +55,7 @@ class ScoreTest:
     def __call__(self, candidates: np.ndarray, device: Any = None) -> dict[str, np.ndarray]:
         """The table's columns for candidates (rows, count)."""
         count, df = candidates.shape[1], len(self.new)
-        score, variance, raw, means = self._moments(candidates, device)
+        score, variance, raw, means, _ = self._moments(candidates, device)
         missing, flag = np.zeros(count, int), np.full(count, TESTED, object)
         # Missing values and large means are rare, and are only dealt with where they show.
         again = np.flatnonzero(~(np.linalg.det(variance) > 1e-5**df * np.prod(np.einsum("cii->ci", raw), 1)))
@@ -73,7 +66,7 @@ class ScoreTest:
             centred -= np.nan_to_num(np.fmin.reduce(centred, 0))
             centred[gaps] = 0
             centred = np.where(gaps, 0, centred - self.weights @ centred / np.where(known > 0, known, 1))
-            score[again], variance[again], raw[again], means[again] = self._moments(centred, None)
+            score[again], variance[again], raw[again], means[again], _ = self._moments(centred, None)
             singular = abs(np.linalg.det(variance[again])) <= 1e-11 * abs(np.prod(np.einsum("cii->ci", raw[again]), 1))
             flag[again] = np.select([~centred.any(0), singular], [CONSTANT, ALIASED], TESTED)
         tested = flag == TESTED
@@ -91,8 +84,19 @@ class ScoreTest:
         flag[tested & ~definite] = INDEFINITE
         return {"statistic": statistic, "df": np.full(count, df), "p": p, "saddlepoint": corrected, "missing": missing, "status": flag}
 
+    def newton_step(self, candidates: np.ndarray) -> np.ndarray:
+        """Where Newton's method goes first from the fit, with each candidate; at most a short way."""
+        fit, (score, variance, _, _, half) = self.fit, self._moments(candidates, None)
+        variance = np.where(np.isfinite(variance), variance, 0)
+        new = (np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(score)[..., None]).mT
+        new *= (abs(new) < 2).all(2, keepdims=True)
+        old = fit.standard.params + np.nan_to_num(new @ half)[:, 0] @ fit.covariance.root.T
+        params = self.wider.placed(fit.standard.coordinates.restore(fit.likelihood, old)[0])
+        params[:, self.new] = new[:, 0]
+        return params
+
     def _moments(self, candidates: np.ndarray, device: Any) -> tuple[np.ndarray, ...]:
-        """Per candidate: the score, its variance, that variance were the fit known, and the mean."""
+        """Per candidate: the score, its variance, that variance were the fit known, the mean, and g'B root."""
         df, count = len(self.new), candidates.shape[1]
         if device is None:
             step = max(8, 100_000 // len(candidates)) if candidates.flags.f_contiguous else count
@@ -113,7 +117,7 @@ class ScoreTest:
         if band := self.fit.likelihood.band:
             heads = np.array([own[:, :band].T @ candidates for own in self.crossed])
             variance -= np.einsum("akc,bkc->cab", heads, [self.fit.covariance.solve_band(head) for head in heads])
-        return linear[:df].T.copy(), variance, raw.copy(), linear[df] / self.fit.nobs
+        return linear[:df].T.copy(), variance, raw.copy(), linear[df] / self.fit.nobs, half
 
     @cached_property
     def _law(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -25,16 +25,17 @@ class Chunk(NamedTuple):
     """Which of several jobs it belongs to."""
 
 
-def chunks(likelihood: Likelihood, lanes: range, size: int, longest: int | None = None) -> list[Chunk]:
-    """Split lanes of about `size` rows each."""
-    plan = plan_for(likelihood, longest or size, len(lanes))
+def chunks(likelihood: Likelihood, lanes: range, size: int, longest: int | None = None, own: tuple[int, ...] | None = None) -> list[Chunk]:
+    """Split lanes of about `size` rows each. `own` is as for `plan_for`."""
+    plan = plan_for(likelihood, longest or size, len(lanes), own)
     threads, devices, size = resources.threads(), len(plan.devices), max(size, 1)
     if plan.on_cpu:
         # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
-        per_lane = 8 * (6 * size * (likelihood.columns + 4) + 12 * likelihood.size * (likelihood.size - likelihood.band))
-        most = min(resources.memory() / threads / per_lane, devices * max(250_000 // size, 1), devices * 4 * max(plan.lanes, 64))
+        per_lane = 8 * (6 * size * (likelihood.columns + 4 if plan.style.own is None else 4) + 12 * likelihood.size * (likelihood.size - likelihood.band))
+        most = min(resources.memory() / threads / per_lane, devices * max(250_000 // size, 2 * plan.lanes if plan.style.own is not None else 1), devices * 4 * max(plan.lanes, 64))
         count = max(-(-len(lanes) // max(int(most), 1)), min(threads, len(lanes) * size // 20_000), 1)
         step = -(-len(lanes) // (-(-count // threads) * threads if count > 1 else 1))
+        step += -step % plan.style.width
     else:
         step = plan.lanes * devices
     return [Chunk(lanes[i : i + step], plan) for i in range(0, len(lanes), max(step, 1))]
@@ -59,7 +60,7 @@ def solve_chunks(
 
 def run(work: Callable[[Chunk], Item], parts: Sequence[Chunk]) -> Iterator[Item]:
     # A few threads are enough to keep a GPU fed, and each holds a chunk in its memory.
-    return resources.spread(work, parts, len(parts) if all(p.plan.on_cpu for p in parts) else min(len(parts), 8))
+    return resources.spread(work, parts, None if all(part.plan.on_cpu for part in parts) else 8)
 
 
 def joined(solutions: Iterable[Item]) -> Item:

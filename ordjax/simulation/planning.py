@@ -63,7 +63,7 @@ class _Test:
     def simulated(self, n: int, lanes: range, seed: int) -> dict[str, float]:
         """A replicate without a test counts as one that does not reject."""
         source = replicates_of(self.scenario.resized(n), seed)
-        design, size, batch = source.analysis(self.model)
+        design, size, batch, own = source.analysis(self.model)
         held, likelihood = self.tested(design.layout), design.layout.likelihood
 
         def p_values(chunk: Chunk) -> np.ndarray:
@@ -78,7 +78,7 @@ class _Test:
                 statistic = (estimate[:, None] @ np.linalg.pinv(root @ root.mT, hermitian=True) @ estimate[..., None])[:, 0, 0]
             return scipy.special.chdtrc(np.where(failed | (df == 0), np.nan, df), statistic)
 
-        p = np.concatenate(list(run(p_values, chunks(likelihood, lanes, size))))
+        p = np.concatenate(list(run(p_values, chunks(likelihood, lanes, size, own=own))))
         share = np.mean(p < self.alpha)
         return {"power": share, "mcse": np.sqrt(share * (1 - share) / len(p)), "failed": np.isnan(p).sum()}
 

@@ -27,6 +27,8 @@ class Analysis(NamedTuple):
     """The rows of one replicate."""
     batch: Callable[[Any, int], Batch]
     """From a draw of some replicates, and their number."""
+    own: tuple[int, ...] | None = None
+    """As for `plan_for`."""
 
 
 def expected_table(scenario: Scenario) -> tuple[pd.DataFrame, np.ndarray]:
@@ -67,7 +69,7 @@ class Tables:
             merged = counts if len(first) == design.size else np.add.reduceat(counts[:, order], starts, 1)
             return Batch.repeated(x, design.y[:, first], merged.ravel(), lanes)
 
-        return Analysis(design, len(first), batch)
+        return Analysis(design, len(first), batch, ())
 
 
 class Subjects:

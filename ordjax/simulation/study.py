@@ -90,7 +90,7 @@ class _Job:
         self.analysis, layout = analysis, analysis.design.layout
         self.true, (self.held, self.tests) = true_values(scenario, layout), _nulls(layout)
         self.held = self.held[: len(self.held) * lr]
-        self.task = settings.task(layout, plan_for(layout.likelihood, analysis.size, len(lanes)))
+        self.task = settings.task(layout, plan_for(layout.likelihood, analysis.size, len(lanes), analysis.own))
 
     def __call__(self, draw: Any, lanes: int) -> tuple[Solution, np.ndarray]:
         """The fits, and the p-values (lanes, tests) of the likelihood ratio tests."""
@@ -153,7 +153,7 @@ def study(
         sources[key] = replicates_of(own, stream)
         jobs[key] = {name: _Job(own, sources[key].analysis(as_model(m)), settings, lanes, lr and not penalty) for name, m in chosen.items()}
         widest = max(jobs[key].values(), key=lambda job: job.analysis.size * job.task.likelihood.size)
-        parts += [chunk._replace(key=key) for chunk in chunks(widest.task.likelihood, lanes, widest.analysis.size)]
+        parts += [chunk._replace(key=key) for chunk in chunks(widest.task.likelihood, lanes, widest.analysis.size, own=widest.analysis.own)]
 
     def work(chunk: Chunk) -> tuple[Chunk, dict[Any, Any]]:
         draw = sources[chunk.key].draw(chunk.lanes)

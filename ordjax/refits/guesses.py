@@ -1,0 +1,53 @@
+"""Close guesses of refits under other weights, from a Taylor series about the fit."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ordjax.engine.batch import Batch
+from ordjax.engine.rowwise import map_rows
+from ordjax.engine.solve import derivatives_at
+from ordjax.engine.task import Options
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.scores import scores_along
+
+
+def near(fit: Fitted) -> Options:
+    return Options(fit.point[None] if fit.status == "converged" else None, ~fit.shown[None])
+
+
+def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Options]:
+    """Options for batches of some of the fit's rows, which saves each refit two of four passes.
+
+    A lane's gradient and Hessian at the fit are linear in its weights, so one product gives its
+    Newton step. The third derivative, which corrects that step, is nearly the fit's own.
+    """
+    likelihood, point, size = fit.likelihood, fit.standard.params, fit.likelihood.size
+    ordinary = fit.status == "converged" and fit.settings.penalty is None and not likelihood.band
+    if not ordinary or lanes < 8 * size or len(rows) * size**2 > 5e7 or likelihood.can_have_several_maxima:
+        return lambda _: near(fit)
+    (x, y, weights), shown = fit.rows(), np.flatnonzero(fit.shown)
+    directions, (i, j) = np.eye(size)[shown], np.triu_indices(len(shown))
+    first, second = map_rows(scores_along, (likelihood, point, directions), x[:, rows], y[:, rows], per_row=size**2)
+    features = np.vstack([first.dense[shown], second.dense[i, shown[j]]]).astype(np.float32).T
+    steps = np.linalg.norm(fit.standard.root, axis=1)[shown, None] / 10
+    points = point + np.vstack([np.zeros(size), steps * directions])
+    found = derivatives_at(fit.task(len(points)), Batch.repeated(x, y, weights, len(points)), None, points)[0].found
+    information = found.information.corner[:, shown[:, None], shown] / fit.nobs
+    third = (information[1:] - information[0]).reshape(len(shown), -1) / steps
+
+    def options(batch: Batch) -> Options:
+        assert batch.weights is not None
+        own = batch.weights.reshape(len(batch), -1)
+        sums = (own.astype(np.float32) @ features) / np.maximum(own.sum(1, keepdims=True), np.finfo(float).tiny)
+        curvature = np.empty((len(batch), len(shown), len(shown)))
+        curvature[:, i, j] = curvature[:, j, i] = -sums[:, len(shown) :]
+        inverse = np.linalg.inv(curvature + 1e-4 * information[0])
+        step = newton = inverse @ sums[:, : len(shown), None]
+        for _ in range(2):
+            step = newton - inverse @ (step.mT @ third).reshape(curvature.shape) @ step / 2
+        # The series is no guide far from the fit.
+        step *= (step.mT @ information[0] @ step < 0.1) & (abs(step) < 3).all(1, keepdims=True)
+        return near(fit)._replace(guess=fit.standard.coordinates.restore(likelihood, point + step[..., 0] @ directions)[0])
+
+    return options
