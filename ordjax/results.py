@@ -9,6 +9,7 @@ from ordjax.design.frames import Frame
 from ordjax.design.groups import read_groups
 from ordjax.design.sample import read_weights
 from ordjax.errors import DataError, ModelError, checks_keywords, warn
+from ordjax.fitting import arrays
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Sampling, Settings
 from ordjax.fitting.single import fit_design
@@ -35,6 +36,7 @@ class Fit(Fitted):
     tidy = summary.tidy
     summary = summary.summary
     predict = prediction.predict
+    arrays = arrays.arrays
 
     confint = intervals.confint
     profile = intervals.profile

@@ -1,5 +1,6 @@
 """Ordinal models as pure functions of arrays, which compose with `jit`, `vmap` and `grad`."""
 
+from ordjax.core.distributions import Ordinal, OrdinalPair
 from ordjax.core.estimator import Estimate, estimate, loglik, probabilities
 from ordjax.core.families import CumulativeFamily, GlobalOddsFamily
 from ordjax.core.newton import Status
@@ -8,6 +9,8 @@ __all__ = [
     "CumulativeFamily",
     "Estimate",
     "GlobalOddsFamily",
+    "Ordinal",
+    "OrdinalPair",
     "Status",
     "estimate",
     "loglik",

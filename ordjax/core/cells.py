@@ -57,19 +57,19 @@ def log_probability(levels: Sequence[Interval], association: Sequence[Number] = 
 def _level(level: Interval) -> Scaled:
     flip = level.lowest | (~level.highest & (value_of(level.upper) + value_of(level.lower) > 0))
     sign = jnp.where(flip, -1.0, 1.0).astype(value_of(level.upper).dtype)
-    mantissas, exponent = _oriented(level, flip, jnp.stack([sign, -sign]))
+    mantissas, exponent = _oriented(level, flip, jets.stack([sign, -sign]))
     return Scaled(jets.total(mantissas), exponent)
 
 
 def _oriented(level: Interval, flip: Array, signs: Array | float = 1.0) -> tuple[list[Number], Array]:
     """P(above), or P(below) where flipped, at both cuts: two mantissas and their exponent."""
-    infinite = jnp.stack([level.lowest, level.highest])
+    infinite = jets.stack([level.lowest, level.highest])
     larger = jnp.where(flip, value_of(level.lower), value_of(level.upper))
     small_side = ((larger >= 0) == flip) & ~jnp.where(flip, level.highest, level.lowest)
     order = level.link.tail(larger).order
     exponent = jnp.where(small_side & (order < math.log(jnp.finfo(order.dtype).eps)), order, 0)
 
-    cuts = lax.stop_gradient(jnp.stack([value_of(level.upper), value_of(level.lower)]))
+    cuts = lax.stop_gradient(jets.stack([level.upper, level.lower]))
     in_tail, order = _positive(cuts, infinite) == flip, level.link.tail(cuts).order
     # Only crossed cuts can be so far above the unit; their negative difference stays finite.
     unit = jnp.where(infinite, 0, jnp.where(order - exponent > 30, order - 30, exponent))
@@ -96,21 +96,21 @@ class _Sides(NamedTuple):
 
 
 def _sides(level: Interval) -> _Sides:
-    cuts = jnp.stack([value_of(level.upper), value_of(level.lower)])
-    infinite = jnp.stack([level.lowest, level.highest])
+    cuts = jets.stack([level.upper, level.lower])
+    infinite = jets.stack([level.lowest, level.highest])
     cuts = jnp.where(infinite, jnp.where(_positive(cuts, infinite), jnp.inf, -jnp.inf), cuts)
     return jets.pin(_Sides(*level.link.sides(lax.stop_gradient(cuts))))
 
 
 def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> Scaled:
     sides = _sides(first), _sides(second)
-    log_odds = lax.stop_gradient(jnp.stack([value_of(corner) for corner in association]))
+    log_odds = lax.stop_gradient(jets.stack(association))
     flips = _least_probable_quadrant(*sides, log_odds)
     (us, u_exponent), (vs, v_exponent) = map(_oriented, (first, second), flips)
     u_rest, v_rest = _at_corners(*(jnp.where(f, *side) for f, side in zip(flips, sides, strict=True)))
     # Reversing one outcome inverts the odds ratio, and swaps which corners are subtracted.
     reversal = jnp.where(flips[0] == flips[1], 1.0, -1.0).astype(log_odds.dtype)
-    signs = jnp.stack([(-1) ** (i + j) * reversal for i, j in CORNERS])
+    signs = jets.stack([(-1) ** (i + j) * reversal for i, j in CORNERS])
     u_rest, v_rest, reversal, signs, u_unit, v_unit = jets.pin(
         (u_rest, v_rest, reversal, signs, jnp.exp(u_exponent), jnp.exp(v_exponent))
     )
@@ -151,14 +151,14 @@ _refined.defjvp(lambda primals, tangents: (_refined(*primals), tangents[0]))
 
 
 def _at_corners(first: Array, second: Array) -> tuple[Array, Array]:
-    return jnp.stack([first[i] for i, _ in CORNERS]), jnp.stack([second[j] for _, j in CORNERS])
+    return jets.stack([first[i] for i, _ in CORNERS]), jets.stack([second[j] for _, j in CORNERS])
 
 
 def _least_probable_quadrant(first: _Sides, second: _Sides, log_odds: Array) -> tuple[Array, ...]:
     """Of the four quadrants that hold the cell, the smallest: does it open downward, per outcome?"""
-    u, v = _at_corners(*(jnp.stack([s.above[0], s.below[1]]) for s in (first, second)))
-    u_rest, v_rest = _at_corners(*(jnp.stack([s.below[0], s.above[1]]) for s in (first, second)))
-    oriented = jnp.stack([(-1) ** (i + j) * log_odds[k] for k, (i, j) in enumerate(CORNERS)])
+    u, v = _at_corners(*(jets.stack([s.above[0], s.below[1]]) for s in (first, second)))
+    u_rest, v_rest = _at_corners(*(jets.stack([s.below[0], s.above[1]]) for s in (first, second)))
+    oriented = jets.stack([(-1) ** (i + j) * log_odds[k] for k, (i, j) in enumerate(CORNERS)])
     u, v, u_rest, v_rest, oriented = jets.pin((u, v, u_rest, v_rest, oriented))
     # Where the products underflow, each outcome's smaller side decides.
     tie_break = (u + v) * (jnp.finfo(u.dtype).tiny / jnp.finfo(u.dtype).eps)

@@ -198,7 +198,7 @@ def _add_block(
             )
             for below in groups
         )
-        return jnp.concatenate([matmul(jets.pin(against(slots, [])[0]), design.T), *crossed])
+        return jnp.concatenate([matmul(jets.pin(_sum(first[slot] for slot in slots)), design.T)[None], *crossed])
 
     products = list(sums.products)
     for i, group in enumerate(scheme.groups):
@@ -214,7 +214,7 @@ def _add_block(
         for piece in (*against(slot, scheme.per_cell), *(curvature(slot, other) for other in slots))
     ]
     cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-    per_cell = _add_per_cell(sums.per_cell, cell, jets.pin(pieces), scheme.intercepts[0].shared)
+    per_cell = _add_per_cell(sums.per_cell, cell, pieces, scheme.intercepts[0].shared)
     return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
 
 
@@ -242,12 +242,14 @@ def _filled(matrix: Array, shape: tuple[int, ...]) -> Array:
 
 def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool) -> Array:
     def scatter() -> Array:
-        return _add_at(totals, cell, jnp.concatenate(pieces).T)
+        return _add_at(totals, cell, jnp.concatenate(jets.pin(pieces)).T)
 
     def product() -> Array:
         members = jax.nn.one_hot(cell, _padded(len(totals)), dtype=totals.dtype, axis=0)
-        stacks = pieces if shared else [jnp.concatenate(pieces)]
-        return totals + jnp.concatenate([matmul(stack, members.T) for stack in stacks]).T[: len(totals)]
+        if not shared:
+            return totals + matmul(members, jnp.concatenate(pieces).T)[: len(totals)]
+        sums = [matmul(row, members.T) for row in jets.pin([row for piece in pieces for row in piece])]
+        return totals + jets.stack(sums).T[: len(totals)]
 
     if len(totals) > 64:
         return scatter()

@@ -72,6 +72,11 @@ def value_of(number: Number) -> Array:
     return number.value if isinstance(number, Jet) else number
 
 
+def stack(numbers: Sequence[Number]) -> Array:
+    """The values on a new first axis. Under `vmap`, `jnp.stack` would leave them to be transposed."""
+    return jnp.concatenate([value_of(number)[None] for number in numbers])
+
+
 def stage(function: Callable[..., Array], *arguments: Number) -> Number:
     """Apply an elementwise function, and carry the arguments' derivatives through it."""
     if not isinstance(arguments[0], Jet):
@@ -81,7 +86,7 @@ def stage(function: Callable[..., Array], *arguments: Number) -> Number:
 
 def stage_each(function: Callable[..., Array], calls: Sequence[Sequence[Number]]) -> list[Number]:
     """`stage` for several calls at once: the function gets them stacked on a first axis."""
-    stacked = [jnp.stack([value_of(a) for a in column]) for column in zip(*calls, strict=True)]
+    stacked = [stack(column) for column in zip(*calls, strict=True)]
     if not isinstance(calls[0][0], Jet):
         return list(function(*stacked))
     local = _differentiate(function, pin(stacked))

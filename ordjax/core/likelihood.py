@@ -83,6 +83,15 @@ class Place(NamedTuple):
     highest: Array
 
 
+def place_of(y: Array, levels: int, bounds: Array | None = None) -> Place:
+    if bounds is None:
+        floor, ceiling = jnp.where(y == levels, 0, y), jnp.minimum(y + 1, levels)
+    else:
+        floor, ceiling = take(bounds[:2], y)
+    upper, lower = jnp.maximum(floor - 1, 0), jnp.minimum(ceiling - 1, levels - 2)
+    return Place(upper, lower, floor == 0, ceiling == levels)
+
+
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Margin:
@@ -173,16 +182,7 @@ class Likelihood:
 
     def places(self, y: Array, bounds: tuple[Array, ...] | None = None) -> list[Place]:
         """Place the rows among the cuts, with `level_bounds` where data lack some levels."""
-        places = []
-        for i, levels in enumerate(self.levels):
-            if bounds is None:
-                missing = y[i] == levels
-                floor, ceiling = jnp.where(missing, 0, y[i]), jnp.where(missing, levels, y[i] + 1)
-            else:
-                floor, ceiling = take(bounds[i][:2], y[i])
-            upper, lower = jnp.maximum(floor - 1, 0), jnp.minimum(ceiling - 1, levels - 2)
-            places.append(Place(upper, lower, floor == 0, ceiling == levels))
-        return places
+        return list(map(place_of, y, self.levels, bounds or [None] * len(self.levels)))
 
     def cuts(self, places: list[Place]) -> list[list[Array]]:
         """For each predictor, the cuts at which the rows' probabilities need it."""

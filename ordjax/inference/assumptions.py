@@ -1,6 +1,7 @@
 """Checks of proportional odds and of a constant association."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from ordjax.engine.batch import Batch
 from ordjax.engine.solve import score_statistics, solve
 from ordjax.engine.task import CONVERGED, NOT_CONVERGED, STATUS_NAMES, Options, Solution
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.fitting.extension import extend
+from ordjax.fitting.extension import Extension, extend, trend_scores
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.single import refit
 from ordjax.inference.odds import by_cut
@@ -36,6 +37,43 @@ def _require_few_levels(fit: Fitted, purpose: str) -> None:
         raise ModelError(f"{purpose} needs an outcome with 3 to 31 levels. With more, add a trend or scale term and test that.")
 
 
+class TermForms(NamedTuple):
+    """Fits with one term in its proportional, trend and nominal form, and the others as they were."""
+
+    found: Solution
+    """Three lanes for each term."""
+    wider: Extension
+    columns: list[list[str]]
+    scores: np.ndarray
+
+    def effects(self, column: str) -> np.ndarray:
+        """A column's effect at each cut under the proportional and the trend form."""
+        term = next(i for i, own in enumerate(self.columns) if column in own)
+        slope, trend = (self.wider.new[role][self.columns[term].index(column), 0] for role in ("slope", "trend"))
+        proportional, with_trend = self.found.params[3 * term : 3 * term + 2]
+        return np.array([proportional[slope] + 0 * self.scores, with_trend[slope] + with_trend[trend] * self.scores])
+
+
+def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
+    """One batch, in which each lane takes a term out of the model and puts it back in spare columns."""
+    positions = [term_positions(fit)[fit.layout.outcomes[part].name, term] for term in terms]
+    names = [list(dict.fromkeys(fit.parameters[i].column for i in own)) for own in positions]
+    effects, rows, lanes = by_cut(fit, part), _location(fit, part)[0], 3 * len(terms)
+    wider = extend(fit, part, max(map(len, names)), ("slope", "trend", "nominal"))
+    spare = np.zeros((len(wider.new["slope"]), len(terms), 3, fit.design.size))
+    guess, held = (np.tile(values, (len(terms), 3, 1)) for values in (wider.placed(fit.point), ~wider.placed(fit.shown)))
+    for i, (own, columns) in enumerate(zip(positions, names, strict=True)):
+        held[i, :, wider.old[own]] = True
+        for j, name in enumerate(columns):
+            slope, trend, nominal = (wider.new[role][j] for role in ("slope", "trend", "nominal"))
+            held[i, :2, slope] = held[i, 1, trend] = held[i, 2, nominal] = False
+            guess[i, :, np.append(slope, nominal)] = (effects[name][1] @ fit.point[effects[name][0]]).mean()
+            spare[j, i] = fit.design.x[rows[name]]
+    batch = Batch.repeated(wider.x(fit.design.x, spare.reshape(len(spare), -1)), fit.design.y, fit.design.weights, lanes)
+    options = Options(guess.reshape(lanes, -1), held.reshape(lanes, -1), local=True)
+    return TermForms(solve(fit.task(lanes, wider.likelihood), batch, options), wider, names, trend_scores(fit, part))
+
+
 def check_odds(fit: Fitted) -> pd.DataFrame:
     """For each term, likelihood ratio tests among its proportional, trend and nominal forms.
 
@@ -44,30 +82,13 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
     """
     fit.require_maximum("A likelihood ratio test")
     _require_few_levels(fit, "check_odds")
-    rows, forms, size = {}, ["proportional", "trend", "nominal"], fit.design.size
+    rows, forms = {}, ["proportional", "trend", "nominal"]
     for part, outcome in enumerate(fit.layout.outcomes):
-        terms = {term: own for (name, term), own in term_positions(fit).items() if name == outcome.name and not term.endswith("[scale]")}
-        if not terms:
-            continue
-        effects, location = by_cut(fit, part), fit.likelihood.margins[part].location
-        x = {fit.layout.sources[row].name: fit.design.x[row] for term in location.terms for row in term.columns or ()}
-        names = [list(dict.fromkeys(fit.parameters[i].column for i in own)) for own in terms.values()]
-        # Each lane takes one term out of the model, and puts it back in spare columns.
-        wider = extend(fit, part, max(map(len, names)), ("slope", "trend", "nominal"))
-        spare = np.zeros((len(wider.new["slope"]), len(terms), 3, size))
-        guess, held = (np.tile(values, (len(terms), 3, 1)) for values in (wider.placed(fit.point), ~wider.placed(fit.shown)))
-        for i, (own, columns) in enumerate(zip(terms.values(), names, strict=True)):
-            held[i, :, wider.old[own]] = True
-            for j, name in enumerate(columns):
-                slope, trend, nominal = (wider.new[role][j] for role in ("slope", "trend", "nominal"))
-                held[i, :2, slope] = held[i, 1, trend] = held[i, 2, nominal] = False
-                guess[i, :, np.append(slope, nominal)] = (effects[name][1] @ fit.point[effects[name][0]]).mean()
-                spare[j, i] = x[name]
-        lanes = 3 * len(terms)
-        batch = Batch.repeated(wider.x(fit.design.x, spare.reshape(len(spare), -1)), fit.design.y, fit.design.weights, lanes)
-        found = solve(fit.task(lanes, wider.likelihood), batch, Options(guess.reshape(lanes, -1), held.reshape(lanes, -1), local=True))
-        for term, *own in zip(terms, *(a.reshape(-1, 3) for a in (found.loglik, found.df, found.status)), strict=True):
-            rows |= {(outcome.name, term, name): row for name, row in _tests(forms, *own).items()}
+        terms = [term for name, term in term_positions(fit) if name == outcome.name and not term.endswith("[scale]")]
+        if terms and len(outcome.levels) > 2:
+            found = term_forms(fit, part, terms).found
+            for term, *own in zip(terms, *(a.reshape(-1, 3) for a in (found.loglik, found.df, found.status)), strict=True):
+                rows |= {(outcome.name, term, name): row for name, row in _tests(forms, *own).items()}
     return pd.DataFrame(list(rows.values()), term_index(fit, list(rows), ("term", "test")), ["statistic", "df", "p", "status"])
 
 
@@ -88,9 +109,9 @@ def _margin(fit: Fitted, outcome: str | None) -> Fitted:
     return fit if len(fit.layout.outcomes) == 1 and not fit.part(outcome) else refit(fit, fit.model.margins[fit.part(outcome)])
 
 
-def _location(fit: Fitted) -> tuple[dict[str, int], list[int]]:
+def _location(fit: Fitted, part: int = 0) -> tuple[dict[str, int], list[int]]:
     """The row of x of each column of one outcome's location, and the row of its offset if any."""
-    location, shown = fit.likelihood.margins[0].location, by_cut(fit, 0)
+    location, shown = fit.likelihood.margins[part].location, by_cut(fit, part)
     rows = {fit.layout.sources[row].name: row for term in location.terms for row in term.columns or ()}
     return {name: row for name, row in rows.items() if name in shown}, [] if location.offset is None else [location.offset]
 

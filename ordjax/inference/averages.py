@@ -95,7 +95,7 @@ def _set_to(fit: Fitted, variable: str, value: Any) -> list[np.ndarray]:
     return _with(fit, variable, one.take(np.zeros(fit.design.size, np.intp)))
 
 
-def _values(fit: Fitted, variable: str) -> list[Any] | None:
+def factor_values(fit: Fitted, variable: str) -> list[Any] | None:
     """The values of a variable that is used as a factor."""
     column = fit.design.covariates[variable]
     if isinstance(column, Labels):
@@ -131,7 +131,7 @@ def marginal_effects(
     found, shared = {}, None
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
-        if (values := _values(fit, variable)) is not None:
+        if (values := factor_values(fit, variable)) is not None:
             base, *others = (_average(fit, _set_to(fit, variable, value), part, matrix) for value in values)
             found |= {f"{variable}[T.{value}]": (own[0] - base[0], own[1] - base[1]) for value, own in zip(values[1:], others, strict=True)}
         elif part is not None and not fit.likelihood.band and _enters_plainly(fit, variable):
@@ -207,7 +207,7 @@ def treatment_effect(
     """
     choose("variable", variable, fit.design.covariates)
     if treated is None or control is None:
-        values = _values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
+        values = factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
         if len(values) != 2 or not (treated is None and control is None):
             raise ModelError(f"Give both the treated and the control value of {variable!r}.")
         control, treated = values

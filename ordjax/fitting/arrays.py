@@ -1,0 +1,38 @@
+"""A fit as the arrays of `ordjax.core`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ordjax.core.families import Family
+from ordjax.design.design import stacked
+from ordjax.design.frames import Frame
+from ordjax.fitting.fitted import Fitted
+
+
+class Arrays(NamedTuple):
+    family: Family
+    params: np.ndarray
+    """In the family's order, with zero for any that the fit dropped."""
+    x: np.ndarray
+    y: np.ndarray | None
+    weights: np.ndarray | None
+    columns: list[str]
+
+
+def arrays(fit: Fitted, data: Any = None) -> Arrays:
+    """The fit's family, estimates and rows, such that `core.loglik(*fit.arrays()[:5])` is its own.
+
+    With `data`, x holds those rows, with NaN where one is incomplete, and y and the weights are None.
+    """
+    (family, width, likelihood, reads), design = fit.layout.structure, fit.design
+    names = {read: source.name for read, source in zip(reads, fit.layout.sources, strict=True)}
+    columns, complete, y, weights = design.x, np.arange(design.size), None, None
+    if data is None:
+        y = np.where(design.y < np.array(likelihood.levels)[:, None], design.y, -1).T
+        x, y, weights = np.empty((design.size, width)), y[:, 0] if len(design.y) == 1 else y, design.frequencies().copy()
+    else:
+        covariates, complete = fit.layout.read(frame := Frame(data))
+        x, columns = np.full((len(frame), width), np.nan), fit.layout.code(covariates, len(complete))
+    x[np.ix_(complete, reads)] = stacked(columns, len(complete)).T
+    return Arrays(family, fit.point.copy(), x, y, weights, [names[i] for i in range(width)])
