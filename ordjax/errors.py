@@ -56,7 +56,9 @@ def choose(what: str, name: object, options: Iterable[object]) -> None:
 def checks_keywords(function: Function) -> Function:
     """Make a function answer a misspelt keyword with the nearest right one."""
     code = function.__code__
-    known = [n for n in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if n != "self"]
+    known = [
+        n for n in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if n != "self"
+    ]
 
     @functools.wraps(function)
     def checked(*args: Any, **keywords: Any) -> Any:
@@ -72,6 +74,10 @@ def checks_keywords(function: Function) -> Function:
 def warn(message: str) -> None:
     """Warn at the first caller outside the package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__package__", "") and frame.f_globals["__package__"].partition(".")[0] == "ordjax":
+    while (
+        frame.f_back
+        and frame.f_globals.get("__package__", "")
+        and frame.f_globals["__package__"].partition(".")[0] == "ordjax"
+    ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, OrdjaxWarning, stacklevel=level)

@@ -16,7 +16,9 @@ def log_odds_ratio(cuts: ArrayLike, exposed: Any, unexposed: Any) -> np.ndarray:
     It is constant for logistic latents of one scale, linear for logistic latents of two scales,
     and curved for normal and exponential ones.
     """
-    return np.asarray(exposed.logsf(cuts) - exposed.logcdf(cuts) - unexposed.logsf(cuts) + unexposed.logcdf(cuts))
+    return np.asarray(
+        exposed.logsf(cuts) - exposed.logcdf(cuts) - unexposed.logsf(cuts) + unexposed.logcdf(cuts)
+    )
 
 
 class Trend(NamedTuple):
@@ -33,18 +35,27 @@ class Logistic(NamedTuple):
 
 def trend_from_latent(exposed: tuple[Any, Any], unexposed: tuple[Any, Any], x: Any = 1.0) -> Trend:
     """The trend odds parameters of logistic latents, each (location, scale), at x and at 0."""
-    (location, scale), (base_location, base_scale) = np.asarray(exposed, float), np.asarray(unexposed, float)
+    (location, scale), (base_location, base_scale) = (
+        np.asarray(exposed, float),
+        np.asarray(unexposed, float),
+    )
     if np.any(scale <= 0) or np.any(base_scale <= 0) or np.any(np.equal(x, 0)):
         raise ModelError("The scales must be positive, and x must not be zero.")
-    return Trend((location / scale - base_location / base_scale) / x, (1 / base_scale - 1 / scale) / x)
+    return Trend(
+        (location / scale - base_location / base_scale) / x, (1 / base_scale - 1 / scale) / x
+    )
 
 
-def latent_from_trend(trend: tuple[float, float], unexposed: tuple[float, float], x: ArrayLike = 1.0) -> Logistic:
+def latent_from_trend(
+    trend: tuple[float, float], unexposed: tuple[float, float], x: ArrayLike = 1.0
+) -> Logistic:
     """The logistic latent at x, from (beta, gamma) and the latent (location, scale) at 0."""
     (beta, gamma), (location, scale), x = trend, unexposed, np.asarray(x, float)
     low, high = valid_range(gamma, scale)
     if not ((low < x) & (x < high)).all():
-        raise ModelError(f"With gamma = {gamma:g}, a latent scale exists only for {low:g} < x < {high:g}.")
+        raise ModelError(
+            f"With gamma = {gamma:g}, a latent scale exists only for {low:g} < x < {high:g}."
+        )
     shrink = 1 - gamma * x * scale
     return Logistic((location + beta * x * scale) / shrink, scale / shrink)
 
@@ -53,7 +64,9 @@ def valid_range(gamma: float, scale: float) -> tuple[float, float]:
     """The open range of x in which a trend has a latent logistic, whose scale is `scale` at 0."""
     if not scale > 0:
         raise ModelError(f"The scale must be positive, not {scale!r}.")
-    return (1 / (gamma * scale) if gamma < 0 else -np.inf), (1 / (gamma * scale) if gamma > 0 else np.inf)
+    return (1 / (gamma * scale) if gamma < 0 else -np.inf), (
+        1 / (gamma * scale) if gamma > 0 else np.inf
+    )
 
 
 _dependence = jax.jit(dependence)
@@ -66,7 +79,9 @@ def plackett(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.n
     """
     u, v, ratio = np.broadcast_arrays(*(np.asarray(a, float) for a in (first, second, odds_ratio)))
     if not ((abs(u - 0.5) <= 0.5) & (abs(v - 0.5) <= 0.5) & (ratio > 0)).all():
-        raise ModelError("The probabilities must lie between 0 and 1, and the odds ratio must be positive.")
+        raise ModelError(
+            "The probabilities must lie between 0 and 1, and the odds ratio must be positive."
+        )
     with jax.enable_x64(True):
         return u * v * np.asarray(_dependence(u, 1 - u, v, 1 - v, np.log(ratio)))
 
@@ -79,7 +94,9 @@ def departure(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.
 def plackett_table(first: ArrayLike, second: ArrayLike, odds_ratio: float) -> np.ndarray:
     """The joint probabilities of two outcomes with these level probabilities and one global odds ratio."""
     margins = [np.asarray(margin, float) for margin in (first, second)]
-    if any(margin.ndim != 1 or margin.min() < 0 or abs(margin.sum() - 1) > 1e-6 for margin in margins):
+    if any(
+        margin.ndim != 1 or margin.min() < 0 or abs(margin.sum() - 1) > 1e-6 for margin in margins
+    ):
         raise ModelError("Each margin must be a list of probabilities that sum to 1.")
     u, v = (np.append(0, np.minimum(margin.cumsum(), 1)) for margin in margins)
     return np.maximum(np.diff(np.diff(plackett(u[:, None], v, odds_ratio), axis=0), axis=1), 0)

@@ -18,7 +18,11 @@ def _helpful(cls: type[Class]) -> type[Class]:
 
     def show(self: Any) -> str:
         values = ((field, getattr(self, field.name)) for field in fields(self))
-        shown = (f"{f.name}={v!r}" if f.kw_only else repr(v) for f, v in values if not f.kw_only or v != f.default)
+        shown = (
+            f"{f.name}={v!r}" if f.kw_only else repr(v)
+            for f, v in values
+            if not f.kw_only or v != f.default
+        )
         return f"{cls.__name__}({', '.join(shown)})"
 
     cls.__init__ = checks_keywords(cls.__init__)  # type: ignore[method-assign]
@@ -55,7 +59,12 @@ class Cumulative:
     levels: Sequence[Any] | None = None
 
     def __post_init__(self) -> None:
-        _check_text(formula=self.formula, trend=self.trend or "", nominal=self.nominal or "", scale=self.scale or "")
+        _check_text(
+            formula=self.formula,
+            trend=self.trend or "",
+            nominal=self.nominal or "",
+            scale=self.scale or "",
+        )
         choose("link", self.link, LINKS)
         if self.scores is not None:
             if not self.trend:
@@ -64,7 +73,9 @@ class Cumulative:
         if self.levels is not None:
             levels = () if isinstance(self.levels, str | set) else tuple(self.levels)
             if len(set(levels)) < max(2, len(levels)):
-                raise ModelError(f"levels must list two or more distinct values in order, not {self.levels!r}.")
+                raise ModelError(
+                    f"levels must list two or more distinct values in order, not {self.levels!r}."
+                )
             object.__setattr__(self, "levels", levels)
 
     @property
@@ -97,7 +108,9 @@ class Association:
         if self.scores is not None:
             scores = _frozen_scores(self.scores)
             if self.baseline != "trend" or [type(own) for own in scores] != [tuple, tuple]:
-                raise ModelError('The association\'s scores are a pair of lists, for baseline="trend".')
+                raise ModelError(
+                    'The association\'s scores are a pair of lists, for baseline="trend".'
+                )
             object.__setattr__(self, "scores", scores)
 
 
@@ -113,11 +126,23 @@ class GlobalOdds:
     second: Cumulative
     association: Association
 
-    def __init__(self, first: Cumulative | str, second: Cumulative | str, association: Association | str = "1") -> None:
-        for field, given, kind in zip(fields(self), (first, second, association), (Cumulative, Cumulative, Association), strict=True):
+    def __init__(
+        self,
+        first: Cumulative | str,
+        second: Cumulative | str,
+        association: Association | str = "1",
+    ) -> None:
+        for field, given, kind in zip(
+            fields(self),
+            (first, second, association),
+            (Cumulative, Cumulative, Association),
+            strict=True,
+        ):
             part = kind(given) if isinstance(given, str) else given
             if not isinstance(part, kind):
-                raise ModelError(f"{field.name} must be a formula or an oj.{kind.__name__}, not {given!r}.")
+                raise ModelError(
+                    f"{field.name} must be a formula or an oj.{kind.__name__}, not {given!r}."
+                )
             object.__setattr__(self, field.name, part)
 
     @property

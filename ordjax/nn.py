@@ -35,7 +35,9 @@ class ProportionalOddsHead(eqx.Module):
         if levels < 2:
             raise ModelError(f"An outcome needs at least two levels, not {levels}.")
         self.weight, self.link = jnp.zeros(in_features), link
-        self.first, self.gaps = _unordered(LINKS[link].quantile(1 - np.arange(1, levels) / levels, np))
+        self.first, self.gaps = _unordered(
+            LINKS[link].quantile(1 - np.arange(1, levels) / levels, np)
+        )
 
     @property
     def intercepts(self) -> Array:
@@ -55,8 +57,17 @@ class TrendOddsHead(eqx.Module):
     trend: Array
     scores: tuple[float, ...] = eqx.field(static=True)
 
-    def __init__(self, in_features: int, levels: int, link: str = "logit", scores: Sequence[float] | None = None) -> None:
-        self.base, self.trend = ProportionalOddsHead(in_features, levels, link), jnp.zeros(in_features)
+    def __init__(
+        self,
+        in_features: int,
+        levels: int,
+        link: str = "logit",
+        scores: Sequence[float] | None = None,
+    ) -> None:
+        self.base, self.trend = (
+            ProportionalOddsHead(in_features, levels, link),
+            jnp.zeros(in_features),
+        )
         self.scores = tuple(map(float, range(levels - 1) if scores is None else scores))
         if len(self.scores) != levels - 1:
             raise ModelError(f"Give a score for each of the {levels - 1} cuts.")
@@ -68,7 +79,9 @@ class TrendOddsHead(eqx.Module):
         closed = (trend[..., None] * jnp.diff(scores) / -jnp.diff(intercepts)).max(-1, initial=0)
         excess = jnp.maximum(closed - 0.99, 0)
         trend *= (0.99 + 0.009 * excess / (0.009 + excess)) / (0.99 + excess)
-        return Ordinal(intercepts + trend[..., None] * scores, features @ self.base.weight, self.base.link)
+        return Ordinal(
+            intercepts + trend[..., None] * scores, features @ self.base.weight, self.base.link
+        )
 
 
 class GlobalOddsHead(eqx.Module):
@@ -79,21 +92,36 @@ class GlobalOddsHead(eqx.Module):
     weight: Array
     bias: Array
 
-    def __init__(self, first: ProportionalOddsHead | TrendOddsHead, second: ProportionalOddsHead | TrendOddsHead) -> None:
+    def __init__(
+        self,
+        first: ProportionalOddsHead | TrendOddsHead,
+        second: ProportionalOddsHead | TrendOddsHead,
+    ) -> None:
         self.first, self.second = first, second
         self.weight, self.bias = jnp.zeros_like(getattr(first, "base", first).weight), jnp.zeros(())  # type: ignore[union-attr]
 
     def __call__(self, features: Array) -> OrdinalPair:
-        return OrdinalPair(self.first(features), self.second(features), self.bias + features @ self.weight)
+        return OrdinalPair(
+            self.first(features), self.second(features), self.bias + features @ self.weight
+        )
 
 
 def from_fit(fit: Fitted) -> ProportionalOddsHead | TrendOddsHead | GlobalOddsHead:
     """A head with a fit's estimates, whose features are the x of `fit.arrays()`."""
     _, width, likelihood, columns = fit.layout.structure
     roles = {term.role for term in likelihood.terms}
-    scores = [{tuple(t.scores[0]) for t in m.location.terms if t.role == "trend"} for m in likelihood.margins]
-    if roles & {"nominal", "scale"} or max(map(len, scores)) > 1 or (likelihood.association and likelihood.association.varies):
-        raise ModelError("A head has proportional terms, trend terms with one list of scores, and a constant baseline.")
+    scores = [
+        {tuple(t.scores[0]) for t in m.location.terms if t.role == "trend"}
+        for m in likelihood.margins
+    ]
+    if (
+        roles & {"nominal", "scale"}
+        or max(map(len, scores)) > 1
+        or (likelihood.association and likelihood.association.varies)
+    ):
+        raise ModelError(
+            "A head has proportional terms, trend terms with one list of scores, and a constant baseline."
+        )
     if fit.status not in ("converged", "boundary"):
         raise ModelError(f"A fit whose status is {fit.status!r} has no estimates to start from.")
 
@@ -107,22 +135,36 @@ def from_fit(fit: Fitted) -> ProportionalOddsHead | TrendOddsHead | GlobalOddsHe
 
     heads: list[Any] = []
     for margin, own in zip(likelihood.margins, scores, strict=True):
-        values = weights(margin.location, "slope"), *_unordered(fit.point[margin.location.terms[0].params])
-        head = eqx.tree_at(lambda h: (h.weight, h.first, h.gaps), ProportionalOddsHead(width, margin.levels, margin.link), values)
+        values = (
+            weights(margin.location, "slope"),
+            *_unordered(fit.point[margin.location.terms[0].params]),
+        )
+        head = eqx.tree_at(
+            lambda h: (h.weight, h.first, h.gaps),
+            ProportionalOddsHead(width, margin.levels, margin.link),
+            values,
+        )
         if own:
             trend = TrendOddsHead(width, margin.levels, margin.link, own.pop())
-            head = eqx.tree_at(lambda h: (h.base, h.trend), trend, (head, weights(margin.location, "trend")))
+            head = eqx.tree_at(
+                lambda h: (h.base, h.trend), trend, (head, weights(margin.location, "trend"))
+            )
         heads.append(head)
     if likelihood.association is None:
         return heads[0]
-    values_ = weights(likelihood.association, "slope"), jnp.array(float(fit.point[likelihood.association.terms[0].params[0]]), float)
+    values_ = (
+        weights(likelihood.association, "slope"),
+        jnp.array(float(fit.point[likelihood.association.terms[0].params[0]]), float),
+    )
     return eqx.tree_at(lambda h: (h.weight, h.bias), GlobalOddsHead(*heads), values_)
 
 
 def _unordered(intercepts: np.ndarray) -> tuple[Array, Array]:
     gaps = -np.diff(intercepts) - _LEAST_GAP
     if (gaps < -_LEAST_GAP).any():
-        raise ModelError("A head's cuts are in order where all features are zero, and this fit's are not. Centre its covariates.")
+        raise ModelError(
+            "A head's cuts are in order where all features are zero, and this fit's are not. Centre its covariates."
+        )
     gaps = np.maximum(gaps, 1e-9)
     return jnp.array(intercepts[0], float), jnp.array(gaps + np.log(-np.expm1(-gaps)), float)
 
@@ -133,7 +175,9 @@ def loss(model: Callable[[Array], Any], x: Array, y: Array, weights: Array | Non
     Rows whose outcomes are all -1, or whose weight is zero, are masked and may hold anything.
     """
     x, y = jnp.asarray(x), jnp.asarray(y)
-    weights = (y >= 0).reshape(len(y), -1).any(1) * (1.0 if weights is None else jnp.asarray(weights))
+    weights = (y >= 0).reshape(len(y), -1).any(1) * (
+        1.0 if weights is None else jnp.asarray(weights)
+    )
 
     def row(x: Array, y: Array, used: Array) -> Array:
         return model(jnp.where(used, x, 0)).log_prob(jnp.where(used, y, -1))
@@ -142,7 +186,9 @@ def loss(model: Callable[[Array], Any], x: Array, y: Array, weights: Array | Non
     return -(weights * jax.vmap(row)(x, y, weights != 0)).sum() / jnp.where(total > 0, total, 1)
 
 
-def minibatches(*arrays: Any, size: int, epochs: int = 1, seed: int | None = None) -> Iterator[tuple[Any, ...]]:
+def minibatches(
+    *arrays: Any, size: int, epochs: int = 1, seed: int | None = None
+) -> Iterator[tuple[Any, ...]]:
     """Shuffled batches of the arrays' rows. All have one size, so a batch may span two epochs."""
     rng, order = np.random.default_rng(seed), np.empty(0, int)
     for _ in range(epochs):
@@ -164,7 +210,9 @@ def train(
 
 
 @eqx.filter_jit
-def _step(model: Any, state: Any, optimizer: optax.GradientTransformation, batch: tuple[Any, ...]) -> Any:
+def _step(
+    model: Any, state: Any, optimizer: optax.GradientTransformation, batch: tuple[Any, ...]
+) -> Any:
     value, gradient = eqx.filter_value_and_grad(loss)(model, *batch)
     updates, state = optimizer.update(gradient, state, eqx.filter(model, eqx.is_inexact_array))
     return eqx.apply_updates(model, updates), state, value

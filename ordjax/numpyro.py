@@ -14,16 +14,24 @@ class Outcome(Distribution):
 
     pytree_data_fields = ("distribution",)
 
-    def __init__(self, distribution: Ordinal | OrdinalPair, *, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, distribution: Ordinal | OrdinalPair, *, validate_args: bool | None = None
+    ) -> None:
         self.distribution = distribution
-        super().__init__(distribution.shape, (2,) * isinstance(distribution, OrdinalPair), validate_args=validate_args)
+        super().__init__(
+            distribution.shape,
+            (2,) * isinstance(distribution, OrdinalPair),
+            validate_args=validate_args,
+        )
 
     @constraints.dependent_property(is_discrete=True)
     def support(self) -> Any:
         own = self.distribution
         if isinstance(own, Ordinal):
             return constraints.integer_interval(-1, own.levels - 1)
-        return constraints.independent(constraints.integer_interval(-1, np.array([own.first.levels, own.second.levels]) - 1), 1)
+        return constraints.independent(
+            constraints.integer_interval(-1, np.array([own.first.levels, own.second.levels]) - 1), 1
+        )
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.distribution.sample(key, sample_shape)

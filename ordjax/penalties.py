@@ -48,4 +48,6 @@ Penalty = Firth | Ridge | Smooth
 
 def _check(strength: float) -> None:
     if not (isinstance(strength, Real | np.floating) and 0 <= strength < math.inf):
-        raise ModelError(f"A penalty's strength must be a finite number from zero up, not {strength!r}.")
+        raise ModelError(
+            f"A penalty's strength must be a finite number from zero up, not {strength!r}."
+        )

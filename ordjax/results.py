@@ -99,7 +99,11 @@ def fit(
     frame, weighted = Frame(data), sampling_weights is not None
     if weighted and weights is not None:
         raise ModelError("Give weights (frequencies) or sampling_weights, not both.")
-    given = read_weights(frame, sampling_weights, "sampling_weights") if weighted else read_weights(frame, weights)
+    given = (
+        read_weights(frame, sampling_weights, "sampling_weights")
+        if weighted
+        else read_weights(frame, weights)
+    )
     groups = {} if cluster is None else read_groups(frame, cluster, "cluster")
     design = build(as_model(model), frame, given, groups)
     if weighted:
@@ -115,7 +119,9 @@ def fit(
         if len(found) < 2:
             raise DataError(f"The rows form a single cluster of {name!r}. Robust errors need many.")
         if len(found) < 30:
-            design.notes.append(f"With only {len(found)} clusters, robust standard errors tend to be too small.")
+            design.notes.append(
+                f"With only {len(found)} clusters, robust standard errors tend to be too small."
+            )
         sampling = Sampling(True, codes, name, weighted)
     result = fit_design(Fit, design, Settings(constrain, penalty), sampling)
     for message in result.notes[len(design.notes) :]:

@@ -61,7 +61,9 @@ def _level(level: Interval) -> Scaled:
     return Scaled(jets.total(mantissas), exponent)
 
 
-def _oriented(level: Interval, flip: Array, signs: Array | float = 1.0) -> tuple[list[Number], Array]:
+def _oriented(
+    level: Interval, flip: Array, signs: Array | float = 1.0
+) -> tuple[list[Number], Array]:
     """P(above), or P(below) where flipped, at both cuts: two mantissas and their exponent."""
     infinite = jets.stack([level.lowest, level.highest])
     larger = jnp.where(flip, value_of(level.lower), value_of(level.upper))
@@ -107,7 +109,9 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
     log_odds = lax.stop_gradient(jets.stack(association))
     flips = _least_probable_quadrant(*sides, log_odds)
     (us, u_exponent), (vs, v_exponent) = map(_oriented, (first, second), flips)
-    u_rest, v_rest = _at_corners(*(jnp.where(f, *side) for f, side in zip(flips, sides, strict=True)))
+    u_rest, v_rest = _at_corners(
+        *(jnp.where(f, *side) for f, side in zip(flips, sides, strict=True))
+    )
     # Reversing one outcome inverts the odds ratio, and swaps which corners are subtracted.
     reversal = jnp.where(flips[0] == flips[1], 1.0, -1.0).astype(log_odds.dtype)
     signs = jets.stack([(-1) ** (i + j) * reversal for i, j in CORNERS])
@@ -116,7 +120,9 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
     )
 
     def corner(u: Array, v: Array, log_odds: Array) -> Array:
-        return signs * u * v * dependence(u * u_unit, u_rest, v * v_unit, v_rest, reversal * log_odds)
+        return (
+            signs * u * v * dependence(u * u_unit, u_rest, v * v_unit, v_rest, reversal * log_odds)
+        )
 
     calls = [(us[i], vs[j], psi) for (i, j), psi in zip(CORNERS, association, strict=True)]
     return Scaled(jets.total(jets.stage_each(corner, calls)), u_exponent + v_exponent)

@@ -30,7 +30,9 @@ class Coordinates(NamedTuple):
         """Coordinates whose `restore` takes parameters to these, which must not mix."""
         return Coordinates(-self.centre * self.scale, 1 / self.scale)
 
-    def restore(self, likelihood: Likelihood, params: Any, directions: Any = None) -> tuple[Any, Any]:
+    def restore(
+        self, likelihood: Likelihood, params: Any, directions: Any = None
+    ) -> tuple[Any, Any]:
         """Map parameters (..., size) back, and directions (..., size, count) by the Jacobian."""
         xp = params.__array_namespace__()
         vectors = params[..., None, :]
@@ -40,7 +42,9 @@ class Coordinates(NamedTuple):
         for margin in likelihood.margins:
             if margin.scale is not None:
                 # Moving the scale's origin multiplies the whole location by a factor.
-                shift = restored[id(margin.scale)] @ _own(self.centre, margin.scale.terms[0])[..., None]
+                shift = (
+                    restored[id(margin.scale)] @ _own(self.centre, margin.scale.terms[0])[..., None]
+                )
                 location = restored[id(margin.location)]
                 moved = location[..., 1:, :] + shift[..., 1:, :] * location[..., :1, :]
                 location = xp.concatenate([location[..., :1, :], moved], axis=-2)
@@ -56,16 +60,28 @@ class Coordinates(NamedTuple):
             if term.columns and self.mix is not None:
                 block = sum(
                     _own(_own(self.mix, other).mT, term).mT[..., None, :, :]
-                    @ (block if other is term else _per_cut(other, other.coefficients(vectors), term))
+                    @ (
+                        block
+                        if other is term
+                        else _per_cut(other, other.coefficients(vectors), term)
+                    )
                     for other in terms
                     if other is term or mixes(term, other)
                 )
-            blocks.append(block * _own(self.scale, term)[..., None, :, None] if term.columns else block)
+            blocks.append(
+                block * _own(self.scale, term)[..., None, :, None] if term.columns else block
+            )
         for term, block in zip(terms[1:], blocks[1:], strict=True):
             if term.columns and _spans(terms[0], term):
                 shift = _own(self.centre, term)[..., None, None, :] @ block
                 blocks[0] = blocks[0] - _per_cut(term, shift, terms[0])
-        return xp.concatenate([block.reshape(*block.shape[:-2], len(t.params)) for t, block in zip(terms, blocks, strict=True)], axis=-1)
+        return xp.concatenate(
+            [
+                block.reshape(*block.shape[:-2], len(t.params))
+                for t, block in zip(terms, blocks, strict=True)
+            ],
+            axis=-1,
+        )
 
 
 def mixes(source: Term, target: Term) -> bool:
@@ -142,7 +158,9 @@ def reach(likelihood: Likelihood, largest: Any) -> Any:
     """`Goal.reach`, from the largest absolute value (..., columns) of each standard column."""
     xp = largest.__array_namespace__()
     scores = [
-        xp.tile(abs(t.scores).max(-1), t.count) if t.variation == "scored" else xp.ones(len(t.params))
+        xp.tile(abs(t.scores).max(-1), t.count)
+        if t.variation == "scored"
+        else xp.ones(len(t.params))
         for t in likelihood.terms
     ]
     return per_parameter(likelihood, largest) * xp.concatenate(scores).astype(largest.dtype)
@@ -156,13 +174,18 @@ def start(likelihood: Likelihood, counts: list[Any], typical: Any) -> Any:
     xp, parts = counts[0].__array_namespace__(), []
     for margin, count in zip(likelihood.margins, counts, strict=True):
         floor = xp.finfo(count.dtype).eps ** 0.6  # keeps the cuts finite and apart
-        shares = count / xp.maximum(count.sum(-1, keepdims=True), xp.finfo(count.dtype).tiny) + floor
+        shares = (
+            count / xp.maximum(count.sum(-1, keepdims=True), xp.finfo(count.dtype).tiny) + floor
+        )
         above = 1 - xp.cumsum(shares, axis=-1)[..., :-1] / shares.sum(-1, keepdims=True)
         offset = 0 if margin.location.offset is None else typical[..., margin.location.offset, None]
         parts.append((margin.location.terms[0], LINKS[margin.link].quantile(above, xp) - offset))
     intercepts = {id(term): values for term, values in parts}
     lead = counts[0].shape[:-1]
     return xp.concatenate(
-        [intercepts.get(id(t), xp.zeros((*lead, len(t.params)), counts[0].dtype)) for t in likelihood.terms],
+        [
+            intercepts.get(id(t), xp.zeros((*lead, len(t.params)), counts[0].dtype))
+            for t in likelihood.terms
+        ],
         axis=-1,
     )

@@ -91,7 +91,9 @@ def derivatives(
     scheme, zeros = _scheme(likelihood, own), partial(jnp.zeros, dtype=params.dtype)
     codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
     cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), bounds))
-    targets = jnp.stack([g.params[0] + cut for g in scheme.intercepts for cut in cuts[g.predictor]], 1)
+    targets = jnp.stack(
+        [g.params[0] + cut for g in scheme.intercepts for cut in cuts[g.predictor]], 1
+    )
     cell_count, slots = targets.shape
     sums = _Sums(
         zeros(()),
@@ -102,7 +104,10 @@ def derivatives(
         zeros((cell_count, slots * (1 + len(_params(scheme.per_cell)) + slots))),
     )
     sums = lax.fori_loop(
-        0, blocks, lambda i, sums: _add_block(sums, likelihood, scheme, params, block(i), bounds), sums
+        0,
+        blocks,
+        lambda i, sums: _add_block(sums, likelihood, scheme, params, block(i), bounds),
+        sums,
     )
     return _assemble(likelihood, scheme, sums, targets)
 
@@ -135,7 +140,11 @@ def _scheme(likelihood: Likelihood, own: tuple[int, ...] | None) -> _Scheme:
 
     def select(wanted: Callable[[Term], bool]) -> list[_Group]:
         groups = (
-            _Group(i, [term for term in predictor.terms if wanted(term) and is_shared(term) == shared], shared)
+            _Group(
+                i,
+                [term for term in predictor.terms if wanted(term) and is_shared(term) == shared],
+                shared,
+            )
             for i, predictor in enumerate(likelihood.predictors)
             for shared in (True, False)
         )
@@ -193,18 +202,27 @@ def _add_block(
         """The product of `against` with a design, in the order that suits lanes with shared designs."""
         crossed = (
             _sum(
-                _contract(curvature(slots, other)[0], (left, below.shared), (design, group.shared), other == slots and below is group)
+                _contract(
+                    curvature(slots, other)[0],
+                    (left, below.shared),
+                    (design, group.shared),
+                    other == slots and below is group,
+                )
                 for other, left in below.channels(rows.x, cuts)
             )
             for below in groups
         )
-        return jnp.concatenate([matmul(jets.pin(_sum(first[slot] for slot in slots)), design.T)[None], *crossed])
+        return jnp.concatenate(
+            [matmul(jets.pin(_sum(first[slot] for slot in slots)), design.T)[None], *crossed]
+        )
 
     products = list(sums.products)
     for i, group in enumerate(scheme.groups):
         for own, design in group.channels(rows.x, cuts):
             if scheme.intercepts[0].shared:
-                products[i] += _filled(across_lanes(own, design, group, scheme.below(i)), products[i].shape)
+                products[i] += _filled(
+                    across_lanes(own, design, group, scheme.below(i)), products[i].shape
+                )
             else:
                 products[i] += matmul(_stack(against(own, scheme.below(i))), _stack([design]).T)
     slots = [(slot,) for group in scheme.intercepts for slot in _slots(cuts, group.predictor)]
@@ -218,7 +236,9 @@ def _add_block(
     return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
 
 
-def _contract(weights: Array, one: tuple[Array, bool], other: tuple[Array, bool], same: bool) -> Array:
+def _contract(
+    weights: Array, one: tuple[Array, bool], other: tuple[Array, bool], same: bool
+) -> Array:
     """The weighted sum of the products of two designs' rows; each comes with whether it is shared.
 
     What the lanes share is multiplied first, so that `vmap` makes one matrix product of the rest.
@@ -229,7 +249,9 @@ def _contract(weights: Array, one: tuple[Array, bool], other: tuple[Array, bool]
     if not b_shared:
         return matmul(jets.pin(b * weights[None]), a.T).T
     if not same:
-        return matmul(jets.pin(weights), (a[:, None] * b[None]).reshape(-1, len(weights)).T).reshape(len(a), len(b))
+        return matmul(
+            jets.pin(weights), (a[:, None] * b[None]).reshape(-1, len(weights)).T
+        ).reshape(len(a), len(b))
     i, j = np.triu_indices(len(a))
     pair = np.empty((len(a), len(a)), np.int32)
     pair[i, j] = pair[j, i] = np.arange(len(i))
@@ -248,13 +270,19 @@ def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool)
         members = jax.nn.one_hot(cell, _padded(len(totals)), dtype=totals.dtype, axis=0)
         if not shared:
             return totals + matmul(members, jnp.concatenate(pieces).T)[: len(totals)]
-        sums = [matmul(row, members.T) for row in jets.pin([row for piece in pieces for row in piece])]
+        sums = [
+            matmul(row, members.T) for row in jets.pin([row for piece in pieces for row in piece])
+        ]
         return totals + jets.stack(sums).T[: len(totals)]
 
     if len(totals) > 64:
         return scatter()
     # On a GPU, rows that scatter to the same few cells would queue for them.
-    return product() if shared and len(totals) <= 8 else lax.platform_dependent(cpu=scatter, default=product)
+    return (
+        product()
+        if shared and len(totals) <= 8
+        else lax.platform_dependent(cpu=scatter, default=product)
+    )
 
 
 def _assemble(likelihood: Likelihood, scheme: _Scheme, sums: _Sums, targets: Array) -> Derivatives:
@@ -270,16 +298,25 @@ def _assemble(likelihood: Likelihood, scheme: _Scheme, sums: _Sums, targets: Arr
         return jnp.array(indices + [outside] * (length - len(indices)), jnp.int32)
 
     for i, (group, product) in enumerate(zip(scheme.groups, sums.products, strict=True)):
-        rows, columns = padded([gradient], scheme.below(i), len(product)), padded([], [group], product.shape[1])
+        rows, columns = (
+            padded([gradient], scheme.below(i), len(product)),
+            padded([], [group], product.shape[1]),
+        )
         halves = np.where(np.isin(np.arange(len(product)) - 1, range(len(group.params))), 0.5, 1)
         entries.append((rows[:, None], columns[None], halves[:, None], product))
     if not band:
-        others = jnp.broadcast_to(padded([gradient], scheme.per_cell), per_cell[:, 0, :-slots].shape)
+        others = jnp.broadcast_to(
+            padded([gradient], scheme.per_cell), per_cell[:, 0, :-slots].shape
+        )
         halves = np.repeat([1, 0.5], [others.shape[1], slots])[None, None]
-        entries.append((targets[..., None], jnp.concatenate([others, targets], 1)[:, None], halves, per_cell))
+        entries.append(
+            (targets[..., None], jnp.concatenate([others, targets], 1)[:, None], halves, per_cell)
+        )
     table = jnp.zeros((size + 2) ** 2, per_cell.dtype)
     if entries:
-        at = jnp.concatenate([(rows * (size + 2) + columns).ravel() for rows, columns, *_ in entries])
+        at = jnp.concatenate(
+            [(rows * (size + 2) + columns).ravel() for rows, columns, *_ in entries]
+        )
         values = [(sums * halves.astype(sums.dtype)).ravel() for *_, halves, sums in entries]
         table = _add_at(table, at, jnp.concatenate(values))
     table = table.reshape(size + 2, size + 2)

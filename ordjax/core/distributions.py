@@ -59,8 +59,15 @@ class Ordinal(eqx.Module):
         known = (codes == y) & (codes >= -1) & (codes < self.levels)
         place = place_of(jnp.where(known & (codes >= 0), codes, self.levels), self.levels)
         dtype = jnp.result_type(self.cuts, self.shift, 0.0)
-        ends = (jnp.where(codes < 0, 0, _pick(self.cuts, cut) + self.shift).astype(dtype) for cut in place[:2])
-        return cells.Interval(LINKS[self.link], next(ends), next(ends), place.lowest, place.highest), place, known
+        ends = (
+            jnp.where(codes < 0, 0, _pick(self.cuts, cut) + self.shift).astype(dtype)
+            for cut in place[:2]
+        )
+        return (
+            cells.Interval(LINKS[self.link], next(ends), next(ends), place.lowest, place.highest),
+            place,
+            known,
+        )
 
 
 class OrdinalPair(eqx.Module):
@@ -78,7 +85,9 @@ class OrdinalPair(eqx.Module):
     def __check_init__(self) -> None:
         cuts = self.first.levels - 1, self.second.levels - 1
         if self.per_cut and self.log_odds.shape[-2:] != cuts:
-            raise ModelError(f"The last two axes of log_odds must be {cuts}, not {self.log_odds.shape[-2:]}.")
+            raise ModelError(
+                f"The last two axes of log_odds must be {cuts}, not {self.log_odds.shape[-2:]}."
+            )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,7 +103,9 @@ class OrdinalPair(eqx.Module):
     def probs(self) -> Array:
         """The probabilities (..., K1, K2)."""
         levels = self.first.levels, self.second.levels
-        flat = jax.vmap(lambda y: cells.probability(*self._cell(y)[:2]).value(), 1, -1)(every_cell(levels))
+        flat = jax.vmap(lambda y: cells.probability(*self._cell(y)[:2]).value(), 1, -1)(
+            every_cell(levels)
+        )
         return flat.reshape(*self.shape, *levels)
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
@@ -106,15 +117,27 @@ class OrdinalPair(eqx.Module):
     def _cell(self, y: Array) -> tuple[list[cells.Interval], list[Any], Array]:
         if y.shape[-1:] != (2,):
             raise ModelError(f"y needs a last axis for the two outcomes, but has shape {y.shape}.")
-        (a, rows, a_known), (b, columns, b_known) = (m._interval(y[..., i], self.shape) for i, m in enumerate((self.first, self.second)))
+        (a, rows, a_known), (b, columns, b_known) = (
+            m._interval(y[..., i], self.shape) for i, m in enumerate((self.first, self.second))
+        )
         corners = [self.log_odds] * 4
         if self.per_cut:
             flat = self.log_odds.reshape(*self.log_odds.shape[:-2], -1)
-            corners = [_pick(flat, rows[i] * (self.second.levels - 1) + columns[j]) for i, j in cells.CORNERS]
+            corners = [
+                _pick(flat, rows[i] * (self.second.levels - 1) + columns[j])
+                for i, j in cells.CORNERS
+            ]
         dtype = jnp.result_type(a.upper, b.upper, self.log_odds)  # type: ignore[arg-type]
-        levels = [own._replace(upper=own.upper.astype(dtype), lower=own.lower.astype(dtype)) for own in (a, b)]  # type: ignore[union-attr]
+        levels = [
+            own._replace(upper=own.upper.astype(dtype), lower=own.lower.astype(dtype))
+            for own in (a, b)
+        ]  # type: ignore[union-attr]
         both = jnp.broadcast_to((y >= 0).all(-1), rows.upper.shape)
-        return levels, [jnp.where(both, corner, 0).astype(dtype) for corner in corners], a_known & b_known
+        return (
+            levels,
+            [jnp.where(both, corner, 0).astype(dtype) for corner in corners],
+            a_known & b_known,
+        )
 
 
 def _pick(table: Array, index: Array) -> Array:

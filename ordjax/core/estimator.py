@@ -79,7 +79,10 @@ def estimate(
     units = coordinates.per_parameter(likelihood, standard.scale)
     stiffness = (0 if ridge is None else ridge) * likelihood.on_covariates * units**2
     found = _solve(
-        likelihood, rows._replace(x=standard.apply(rows.x)), stiffness.astype(rows.x.dtype), max_iterations
+        likelihood,
+        rows._replace(x=standard.apply(rows.x)),
+        stiffness.astype(rows.x.dtype),
+        max_iterations,
     )
     params, half = standard.restore(likelihood, found.params, found.cov)
     cov = standard.restore(likelihood, found.params, half.T)[1]
@@ -138,7 +141,9 @@ def _total(likelihood: Likelihood, params: Array, rows: Rows) -> Array:
     return matmul(weights, likelihood.log_probability(params, x, y))
 
 
-def _derivatives(likelihood: Likelihood, params: Array, rows: Rows, keep: bool = False) -> Derivatives:
+def _derivatives(
+    likelihood: Likelihood, params: Array, rows: Rows, keep: bool = False
+) -> Derivatives:
     count = len(rows.weights)
     block = min(count, CPU_BLOCK if jax.default_backend() == "cpu" else 1 << 18)
     rows = jax.tree.map(lambda a: jnp.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, -count % block)]), rows)
@@ -173,22 +178,30 @@ def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> 
 
     # With the association held at independence, the maximum is the pair of marginal fits.
     phases = [everything] if likelihood.association is None else [likelihood.marginal, everything]
-    summit, information = jax.tree.map(lambda a: a[-1], lax.scan(climb, start, jnp.stack(phases))[1])
+    summit, information = jax.tree.map(
+        lambda a: a[-1], lax.scan(climb, start, jnp.stack(phases))[1]
+    )
     cov = matmul(summit.root, summit.root.T)
     if band:
-        inverse = information.factor(everything, 0 * start).band.solve(jnp.eye(band, dtype=cov.dtype))
+        inverse = information.factor(everything, 0 * start).band.solve(
+            jnp.eye(band, dtype=cov.dtype)
+        )
         cov = cov.at[:band, :band].add(inverse)
     inflation = (jnp.diagonal(cov) * (information.main_diagonal() + stiffness)).max()
     # Past this, rounding alone can make a singular Hessian look definite.
     singular = ~(inflation < 0.01 / jnp.finfo(cov.dtype).eps ** 0.9)
     status = jnp.where((summit.status == Status.CONVERGED) & singular, Status.FLAT, summit.status)
     if likelihood.can_be_invalid:
-        slack = jnp.where(rows.weights[None] > 0, validity.slack(likelihood, summit.params, rows.x), 0)
+        slack = jnp.where(
+            rows.weights[None] > 0, validity.slack(likelihood, summit.params, rows.x), 0
+        )
         invalid = slack.min() < -validity.rounding(cov.dtype)
         status = jnp.where((status == Status.CONVERGED) & invalid, Status.INVALID, status)
     value = summit.objective + matmul(stiffness, summit.params**2) / 2
     cov = jnp.where(status == Status.CONVERGED, cov, 0)
-    return Estimate(summit.params, cov, jnp.where(jnp.isfinite(value), value, jnp.nan), status.astype(jnp.int32))
+    return Estimate(
+        summit.params, cov, jnp.where(jnp.isfinite(value), value, jnp.nan), status.astype(jnp.int32)
+    )
 
 
 @_solve.defjvp
@@ -201,14 +214,22 @@ def _solve_jvp(limit: int, primals: Any, tangents: Any) -> tuple[Estimate, Estim
 
     def cleared(likelihood: Likelihood, rows: Rows) -> Rows:
         missing = jnp.array(likelihood.levels, jnp.int32)[:, None]
-        return Rows(jnp.where(good, rows.x, 0), jnp.where(good, rows.y, missing), jnp.where(good, rows.weights, 0))
+        return Rows(
+            jnp.where(good, rows.x, 0),
+            jnp.where(good, rows.y, missing),
+            jnp.where(good, rows.weights, 0),
+        )
 
     def score(likelihood: Likelihood, rows: Rows, stiffness: Array) -> tuple[Array, Array]:
-        value, gradient = jax.value_and_grad(_total, 1)(likelihood, params, cleared(likelihood, rows))
+        value, gradient = jax.value_and_grad(_total, 1)(
+            likelihood, params, cleared(likelihood, rows)
+        )
         return value, gradient - stiffness * params
 
     def information(params: Array, likelihood: Likelihood, rows: Rows, stiffness: Array) -> Array:
-        found = _derivatives(likelihood, params, _possible(likelihood, params, cleared(likelihood, rows)), True)
+        found = _derivatives(
+            likelihood, params, _possible(likelihood, params, cleared(likelihood, rows)), True
+        )
         return found.information.dense() + jnp.diag(stiffness)
 
     d_value, d_score = jax.jvp(score, primals, tangents)[1]

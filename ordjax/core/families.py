@@ -28,7 +28,10 @@ def _runs(columns: Sequence[int], scores: Any) -> list[tuple[Sequence[int], Any]
     """The trend columns in runs that are known to share their scores."""
     if scores.ndim == 1:
         return [(columns, scores)]
-    runs = groupby(range(len(columns)), (lambda i: i) if isinstance(scores, jax.Array) else lambda i: tuple(scores[i]))
+    runs = groupby(
+        range(len(columns)),
+        (lambda i: i) if isinstance(scores, jax.Array) else lambda i: tuple(scores[i]),
+    )
     members = [list(run) for _, run in runs]
     return [([columns[i] for i in run], scores[run[0]]) for run in members]
 
@@ -170,7 +173,9 @@ class GlobalOddsFamily(eqx.Module):
             v, w = self.scores or (np.arange(1.0, rows + 1), np.arange(1.0, columns + 1))
             return (v[:, None] * w[None]).reshape(1, -1)
         if self.baseline == "additive":
-            return np.vstack([np.eye(rows).repeat(columns, 1)[1:], np.tile(np.eye(columns), rows)[1:]])
+            return np.vstack(
+                [np.eye(rows).repeat(columns, 1)[1:], np.tile(np.eye(columns), rows)[1:]]
+            )
         return np.empty((0, rows * columns))
 
 

@@ -40,7 +40,11 @@ class SharedX:
     own: dict[int, Array]
 
     def __getitem__(self, rows: slice | int) -> Array:
-        return self.own[rows.start] if isinstance(rows, slice) and rows.start in self.own else self.shared[rows]
+        return (
+            self.own[rows.start]
+            if isinstance(rows, slice) and rows.start in self.own
+            else self.shared[rows]
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,7 +56,13 @@ class SharedX:
 
 
 def window(
-    likelihood: "Likelihood", rows: Rows, starts: Any, size: Any, index: Any, block: int, keep_weightless: bool = False
+    likelihood: "Likelihood",
+    rows: Rows,
+    starts: Any,
+    size: Any,
+    index: Any,
+    block: int,
+    keep_weightless: bool = False,
 ) -> Rows:
     """One block of a data set of `size` rows, which begins at `starts` in x, y and the weights.
 
@@ -64,14 +74,22 @@ def window(
     inside = jnp.arange(block, dtype=jnp.int32) < size - first
 
     def read(array: Array, start: Any, fill: Any = 0, where: Array = inside) -> Array:
-        values = lax.dynamic_slice_in_dim(array, start + first, block, -1, allow_negative_indices=False)
+        values = lax.dynamic_slice_in_dim(
+            array, start + first, block, -1, allow_negative_indices=False
+        )
         return jnp.where(jnp.broadcast_to(where, values.shape), values, fill)
 
     weights, missing = read(rows.weights, starts[2]), np.array(likelihood.levels, np.int32)[:, None]
     if isinstance(rows.x, SharedX):
-        x = SharedX(read(rows.x.shared, 0), {row: read(own, starts[0]) for row, own in rows.x.own.items()})
+        x = SharedX(
+            read(rows.x.shared, 0), {row: read(own, starts[0]) for row, own in rows.x.own.items()}
+        )
         return Rows(x, read(rows.y, 0, missing), weights)
-    return Rows(read(rows.x, starts[0]), read(rows.y, starts[1], missing, inside if keep_weightless else weights != 0), weights)
+    return Rows(
+        read(rows.x, starts[0]),
+        read(rows.y, starts[1], missing, inside if keep_weightless else weights != 0),
+        weights,
+    )
 
 
 class Place(NamedTuple):
@@ -119,7 +137,11 @@ class Margin:
         return self.rescaled(self.location.values(params, x, [cut])[0][None], params, x)[0]
 
     def rescaled(self, location: Array, params: Array, x: Array) -> Array:
-        return location if self.scale is None else location * jnp.exp(-self.scale.at_every_cut(params, x))
+        return (
+            location
+            if self.scale is None
+            else location * jnp.exp(-self.scale.at_every_cut(params, x))
+        )
 
 
 @register_dataclass
@@ -152,7 +174,9 @@ class Likelihood:
     @cached_property
     def marginal(self) -> np.ndarray:
         """Which parameters belong to the margins."""
-        joint = 0 if self.association is None else sum(len(t.params) for t in self.association.terms)
+        joint = (
+            0 if self.association is None else sum(len(t.params) for t in self.association.terms)
+        )
         return np.arange(self.size) < self.size - joint
 
     @cached_property
@@ -220,7 +244,9 @@ class Likelihood:
         places = self.places(y)
         return cells.log_probability(*self.cell(self.values(params, x, places), places))
 
-    def probabilities(self, params: Array, x: Array, bounds: tuple[Array, ...] | None = None) -> Array:
+    def probabilities(
+        self, params: Array, x: Array, bounds: tuple[Array, ...] | None = None
+    ) -> Array:
         """The probability of every level or cell, as (cells, rows); negative where not valid."""
 
         def at(cell: Array) -> Array:

@@ -38,7 +38,10 @@ class Link(NamedTuple):
         if self.left is self.right:
             return self.left(distance, unit)
         # The side that is not taken must stay finite, or its zero weight would make a NaN.
-        left, right = self.left(distance, jnp.where(below, unit, 0)), self.right(distance, jnp.where(below, 0, unit))
+        left, right = (
+            self.left(distance, jnp.where(below, unit, 0)),
+            self.right(distance, jnp.where(below, 0, unit)),
+        )
         return Tail(*(jnp.where(below, *sides) for sides in zip(left, right, strict=True)))
 
     def sides(self, predictor: Array) -> tuple[Array, Array]:

@@ -75,7 +75,9 @@ class Term:
 
     def _at(self, cut: Array, x: Array) -> Array:
         if self.variation == "each":
-            return jnp.where(jnp.arange(self.width, dtype=cut.dtype)[:, None] == cut[None], 1.0, 0.0).astype(x.dtype)
+            return jnp.where(
+                jnp.arange(self.width, dtype=cut.dtype)[:, None] == cut[None], 1.0, 0.0
+            ).astype(x.dtype)
         return take(jnp.asarray(self.scores, x.dtype), cut)
 
 

@@ -29,24 +29,38 @@ def row_scores(likelihood: Likelihood, params: Array, x: Array, y: Array) -> Sco
     )
     parts = [
         sum(slope[None] * term.design(x, cut) for slope, cut in zip(own, cuts, strict=True))
-        for predictor, own, cuts in zip(likelihood.predictors, slopes, likelihood.cuts(places), strict=True)
+        for predictor, own, cuts in zip(
+            likelihood.predictors, slopes, likelihood.cuts(places), strict=True
+        )
         for term in predictor.terms
         if term.params[0] >= likelihood.band
     ]
-    return Scores(jnp.concatenate([x[:0], *parts]), jnp.stack(slopes[0]) if likelihood.band else x[:0])
+    return Scores(
+        jnp.concatenate([x[:0], *parts]), jnp.stack(slopes[0]) if likelihood.band else x[:0]
+    )
 
 
-def slot_loadings(likelihood: Likelihood, root: Array, x: Array, cuts: list[list[Array]]) -> list[Any]:
+def slot_loadings(
+    likelihood: Likelihood, root: Array, x: Array, cuts: list[list[Array]]
+) -> list[Any]:
     """For each slot, how it moves (directions, rows) along each column of `root`."""
     return [
-        sum(matmul(root[t.params.start : t.params.stop].T, t.design(x, cut)) for t in predictor.terms)
+        sum(
+            matmul(root[t.params.start : t.params.stop].T, t.design(x, cut))
+            for t in predictor.terms
+        )
         for predictor, own in zip(likelihood.predictors, cuts, strict=True)
         for cut in own
     ]
 
 
 def bias_reducing(
-    likelihood: Likelihood, params: Array, block: Callable[[Array], Rows], blocks: Any, bounds: Any, free: Array
+    likelihood: Likelihood,
+    params: Array,
+    block: Callable[[Array], Rows],
+    blocks: Any,
+    bounds: Any,
+    free: Array,
 ) -> Derivatives:
     """Derivatives on which Newton's method solves Kosmidis's (2014) adjusted score equations.
 
@@ -59,7 +73,10 @@ def bias_reducing(
 
     def at_cell(index: Array) -> tuple[Rows, Array]:
         """A block with every row moved to one cell, and the rows that were there."""
-        rows, cell = block(lax.div(index, jnp.array(count, index.dtype))), codes[:, index % count, None]
+        rows, cell = (
+            block(lax.div(index, jnp.array(count, index.dtype))),
+            codes[:, index % count, None],
+        )
         seen = rows.y < jnp.array(likelihood.levels, jnp.int32)[:, None]
         # A missing outcome stays missing, and its row is visited at that outcome's first level.
         visited = (seen | (cell == 0)).all(0)
@@ -70,7 +87,10 @@ def bias_reducing(
 
     def expected(index: Array) -> Rows:
         rows, _ = at_cell(index)
-        return rows._replace(weights=rows.weights * jnp.exp(row_derivatives(likelihood, params, rows, bounds)[0].value))
+        return rows._replace(
+            weights=rows.weights
+            * jnp.exp(row_derivatives(likelihood, params, rows, bounds)[0].value)
+        )
 
     fisher = derivatives(likelihood, params, expected, blocks * count, bounds).information
     root = fisher.factor(free, jnp.zeros_like(params)).root() * free[:, None]
@@ -80,7 +100,9 @@ def bias_reducing(
         row, cuts = row_derivatives(likelihood, params, rows, bounds)
         spreads = slot_loadings(likelihood, root, rows.x, cuts)
         trace = sum(
-            (1 + (a != b)) * (second + row.first[a] * row.first[b]) * (spreads[a] * spreads[b]).sum(0)
+            (1 + (a != b))
+            * (second + row.first[a] * row.first[b])
+            * (spreads[a] * spreads[b]).sum(0)
             for (a, b), second in row.second.items()
         )
         return rows._replace(weights=rows.weights * (observed + jnp.exp(row.value) * trace / 2))

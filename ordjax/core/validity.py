@@ -21,14 +21,18 @@ def slack(
 
     The result is (parts, rows), and infinite for a part that cannot be invalid.
     """
-    edges = [jnp.arange(n + 1) for n in likelihood.levels] if bounds is None else [b[2] for b in bounds]
+    edges = (
+        [jnp.arange(n + 1) for n in likelihood.levels] if bounds is None else [b[2] for b in bounds]
+    )
     safe = jnp.full(x.shape[1], jnp.inf, x.dtype)
     parts = [
         _least_gap(margin, params, x, edge) if margin.can_cross else safe
         for margin, edge in zip(likelihood.margins, edges, strict=True)
     ]
     if likelihood.association is not None:
-        parts.append(_least_cell(likelihood, params, x, edges) if likelihood.association.varies else safe)
+        parts.append(
+            _least_cell(likelihood, params, x, edges) if likelihood.association.varies else safe
+        )
     return jnp.stack(parts)
 
 

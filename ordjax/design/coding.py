@@ -58,7 +58,11 @@ def code(
         spec, coded = _materialise(others, data, rows, trained and trained.spec)
         for term, scoped, own in (spec.structure or [])[1:]:
             names[term], values[term] = own, [coded[name] for name in own]
-            if any(spec.encoder_state[f.factor.expr][0] is Factor.Kind.CATEGORICAL for s in scoped for f in s.factors):
+            if any(
+                spec.encoder_state[f.factor.expr][0] is Factor.Kind.CATEGORICAL
+                for s in scoped
+                for f in s.factors
+            ):
                 categorical.add(term)
     return Coding(side, names, spec, frozenset(categorical)), values
 
@@ -66,20 +70,30 @@ def code(
 def _materialise(
     terms: list[Term], data: Mapping[str, Column], rows: int, trained: ModelSpec | None
 ) -> tuple[ModelSpec, dict[str, np.ndarray]]:
-    needed = {name for term in terms for f in term.factors for name in names_in(f.expr, is_lookup(f))}
+    needed = {
+        name for term in terms for f in term.factors for name in names_in(f.expr, is_lookup(f))
+    }
     frame = pd.DataFrame(
-        {name: _for_formulaic(data[name]) for name in needed if name in data}, pd.RangeIndex(rows), copy=False
+        {name: _for_formulaic(data[name]) for name in needed if name in data},
+        pd.RangeIndex(rows),
+        copy=False,
     )
     materializer = _Materializer(frame, context={"offset": lambda values: values, "C": _factor})
     materializer.trained = trained
-    spec = trained or ModelSpec(Formula([Term([Factor("1", eval_method="literal")]), *terms], _ordering="none"), na_action="ignore", output="numpy")
+    spec = trained or ModelSpec(
+        Formula([Term([Factor("1", eval_method="literal")]), *terms], _ordering="none"),
+        na_action="ignore",
+        output="numpy",
+    )
     try:
         with np.errstate(all="ignore"):  # The columns are checked below, by name.
             matrix: Any = materializer.get_model_matrix(spec)
     except FormulaicError as error:
         if isinstance(error.__cause__, OrdjaxError):
             raise error.__cause__ from None
-        raise DataError(f"{error} Formulas can use the data's columns, formulaic's transforms and np.") from error
+        raise DataError(
+            f"{error} Formulas can use the data's columns, formulaic's transforms and np."
+        ) from error
     coded = {name: np.asarray(column, float) for name, column in matrix.__wrapped__.items()}
     for name, column in coded.items():
         if bad := np.count_nonzero(~np.isfinite(column)):
@@ -92,7 +106,9 @@ def _materialise(
 
 def _for_formulaic(column: Column) -> Any:
     if isinstance(column, Labels):
-        return pd.Categorical.from_codes(column.codes, column.levels, ordered=column.kind == "ordered")
+        return pd.Categorical.from_codes(
+            column.codes, column.levels, ordered=column.kind == "ordered"
+        )
     return column.values.astype(bool) if column.kind == "boolean" else column.values
 
 
@@ -103,7 +119,9 @@ def _factor(values: Any, *args: Any, levels: Any = None, **keywords: Any) -> Any
     found = labels.levels[labels.used()]
     if (labels.codes < 0).any() or (levels is not None and not found.isin(levels).all()):
         odd = listed(found.difference(levels)) if levels is not None else "missing values"
-        raise DataError(f"C({series.name}) has values outside its levels: {odd}. Add them, or leave those rows out.")
+        raise DataError(
+            f"C({series.name}) has values outside its levels: {odd}. Add them, or leave those rows out."
+        )
     return C(pd.Series(_for_formulaic(labels.recoded(found))), *args, levels=levels, **keywords)
 
 
@@ -122,8 +140,15 @@ class _Materializer(PandasMaterializer):
                 if self.trained is None:
                     limits.check_factor(name, len(levels), self.nrows)
                 elif name in self.trained.encoder_state:
-                    check_seen(name, pd.Index(list(levels)), pd.Index(self.trained.encoder_state[name][1]["categories"]))
-        sizes = {label(t): math.prod(max(1, widths.get(f.expr, 2) - 1) for f in t.factors) for t in spec.formula}
+                    check_seen(
+                        name,
+                        pd.Index(list(levels)),
+                        pd.Index(self.trained.encoder_state[name][1]["categories"]),
+                    )
+        sizes = {
+            label(t): math.prod(max(1, widths.get(f.expr, 2) - 1) for f in t.factors)
+            for t in spec.formula
+        }
         limits.check_parameters(sizes, self.nrows)
         return super()._build_model_matrix(spec, drop_rows)
 

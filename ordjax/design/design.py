@@ -63,29 +63,58 @@ def build(
     With the outcomes' `levels`, the frame's own outcomes are not read, and y is all missing.
     """
     required = required or {}
-    parsed = formulas.parse(model, tuple(name for name in frame.names if name not in {**weights, **required}))
+    parsed = formulas.parse(
+        model, tuple(name for name in frame.names if name not in {**weights, **required})
+    )
     labels = {
         name: in_order(name, read_labels(name, frame.series(name)), margin.levels)
         for name, margin in zip(parsed.outcomes, model.margins, strict=True)
         if levels is None
     }
     sample = draw_sample(frame, formulas.variables(parsed.sides, frame), labels, weights, required)
-    every = sample.outcomes if levels is None else [Labels(np.arange(len(own)), own, "ordered") for own in levels]
+    every = (
+        sample.outcomes
+        if levels is None
+        else [Labels(np.arange(len(own)), own, "ordered") for own in levels]
+    )
     found, level_notes = zip(*map(observed, parsed.outcomes, every), strict=True)
     counts = [int(outcome.used.sum()) for outcome in found]
     for margin, outcome, count in zip(model.margins, found, counts, strict=True):
         if margin.nominal:
             limits.check_nominal(outcome.name, count)
     if isinstance(model, GlobalOdds):
-        limits.check_pair(parsed.outcomes, counts, model.association.baseline == "free" or bool(model.association.nominal))
+        limits.check_pair(
+            parsed.outcomes,
+            counts,
+            model.association.baseline == "free" or bool(model.association.nominal),
+        )
 
-    codings, coded = zip(*(code(side, sample.covariates, sample.count) for side in parsed.sides), strict=True)
-    layout = Layout(model, found, {name: column.take([]) for name, column in sample.covariates.items()}, codings)
+    codings, coded = zip(
+        *(code(side, sample.covariates, sample.count) for side in parsed.sides), strict=True
+    )
+    layout = Layout(
+        model, found, {name: column.take([]) for name, column in sample.covariates.items()}, codings
+    )
     layout.check_size(sample.count)
     notes = [*parsed.notes, *sample.notes, *(note for own in level_notes for note in own)]
-    empty = [formulas.label(term) for c in codings for term in c.side.terms if not c.columns.get(term)]
-    notes += [f"{name!r} is constant in the rows used and was dropped." for name in dict.fromkeys(empty)]
+    empty = [
+        formulas.label(term) for c in codings for term in c.side.terms if not c.columns.get(term)
+    ]
+    notes += [
+        f"{name!r} is constant in the rows used and was dropped." for name in dict.fromkeys(empty)
+    ]
     y = np.broadcast_to(np.array(counts, np.int32)[:, None], (len(counts), sample.count))
     if levels is None:
-        y = np.stack([outcome.codes(own) for outcome, own in zip(found, sample.outcomes, strict=True)])
-    return Design(layout, frame, sample.rows, sample.covariates, layout.arrange(coded), y, sample.weights, notes)
+        y = np.stack(
+            [outcome.codes(own) for outcome, own in zip(found, sample.outcomes, strict=True)]
+        )
+    return Design(
+        layout,
+        frame,
+        sample.rows,
+        sample.covariates,
+        layout.arrange(coded),
+        y,
+        sample.weights,
+        notes,
+    )

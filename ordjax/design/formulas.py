@@ -47,20 +47,32 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
     halves = [_halves(margin.formula) for margin in model.margins]
     outcomes = tuple(outcome for outcome, _ in halves)
     if len(set(outcomes)) < len(outcomes):
-        raise ModelError(f"Both margins have the outcome {outcomes[0]!r}. Name two different columns.")
+        raise ModelError(
+            f"Both margins have the outcome {outcomes[0]!r}. Name two different columns."
+        )
     columns, sides, notes = tuple(name for name in columns if name not in outcomes), [], []
     for margin, (_, right) in zip(model.margins, halves, strict=True):
         sides += [_side(right, margin, columns), _side(margin.scale or "1", None, columns)]
         if _ONE not in _terms(right, columns):
-            notes.append(f"The intercepts stay in the model, although {margin.formula!r} removes them.")
+            notes.append(
+                f"The intercepts stay in the model, although {margin.formula!r} removes them."
+            )
     if isinstance(model, GlobalOdds):
         right = model.association.formula.strip().removeprefix("~")
         if _ONE not in _terms(right, columns):
-            raise ModelError(f"The association always has a baseline: drop the 0 or -1 from {right!r}.")
+            raise ModelError(
+                f"The association always has a baseline: drop the 0 or -1 from {right!r}."
+            )
         sides.append(_side(right, model.association, columns))
     for name in outcomes:
-        if any(name in names_in(factor.expr, is_lookup(factor)) for side in sides for factor in side.factors):
-            raise ModelError(f"The outcome {name!r} is also a covariate. Remove it from the right-hand side.")
+        if any(
+            name in names_in(factor.expr, is_lookup(factor))
+            for side in sides
+            for factor in side.factors
+        ):
+            raise ModelError(
+                f"The outcome {name!r} is also a covariate. Remove it from the right-hand side."
+            )
     return Parsed(outcomes, tuple(sides), tuple(notes))
 
 
@@ -68,7 +80,9 @@ _ONE = Term([Factor("1", eval_method="literal")])
 
 
 def _halves(formula: str) -> tuple[str, str]:
-    found = re.fullmatch(r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", formula, re.DOTALL)
+    found = re.fullmatch(
+        r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", formula, re.DOTALL
+    )
     if not found:
         raise ModelError(
             f'The formula {formula!r} must name one outcome column and its covariates, as in "grade ~ age". '
@@ -107,16 +121,24 @@ def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, 
     main, trend = named(text), named(getattr(part, "trend", None), "none")
     nominal = named(getattr(part, "nominal", None))
     if both := [term for term in trend if term in nominal]:
-        raise ModelError(f"{label(both[0])!r} is both a trend and a nominal term. A nominal term holds any trend: keep one.")
+        raise ModelError(
+            f"{label(both[0])!r} is both a trend and a nominal term. A nominal term holds any trend: keep one."
+        )
     offsets = [term for term in main if part and len(term.factors) == 1 and _is_offset(term)]
-    terms = sorted(dict.fromkeys(t for t in main + trend + nominal if t not in offsets), key=lambda t: t.degree)
+    terms = sorted(
+        dict.fromkeys(t for t in main + trend + nominal if t not in offsets), key=lambda t: t.degree
+    )
     if misplaced := [term for term in terms + trend + nominal if _is_offset(term)]:
-        raise ModelError(f"{label(misplaced[0])!r}: an offset must be a term of its own in the main formula.")
+        raise ModelError(
+            f"{label(misplaced[0])!r}: an offset must be a term of its own in the main formula."
+        )
     return Side(tuple(terms), tuple(trend), tuple(nominal), tuple(offsets))
 
 
 def _is_offset(term: Term) -> bool:
-    return any(not is_lookup(factor) and factor.expr.startswith("offset(") for factor in term.factors)
+    return any(
+        not is_lookup(factor) and factor.expr.startswith("offset(") for factor in term.factors
+    )
 
 
 def label(term: Term) -> str:
@@ -136,11 +158,21 @@ def names_in(expression: str, lookup: bool) -> tuple[str, ...]:
     aliases: dict[str, str] = {}
     nodes = list(ast.walk(ast.parse(sanitize_variable_names(expression, {}, aliases), mode="eval")))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    names = [node for node in nodes if isinstance(node, ast.Name) and all(node is not c.func for c in calls)]
+    names = [
+        node
+        for node in nodes
+        if isinstance(node, ast.Name) and all(node is not c.func for c in calls)
+    ]
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    quoted = [ast.literal_eval(call.args[0]) for call in calls if getattr(call.func, "id", "") == "Q"]
-    return tuple(dict.fromkeys([aliases.get(node.id, node.id) for node in names if node.id not in local] + quoted))
+    quoted = [
+        ast.literal_eval(call.args[0]) for call in calls if getattr(call.func, "id", "") == "Q"
+    ]
+    return tuple(
+        dict.fromkeys(
+            [aliases.get(node.id, node.id) for node in names if node.id not in local] + quoted
+        )
+    )
 
 
 def variables(sides: tuple[Side, ...], available: Any) -> dict[str, bool]:
@@ -148,6 +180,12 @@ def variables(sides: tuple[Side, ...], available: Any) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for factor in (factor for side in sides for factor in side.factors):
         for name in names_in(factor.expr, is_lookup(factor)):
-            if is_lookup(factor) or name in available or not (name in TRANSFORMS or hasattr(builtins, name)):
-                found[name] = found.get(name, True) and not is_lookup(factor) and factor.expr.startswith("C(")
+            if (
+                is_lookup(factor)
+                or name in available
+                or not (name in TRANSFORMS or hasattr(builtins, name))
+            ):
+                found[name] = (
+                    found.get(name, True) and not is_lookup(factor) and factor.expr.startswith("C(")
+                )
     return found

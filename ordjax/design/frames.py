@@ -80,7 +80,10 @@ class Frame:
                 f"{type(data).__name__}. For arrays, see ordjax.core."
             )
         self.data = data
-        self._keys = {str(key): key for key in (data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns)}
+        self._keys = {
+            str(key): key
+            for key in (data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns)
+        }
 
     def __len__(self) -> int:
         return len(self.data)
@@ -101,7 +104,9 @@ class Frame:
             raise DataError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
         column = self.data[self._keys[name]]
         if isinstance(column, pd.DataFrame):
-            raise DataError(f"The data have {column.shape[1]} columns named {name!r}. Rename or drop all but one.")
+            raise DataError(
+                f"The data have {column.shape[1]} columns named {name!r}. Rename or drop all but one."
+            )
         return column if isinstance(column, pd.Series) else _from_polars(column)
 
     def columns(self) -> dict[str, pd.Series]:
@@ -117,11 +122,17 @@ class Frame:
                 f"but has shape {np.shape(values)}."
             )
         self.check_index(values, role)
-        series = _from_polars(values) if type(values).__module__.startswith("polars") else pd.Series(values)
+        series = (
+            _from_polars(values)
+            if type(values).__module__.startswith("polars")
+            else pd.Series(values)
+        )
         return str(series.name or role), series
 
     def check_index(self, values: Any, role: str) -> None:
-        labelled = isinstance(values, pd.Series | pd.DataFrame) and isinstance(self.data, pd.DataFrame)
+        labelled = isinstance(values, pd.Series | pd.DataFrame) and isinstance(
+            self.data, pd.DataFrame
+        )
         if labelled and not values.index.equals(self.index):
             raise DataError(
                 f"The index of {role} differs from the data's. Reindex it, or pass "
@@ -133,7 +144,9 @@ def _from_polars(column: Any) -> pd.Series:
     """Convert without pyarrow, which polars does not require."""
     if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
         codes = column.to_physical().cast(int).fill_null(-1).to_numpy()
-        values: Any = pd.Categorical.from_codes(codes, column.dtype.categories.to_list(), ordered=True)
+        values: Any = pd.Categorical.from_codes(
+            codes, column.dtype.categories.to_list(), ordered=True
+        )
     else:
         values = column.to_numpy()
     return pd.Series(values, name=column.name, copy=False)
@@ -148,7 +161,9 @@ def read(name: str, series: pd.Series) -> Column:
         return Numbers(series.to_numpy(float, na_value=np.nan), kind)
     if kind in ("date", "duration"):
         origin = pd.Timestamp(0, unit="s", tz="UTC")
-        elapsed = pd.to_datetime(series, utc=True) - origin if kind == "date" else pd.to_timedelta(series)
+        elapsed = (
+            pd.to_datetime(series, utc=True) - origin if kind == "date" else pd.to_timedelta(series)
+        )
         return Numbers((elapsed / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), kind)
     return read_labels(name, series)
 
@@ -176,7 +191,9 @@ def read_labels(name: str, series: pd.Series) -> Labels:
         try:
             codes, levels = _factorize(series)
         except TypeError:
-            raise DataError(f"Column {name!r} holds values such as {series.iloc[0]!r}, not single numbers or labels.") from None
+            raise DataError(
+                f"Column {name!r} holds values such as {series.iloc[0]!r}, not single numbers or labels."
+            ) from None
     if levels.dtype == object and levels.inferred_type == "bytes":
         levels = levels.str.decode("utf-8", "backslashreplace")
     labels = Labels(codes.astype(np.int32, copy=False), _plain(levels), kind)
@@ -218,7 +235,11 @@ def _kind(series: pd.Series) -> str:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return "text"
     inferred = pd.api.types.infer_dtype(series) if series.dtype == object else ""
-    if letter in "iuf" or inferred in _NUMBER_LIKE or str(series.dtype).startswith(("decimal", "null")):
+    if (
+        letter in "iuf"
+        or inferred in _NUMBER_LIKE
+        or str(series.dtype).startswith(("decimal", "null"))
+    ):
         return "number"
     if letter == "b" or inferred == "boolean":
         return "boolean"

@@ -13,7 +13,9 @@ from ordjax.errors import DataError
 
 def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
     """A column's name, several names, or a label per row, as one set of labels under one name."""
-    names = isinstance(by, list | tuple) and len(by) > 0 and all(isinstance(name, str) for name in by)
+    names = (
+        isinstance(by, list | tuple) and len(by) > 0 and all(isinstance(name, str) for name in by)
+    )
     several = names and (len(by) != len(frame) or all(name in frame for name in by))
     columns = dict(frame.aligned(column, role) for column in (by if several else [by]))
     each = {name: read_labels(name, series) for name, series in columns.items()}
@@ -22,10 +24,15 @@ def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
         used = labels.levels[labels.used() if labels.kind != "number" else slice(None)].rename(name)
         return {name: labels.recoded(used)._replace(levels=used)}
     known = np.all([labels.codes >= 0 for labels in each.values()], axis=0)
-    shape, codes = [len(labels.levels) for labels in each.values()], np.full(len(frame), -1, np.int32)
+    shape, codes = (
+        [len(labels.levels) for labels in each.values()],
+        np.full(len(frame), -1, np.int32),
+    )
     combined = np.ravel_multi_index([own.codes[known] for own in each.values()], shape)
     codes[known], used = pd.factorize(combined, sort=True)
-    index = pd.MultiIndex([own.levels for own in each.values()], np.unravel_index(used, shape), names=list(each))
+    index = pd.MultiIndex(
+        [own.levels for own in each.values()], np.unravel_index(used, shape), names=list(each)
+    )
     return {", ".join(each): Labels(codes, index, "categorical")}
 
 
@@ -34,7 +41,9 @@ def group_codes(design: Design, by: Any, role: str) -> np.ndarray:
     ((name, labels),) = read_groups(design.frame, by, role).items()
     codes = design.kept(labels.codes)
     if missing := np.count_nonzero(codes < 0):
-        raise DataError(f"{name!r} is missing in {missing:,} of the fit's rows. Fill it in, or fit without those rows.")
+        raise DataError(
+            f"{name!r} is missing in {missing:,} of the fit's rows. Fill it in, or fit without those rows."
+        )
     return pd.factorize(codes, sort=True)[0]
 
 

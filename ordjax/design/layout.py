@@ -46,14 +46,22 @@ class Layout:
         pool = []
         for coding in self.codings:
             for term in coding.side.terms:
-                pool += [Source(name, label(term), term in coding.categorical) for name in coding.columns.get(term, [])]
+                pool += [
+                    Source(name, label(term), term in coding.categorical)
+                    for name in coding.columns.get(term, [])
+                ]
             pool += [Source("offset", "offset", False)] * bool(coding.side.offsets)
         return pool
 
     @cached_property
     def structure(self) -> Structure:
-        sides = tuple((c.side, tuple(len(c.columns.get(term, ())) for term in c.side.terms)) for c in self.codings)
-        return structure(self.model, sides, tuple((o.name, o.used.tobytes()) for o in self.outcomes))
+        sides = tuple(
+            (c.side, tuple(len(c.columns.get(term, ())) for term in c.side.terms))
+            for c in self.codings
+        )
+        return structure(
+            self.model, sides, tuple((o.name, o.used.tobytes()) for o in self.outcomes)
+        )
 
     @property
     def likelihood(self) -> Likelihood:
@@ -70,8 +78,15 @@ class Layout:
 
         So data that lack the reference level get the next level as theirs.
         """
-        terms = np.cumsum([a.term != b.term for a, b in zip(self.sources[:1] + self.sources, self.sources, strict=False)])
-        return sorted(range(len(terms)), key=lambda i: (terms[i], -i if self.sources[i].categorical else i))
+        terms = np.cumsum(
+            [
+                a.term != b.term
+                for a, b in zip(self.sources[:1] + self.sources, self.sources, strict=False)
+            ]
+        )
+        return sorted(
+            range(len(terms)), key=lambda i: (terms[i], -i if self.sources[i].categorical else i)
+        )
 
     def arrange(self, coded: Sequence[Mapping[Term, list[np.ndarray]]]) -> list[np.ndarray]:
         """Each coding's columns as the likelihood's x."""
@@ -82,12 +97,17 @@ class Layout:
                 pool.append(np.sum(offsets, axis=0))
         return [pool[i] for i in self.structure.columns]
 
-    def code(self, covariates: Mapping[str, Column], rows: int, relearn: bool = False) -> list[np.ndarray]:
+    def code(
+        self, covariates: Mapping[str, Column], rows: int, relearn: bool = False
+    ) -> list[np.ndarray]:
         """The likelihood's x for complete rows of covariates like the fitted ones.
 
         With `relearn`, transforms such as center() and splines learn from these rows.
         """
-        codings = [c._replace(spec=c.spec.update(transform_state={})) if relearn and c.spec else c for c in self.codings]
+        codings = [
+            c._replace(spec=c.spec.update(transform_state={})) if relearn and c.spec else c
+            for c in self.codings
+        ]
         return self.arrange([code(c.side, covariates, rows, c)[1] for c in codings])
 
     def read(self, frame: Frame, lenient: bool = False) -> tuple[dict[str, Column], np.ndarray]:
@@ -95,10 +115,15 @@ class Layout:
 
         If `lenient`, a level that the fit has not seen counts as missing.
         """
-        columns = {name: like(name, frame.series(name), trained, lenient) for name, trained in self.covariates.items()}
+        columns = {
+            name: like(name, frame.series(name), trained, lenient)
+            for name, trained in self.covariates.items()
+        }
         gaps = [rows for column in columns.values() if (rows := column.missing()) is not None]
         complete = np.flatnonzero(~np.any(gaps, axis=0)) if gaps else np.arange(len(frame))
-        return {name: column.take(complete) for name, column in columns.items()} if gaps else columns, complete
+        return {
+            name: column.take(complete) for name, column in columns.items()
+        } if gaps else columns, complete
 
     def check_size(self, rows: int) -> None:
         sizes: dict[str, int] = {}
@@ -120,8 +145,12 @@ def like(name: str, series: pd.Series, trained: Column, lenient: bool = False) -
         check_finite(name, column.values)
         if column.kind == trained.kind or (column.kind, trained.kind) == ("boolean", "number"):
             return column._replace(kind=trained.kind)
-        if (column.kind, trained.kind) == ("number", "boolean") and np.isin(np.nan_to_num(column.values), (0, 1)).all():
+        if (column.kind, trained.kind) == ("number", "boolean") and np.isin(
+            np.nan_to_num(column.values), (0, 1)
+        ).all():
             return column._replace(kind=trained.kind)
     if series.isna().all():
         return Numbers(np.full(len(series), np.nan), trained.kind)
-    raise DataError(f"Column {name!r} held {trained.kind}s in the fit, but its type is now {series.dtype}. Convert it back.")
+    raise DataError(
+        f"Column {name!r} held {trained.kind}s in the fit, but its type is now {series.dtype}. Convert it back."
+    )

@@ -53,4 +53,6 @@ def check_pair(outcomes: Sequence[str], levels: Sequence[int], per_pair: bool) -
             f"parameters; the limit is {CUT_PAIRS}. Choose another baseline, or group the outcomes."
         )
     if math.prod(levels) > CELLS:
-        raise ModelError(f"{sizes}, which make {math.prod(levels):,} cells; the limit is {CELLS:,}. Group the outcomes.")
+        raise ModelError(
+            f"{sizes}, which make {math.prod(levels):,} cells; the limit is {CELLS:,}. Group the outcomes."
+        )

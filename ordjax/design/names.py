@@ -35,17 +35,21 @@ def _blocks(layout: Layout) -> Iterator[tuple[str, Term, Source, list[str]]]:
         if predictor is not None
     ]
     if likelihood.association is not None:
-        parts.append(("association", [f"{i},{j}" for i in cuts[0] for j in cuts[1]], likelihood.association))
+        parts.append(
+            ("association", [f"{i},{j}" for i in cuts[0] for j in cuts[1]], likelihood.association)
+        )
     for part, own, predictor in parts:
         for term in predictor.terms:
-            suffixes = list(_suffixes(term, own, layout))
+            suffixes = _suffixes(term, own, layout)
             for source in [layout.sources[column] for column in term.columns or ()] or [INTERCEPT]:
                 yield part, term, source, suffixes
 
 
 def names(layout: Layout) -> list[str]:
     several = len(layout.outcomes) > 1
-    stems = ((f"{part}:" * several + source.name, ends) for part, _, source, ends in _blocks(layout))
+    stems = (
+        (f"{part}:" * several + source.name, ends) for part, _, source, ends in _blocks(layout)
+    )
     return [stem + end for stem, ends in stems for end in ends]
 
 
@@ -68,10 +72,13 @@ def cell_names(layout: Layout) -> pd.Index:
     return levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
 
 
-def _suffixes(term: Term, cuts: list[str], layout: Layout) -> Iterator[str]:
+def _suffixes(term: Term, cuts: list[str], layout: Layout) -> list[str]:
     if term.variation == "each":
-        yield from (f"[{cut}]" for cut in cuts)
-    elif term.role == "baseline" and isinstance(layout.model, GlobalOdds) and layout.model.association.baseline == "additive":
-        yield from (f"[{o.name}{cut}]" for o in layout.outcomes for cut in cut_names(o.levels)[1:])
-    else:
-        yield {"trend": "[trend]", "baseline": "[trend]", "scale": "[scale]"}.get(term.role, "")
+        return [f"[{cut}]" for cut in cuts]
+    if (
+        term.role == "baseline"
+        and isinstance(layout.model, GlobalOdds)
+        and layout.model.association.baseline == "additive"
+    ):
+        return [f"[{o.name}{cut}]" for o in layout.outcomes for cut in cut_names(o.levels)[1:]]
+    return [{"trend": "[trend]", "baseline": "[trend]", "scale": "[scale]"}.get(term.role, "")]

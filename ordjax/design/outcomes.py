@@ -25,7 +25,11 @@ class Outcome(NamedTuple):
         """Codes into `levels`, and their count where missing."""
         count = np.count_nonzero(self.used)
         codes = labels.recoded(self.declared if self.used.all() else self.levels).codes
-        return codes if labels.missing() is None else np.where(codes < 0, count, codes).astype(np.int32)
+        return (
+            codes
+            if labels.missing() is None
+            else np.where(codes < 0, count, codes).astype(np.int32)
+        )
 
 
 def remaining_cuts(used: np.ndarray) -> np.ndarray:
@@ -44,7 +48,9 @@ def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:
             )
         return labels.recoded(order)
     if labels.levels.dtype.kind == "f" and np.isinf(labels.levels).any():
-        raise DataError(f"The outcome {name!r} has infinite values. Correct them, or make them missing.")
+        raise DataError(
+            f"The outcome {name!r} has infinite values. Correct them, or make them missing."
+        )
     if labels.kind == "ordered":
         check_spelling(name, labels)
     if labels.kind in ("ordered", "number"):
@@ -57,7 +63,9 @@ def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:
         check_spelling(name, labels)
     except DataError as error:
         cause = str(error).split(" To use it")[0]
-        raise DataError(f"The outcome {name!r} has no stated order. {cause} Or state the order with levels=.") from None
+        raise DataError(
+            f"The outcome {name!r} has no stated order. {cause} Or state the order with levels=."
+        ) from None
     raise DataError(
         f"The outcome {name!r} is text with no stated order. List its levels from lowest to highest, "
         f"as in {how} but in the right order, or make it an ordered categorical."
@@ -69,6 +77,8 @@ def observed(name: str, labels: Labels) -> tuple[Outcome, list[str]]:
     used = labels.used()
     if used.sum() < 2:
         found = f"only one level, {listed(labels.levels[used])}," if used.any() else "no values"
-        raise DataError(f"The outcome {name!r} has {found} in the rows used. A model needs at least two levels.")
+        raise DataError(
+            f"The outcome {name!r} has {found} in the rows used. A model needs at least two levels."
+        )
     unused = f"Levels of {name!r} that no row has were dropped: {listed(labels.levels[~used])}."
     return Outcome(name, labels.levels, used), [] if used.all() else [unused]

@@ -52,15 +52,21 @@ def draw_sample(
 ) -> Sample:
     """Keep the rows that have weight, an outcome, every covariate and the `required` columns."""
     covariates = {name: read(name, frame.series(name)) for name in variables}
-    gaps = {name: column.missing() for name, column in {**required, **covariates, **weights}.items()}
+    gaps = {
+        name: column.missing() for name, column in {**required, **covariates, **weights}.items()
+    }
     absent = [labels.missing() for labels in outcomes.values()]
     if absent and all(rows is not None for rows in absent):
         gaps = {" and ".join(outcomes): reduce(np.logical_and, absent), **gaps}  # type: ignore[arg-type]
     suspect = {name: rows for name, rows in gaps.items() if rows is not None}
     dropped, notes = reduce(np.logical_or, suspect.values(), np.False_), []
     if dropped.any():
-        counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in suspect.items() if rows.any())
-        notes.append(f"{dropped.sum():,} of {len(frame):,} rows were dropped for missing values ({counts}).")
+        counts = ", ".join(
+            f"{name}: {rows.sum():,}" for name, rows in suspect.items() if rows.any()
+        )
+        notes.append(
+            f"{dropped.sum():,} of {len(frame):,} rows were dropped for missing values ({counts})."
+        )
     weight = next((column.values for column in weights.values()), None)
     if weight is not None and (weightless := (weight == 0) & ~dropped).any():
         notes.append(f"{weightless.sum():,} rows have zero weight and were left out.")
@@ -80,13 +86,17 @@ def draw_sample(
     labels = [labels.take(kept) for labels in outcomes.values()]
     for name, own in zip(outcomes, labels, strict=True):
         if len(labels) > 1 and (partial := own.missing()) is not None:
-            notes.append(f"{partial.sum():,} rows lack {name!r} and contribute only their other outcome.")
+            notes.append(
+                f"{partial.sum():,} rows lack {name!r} and contribute only their other outcome."
+            )
     return Sample(covariates, labels, None if weight is None else weight[kept], rows, count, notes)
 
 
 def check_finite(name: str, values: np.ndarray) -> None:
     if count := np.count_nonzero(np.isinf(values)):
-        raise DataError(f"Column {name!r} is infinite in {count:,} rows. Correct them, or make them missing to leave them out.")
+        raise DataError(
+            f"Column {name!r} is infinite in {count:,} rows. Correct them, or make them missing to leave them out."
+        )
 
 
 def _factor(name: str, labels: Labels, declared: bool, notes: list[str]) -> Labels:
@@ -94,7 +104,9 @@ def _factor(name: str, labels: Labels, declared: bool, notes: list[str]) -> Labe
         check_not_numbers(name, labels)
     used = labels.used()
     if labels.kind != "text" and not used.all():
-        notes.append(f"Levels of {name!r} that no row has were dropped: {listed(labels.levels[~used])}.")
+        notes.append(
+            f"Levels of {name!r} that no row has were dropped: {listed(labels.levels[~used])}."
+        )
     labels = labels.recoded(labels.levels[used])
     limits.check_factor(name, len(labels.levels), len(labels.codes))
     check_spelling(name, labels)

@@ -27,18 +27,27 @@ class Structure(NamedTuple):
 
 @lru_cache(64)
 def structure(
-    model: Model, sides: tuple[tuple[Side, tuple[int, ...]], ...], outcomes: tuple[tuple[str, bytes], ...]
+    model: Model,
+    sides: tuple[tuple[Side, tuple[int, ...]], ...],
+    outcomes: tuple[tuple[str, bytes], ...],
 ) -> Structure:
     """Each side comes with its terms' numbers of columns, and each outcome with its used levels."""
     numbers, columns, roles = count(), [], []
     for side, widths in sides:
-        own = {term: list(islice(numbers, width)) for term, width in zip(side.terms, widths, strict=True)}
+        own = {
+            term: list(islice(numbers, width))
+            for term, width in zip(side.terms, widths, strict=True)
+        }
         columns.append(own)
-        roles.append({
-            "columns": [c for term in side.terms if term not in side.nominal for c in own[term]],
-            "nominal": [c for term in side.nominal for c in own[term]],
-            "offset": next(numbers) if side.offsets else None,
-        })
+        roles.append(
+            {
+                "columns": [
+                    c for term in side.terms if term not in side.nominal for c in own[term]
+                ],
+                "nominal": [c for term in side.nominal for c in own[term]],
+                "offset": next(numbers) if side.offsets else None,
+            }
+        )
     levels = [(name, np.frombuffer(used, bool)) for name, used in outcomes]
     margins = []
     for i, (margin, (name, used)) in enumerate(zip(model.margins, levels, strict=True)):
@@ -59,22 +68,30 @@ def structure(
     if not isinstance(model, Cumulative):
         given = model.association.scores or [np.arange(1, len(used)) for _, used in levels]
         pair = tuple(_at_cuts(own, *outcome) for own, outcome in zip(given, levels, strict=True))
-        family = GlobalOddsFamily(margins[0], margins[1], baseline=model.association.baseline, scores=pair, **roles[4])
+        family = GlobalOddsFamily(
+            margins[0], margins[1], baseline=model.association.baseline, scores=pair, **roles[4]
+        )
     width = next(numbers)
     return Structure(family, width, *family.bind(width))
 
 
-def _trend_scores(margin: Cumulative, terms: Sequence[Term], outcome: str, used: np.ndarray) -> list[np.ndarray]:
+def _trend_scores(
+    margin: Cumulative, terms: Sequence[Term], outcome: str, used: np.ndarray
+) -> list[np.ndarray]:
     default, scores = np.arange(len(used) - 1), margin.scores
     if isinstance(scores, ScoresByTerm):
         by_term = {term_named(name): own for name, own in scores}
         for term in by_term.keys() - set(terms):
-            raise ModelError(f"scores names {label(term)!r}, which is not a trend term. {suggestion(label(term), map(label, terms))}")
+            raise ModelError(
+                f"scores names {label(term)!r}, which is not a trend term. {suggestion(label(term), map(label, terms))}"
+            )
         scores = [by_term.get(term, default) for term in terms]
     elif scores is None or np.ndim(scores[0]) == 0:
         scores = [default if scores is None else scores] * len(terms)
     if len(scores) != len(terms):
-        raise ModelError(f"There are {len(scores)} lists of scores for {len(terms)} trend terms. Give one list, or one per term.")
+        raise ModelError(
+            f"There are {len(scores)} lists of scores for {len(terms)} trend terms. Give one list, or one per term."
+        )
     return [_at_cuts(own, outcome, used) for own in scores]
 
 

@@ -10,11 +10,8 @@ from ordjax.core.coordinates import Coordinates
 from ordjax.engine import resources
 from ordjax.engine.batch import Batch
 from ordjax.engine.kernel import Order, Report, jit
-from ordjax.engine.plan import Plan
+from ordjax.engine.plan import SHARD_ROWS, Plan
 from ordjax.engine.stacks import Stacks
-
-_SHARD_ROWS = 4096
-"""The fewest rows that are worth a thread or a device of their own."""
 
 
 class Ascent:
@@ -24,9 +21,13 @@ class Ascent:
 
     def __init__(self, batch: Batch, coordinates: Coordinates | None, plan: Plan) -> None:
         workers = len(plan.devices) * (resources.threads() if plan.on_cpu else 1)
-        lone = len(batch) == 1 and workers > 1 and batch.sizes[0] >= 2 * _SHARD_ROWS
+        lone = len(batch) == 1 and workers > 1 and plan.splits(batch.sizes[0])
         self._sharded = lone or batch.sizes.max() > plan.rows
-        lanes = [_shards(batch.lane(i), plan, workers) for i in range(len(batch))] if self._sharded else [batch]
+        lanes = (
+            [_shards(batch.lane(i), plan, workers) for i in range(len(batch))]
+            if self._sharded
+            else [batch]
+        )
         self._stacks = [Stacks(lane, coordinates, plan) for lane in lanes]
         self.largest = np.max([stacks.largest for stacks in self._stacks], axis=0)
 
@@ -59,7 +60,7 @@ def with_rows(tree: Any, index: Any, others: Any) -> Any:
 
 def _shards(lane: Batch, plan: Plan, workers: int) -> Batch:
     size = int(lane.sizes[0])
-    workers = max(1, min(workers, size // _SHARD_ROWS))
+    workers = max(1, min(workers, size // SHARD_ROWS))
     count = -(-size // (plan.rows * workers)) * workers
     return Batch(lane.x, lane.y, lane.weights, np.diff(np.arange(count + 1) * size // count))
 
@@ -77,7 +78,9 @@ def _climb_shards(stacks: Stacks, order: Order, limit: int, measure: bool) -> Re
     every = np.arange(len(stacks.batch))
 
     def evaluate(point: np.ndarray, measure: bool) -> Report:
-        own = order._replace(start=point, guess=point, goal=order.goal._replace(free=order.goal.free & False))
+        own = order._replace(
+            start=point, guess=point, goal=order.goal._replace(free=order.goal.free & False)
+        )
         orders = jax.tree.map(lambda a: np.broadcast_to(a, (len(every), *a.shape)), own)
         return stacks.climb(every, orders, 1, measure)
 
@@ -85,7 +88,11 @@ def _climb_shards(stacks: Stacks, order: Order, limit: int, measure: bool) -> Re
     local = device if device.process_index == jax.process_index() else jax.local_devices()[0]
     with jax.enable_x64(True):
         goal = jax.device_put(order.goal, local)
-        search, running, trial = _begin(*jax.device_put((order.start, order.guess), local)), True, order.guess
+        search, running, trial = (
+            _begin(*jax.device_put((order.start, order.guess), local)),
+            True,
+            order.guess,
+        )
         while running:
             found = jax.tree.map(lambda a: a.sum(0), evaluate(np.asarray(trial), False).found)
             search, running, trial, summit = _advance(search, found, goal, limit)

@@ -50,7 +50,11 @@ class Batch:
     def own_columns(self) -> tuple[int, ...] | None:
         """If the lanes share y, the columns of x that they do not share."""
         shared = len(self) > 1 and self.y.shape[1] == self.sizes[0] < self.sizes.sum()
-        return tuple(i for i, column in enumerate(self.x) if len(column) > self.sizes[0]) if shared else None
+        return (
+            tuple(i for i, column in enumerate(self.x) if len(column) > self.sizes[0])
+            if shared
+            else None
+        )
 
     def tiled(self) -> "Batch":
         """The same batch, with all columns of x shared or none."""
@@ -82,11 +86,19 @@ class Batch:
             if lanes == 1:
                 totals = np.bincount(y, self.weights, count + 1)
             elif self.weights is not None and not self.starts[1].any() and count < 16:
-                totals = np.einsum("ln,kn->lk", self.weights.reshape(lanes, -1), np.eye(count + 1)[:, y].copy())
+                totals = np.einsum(
+                    "ln,kn->lk", self.weights.reshape(lanes, -1), np.eye(count + 1)[:, y].copy()
+                )
             else:
                 keys = np.repeat(np.arange(lanes) * (count + 1), self.sizes) + self._unshared(y)
-                totals = np.bincount(keys, None if self.weights is None else self._unshared(self.weights), lanes * (count + 1))
-            counts.append(np.broadcast_to(totals.reshape(lanes, -1)[:, :-1], (len(self), count)).astype(float))
+                totals = np.bincount(
+                    keys,
+                    None if self.weights is None else self._unshared(self.weights),
+                    lanes * (count + 1),
+                )
+            counts.append(
+                np.broadcast_to(totals.reshape(lanes, -1)[:, :-1], (len(self), count)).astype(float)
+            )
         return counts
 
     def weight(self, levels: Sequence[int]) -> np.ndarray:
@@ -98,7 +110,9 @@ class Batch:
         """About that many rows of x (columns, rows), spread over the batch."""
         count = max(1, min(count, self.length))
         steps = np.arange(count) * ((self.length // count - 1) | 1)
-        return np.array([column[steps % len(column)] for column in self.x], float).reshape(len(self.x), count)
+        return np.array([column[steps % len(column)] for column in self.x], float).reshape(
+            len(self.x), count
+        )
 
     def thinned(self, stride: int) -> "Batch":
         """Every `stride`th row of a single lane."""
@@ -108,7 +122,11 @@ class Batch:
     def lane(self, index: int) -> "Batch":
         x, y, w = (slice(start, start + self.sizes[index]) for start in self.starts[:, index])
         weights = None if self.weights is None else self.weights[w]
-        return Batch.single([column[x] if len(column) == self.length else column for column in self.x], self.y[:, y], weights)
+        return Batch.single(
+            [column[x] if len(column) == self.length else column for column in self.x],
+            self.y[:, y],
+            weights,
+        )
 
     def rectangle(self, lanes: np.ndarray) -> Rows:
         """Some lanes as arrays (lanes, ..., rows), filled up with rows of no weight."""

@@ -22,19 +22,30 @@ _ALL_ROWS_UP_TO = 4096
 """Added rows. Past this, only the rows that are found to need a barrier get one."""
 
 
-def constrain(task: Task, rows: Rows, orders: Order, ordinary: np.ndarray) -> tuple[Report, np.ndarray]:
+def constrain(
+    task: Task, rows: Rows, orders: Order, ordinary: np.ndarray
+) -> tuple[Report, np.ndarray]:
     """The constrained fits of lanes whose `ordinary` estimates are not valid.
 
     Also returns the root of the inverse observed information there, which ignores the barrier.
     """
     likelihood, (count, size) = task.likelihood, rows.weights.shape
-    lanes, used = np.arange(count), (rows.y < np.array(likelihood.levels)[:, None]).any(1) & (rows.weights > 0)
-    guarded, params, more = np.zeros_like(used), ordinary, max(1, 256 // int(np.prod(likelihood.levels)))
+    lanes, used = (
+        np.arange(count),
+        (rows.y < np.array(likelihood.levels)[:, None]).any(1) & (rows.weights > 0),
+    )
+    guarded, params, more = (
+        np.zeros_like(used),
+        ordinary,
+        max(1, 256 // int(np.prod(likelihood.levels))),
+    )
     while True:
         if size * np.prod(likelihood.levels) <= _ALL_ROWS_UP_TO:
             guarded = used
         else:
-            slack = np.where(used & ~guarded, _slack(likelihood, rows, params, orders.bounds), np.inf)
+            slack = np.where(
+                used & ~guarded, _slack(likelihood, rows, params, orders.bounds), np.inf
+            )
             worst = np.argsort(slack, axis=1)[:, :more]
             guarded[lanes[:, None], worst] |= used[lanes[:, None], worst]
         found = _follow_barrier(task, rows, guarded, orders)
@@ -52,7 +63,10 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     chosen = np.argsort(~guarded, axis=1, kind="stable")[:, : guarded.sum(1).max()]
     x = np.take_along_axis(rows.x, chosen[:, None], 2).repeat(cells.shape[1], 2)
     y = np.broadcast_to(np.tile(cells, chosen.shape[1]), (len(lanes), len(cells), x.shape[2]))
-    share = np.take_along_axis(guarded, chosen, 1).repeat(cells.shape[1], 1) * orders.goal.weight[:, None]
+    share = (
+        np.take_along_axis(guarded, chosen, 1).repeat(cells.shape[1], 1)
+        * orders.goal.weight[:, None]
+    )
     x, y = np.concatenate([rows.x, x], 2), np.concatenate([rows.y, y], 2)
     iterations = 0
     for weight in _WEIGHTS:
@@ -65,7 +79,9 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     return found._replace(summit=found.summit._replace(iterations=iterations, status=status))
 
 
-def _slack(likelihood: Likelihood, rows: Rows, params: np.ndarray, bounds: tuple[np.ndarray, ...]) -> np.ndarray:
+def _slack(
+    likelihood: Likelihood, rows: Rows, params: np.ndarray, bounds: tuple[np.ndarray, ...]
+) -> np.ndarray:
     return np.stack(
         [
             map_rows(_least_slack, (likelihood, params[i], tuple(b[i] for b in bounds)), x)
@@ -75,5 +91,7 @@ def _slack(likelihood: Likelihood, rows: Rows, params: np.ndarray, bounds: tuple
 
 
 @jit
-def _least_slack(likelihood: Likelihood, params: jax.Array, bounds: tuple[jax.Array, ...], x: jax.Array) -> jax.Array:
+def _least_slack(
+    likelihood: Likelihood, params: jax.Array, bounds: tuple[jax.Array, ...], x: jax.Array
+) -> jax.Array:
     return validity.slack(likelihood, params, x, bounds).min(0)

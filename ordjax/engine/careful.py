@@ -37,7 +37,9 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     white = whiten(task, rows, census.free, linear=penalty is not None)
     census = census._replace(free=census.free & ~white.aliased)
     rows = rows._replace(x=white.coordinates.apply(rows.x) * (rows.weights[:, None] > 0))
-    typical = np.nan_to_num((rows.x @ rows.weights[..., None])[..., 0] / rows.weights.sum(1)[:, None])
+    typical = np.nan_to_num(
+        (rows.x @ rows.weights[..., None])[..., 0] / rows.weights.sum(1)[:, None]
+    )
     start = standardise.start(likelihood, census.counts, typical)
     orders = make_orders(likelihood, census, white.coordinates, start, abs(rows.x).max(2), penalty)
 
@@ -53,14 +55,18 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     bound = np.flatnonzero(tight.any(1) & task.constrain)
     ordinary_root = found.summit.root.copy()
     if len(bound):
-        inside, ordinary = constrain(task, rows_of(rows, lanes[bound]), rows_of(orders, bound), found.summit.params[bound])
+        inside, ordinary = constrain(
+            task, rows_of(rows, lanes[bound]), rows_of(orders, bound), found.summit.params[bound]
+        )
         found = with_rows(found, bound, inside)
         ordinary_root[bound] = ordinary
         tight[bound] = inside.slack < 1e-6
     constrained = np.isin(np.arange(len(lanes)), bound)
 
     best = best_of(lanes, found.summit, orders.goal.weight)
-    orders, found, tight, constrained, ordinary_root = rows_of((orders, found, tight, constrained, ordinary_root), best)
+    orders, found, tight, constrained, ordinary_root = rows_of(
+        (orders, found, tight, constrained, ordinary_root), best
+    )
     summit, free = found.summit, census.free[..., None]
     steep, flat = _split(likelihood, orders, found, constrained)
     unbounded = _length(white.coordinates.restore(likelihood, summit.params, flat)[1]) > _length(
@@ -68,7 +74,12 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     )
     separated = flat.any((1, 2))
     usable = (constrained & ~separated & np.isfinite(ordinary_root).all((1, 2)))[:, None, None]
-    standard = Standard(white.coordinates, summit.params, np.where(usable, ordinary_root * free, steep), found.found.information)
+    standard = Standard(
+        white.coordinates,
+        summit.params,
+        np.where(usable, ordinary_root * free, steep),
+        found.found.information,
+    )
     user = report(likelihood, standard, summit.band_variance)
 
     at_top = (summit.status != Status.UNFINISHED) & (summit.damping < 1e-6)
@@ -99,14 +110,22 @@ def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report
     """Solve the adjusted score equations, and report the ordinary likelihood and information there."""
     lanes, plan = np.arange(len(orders.start)), task.plan
     # The adjustment needs the whole information, so a long data set cannot go in shards.
-    plan = plan._replace(rows=max(plan.rows, power_of_two(rows.x.shape[2])), style=plan.style._replace(firth=True))
+    plan = plan._replace(
+        rows=max(plan.rows, power_of_two(rows.x.shape[2])), style=plan.style._replace(firth=True)
+    )
     summit = Stacks(Batch.of(rows), None, plan).climb(lanes, orders, ITERATIONS, False).summit
     found = plain.climb(lanes, orders._replace(start=summit.params, guess=summit.params), 1, False)
     status = np.where(summit.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)
-    return found._replace(summit=found.summit._replace(params=summit.params, status=status, iterations=summit.iterations))
+    return found._replace(
+        summit=found.summit._replace(
+            params=summit.params, status=status, iterations=summit.iterations
+        )
+    )
 
 
-def _split(likelihood: Likelihood, orders: Order, found: Report, constrained: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _split(
+    likelihood: Likelihood, orders: Order, found: Report, constrained: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Split the covariance's root into the directions that the data determine and the flat ones.
 
     In orthonormal coordinates, an ordinary direction has a variance of a few times 1 / weight.

@@ -21,7 +21,11 @@ from ordjax.core.scores import bias_reducing
 def jit(function: Any, *, small: bool = True) -> Any:
     """`jax.jit`, favouring a short compilation over a short run if the work is small."""
     # JAX 0.10 still has XLA's older CPU code generator, which compiles in half the time.
-    hasty = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {"xla_backend_optimization_level": 1}
+    hasty = (
+        {"xla_cpu_use_fusion_emitters": False}
+        if jax.__version_info__ < (0, 11)
+        else {"xla_backend_optimization_level": 1}
+    )
     return jax.jit(function, compiler_options=hasty if small else None)
 
 
@@ -71,7 +75,9 @@ def unpack(packed: Any, like: Any) -> Any:
     leaves, structure = jax.tree.flatten(like)
     ends = np.cumsum([leaf.size for leaf in leaves]).tolist()
     parts = (
-        packed[..., end - leaf.size : end].reshape(packed.shape[:-1] + leaf.shape).astype(leaf.dtype)
+        packed[..., end - leaf.size : end]
+        .reshape(packed.shape[:-1] + leaf.shape)
+        .astype(leaf.dtype, copy=False)
         for leaf, end in zip(leaves, ends, strict=True)
     )
     return jax.tree.unflatten(structure, parts)
@@ -85,7 +91,9 @@ def templates(size: int, band: int, levels: tuple[int, ...]) -> tuple[Order, Rep
         return np.broadcast_to(dtype(0), shape)
 
     rest, whole = size - band, partial(real, dtype=np.int32)
-    goal = Goal(real(size, dtype=np.bool_), real(size), real(), real(rest, rest), real(rest), real())
+    goal = Goal(
+        real(size, dtype=np.bool_), real(size), real(), real(rest, rest), real(rest), real()
+    )
     summit = Summit(real(size), real(), whole(), whole(), real(), real(size, rest), real(band))
     information = Information(real(band), real(band), real(band, rest), real(rest, rest))
     return (
@@ -108,9 +116,15 @@ def climb(style: Style, likelihood: Likelihood, rows: Rows, orders: Array, numbe
         size, bounds = (place[3], order.bounds) if style.own is None else (numbers[0, 3], None)
         blocks = lax.div(size + (block - 1), np.int32(block))
         read = partial(window, likelihood, rows, starts, size, block=block)
-        source = partial(bias_reducing, free=order.goal.free) if style.firth else partial(derivatives, own=style.own)
+        source = (
+            partial(bias_reducing, free=order.goal.free)
+            if style.firth
+            else partial(derivatives, own=style.own)
+        )
         evaluate = partial(source, likelihood, block=read, blocks=blocks, bounds=bounds)
-        summit, found = newton.maximise(evaluate, newton.begin(order.start, order.guess), order.goal, limit)
+        summit, found = newton.maximise(
+            evaluate, newton.begin(order.start, order.guess), order.goal, limit
+        )
 
         def least(index: Array, so_far: Array) -> Array:
             x, y, weights = read(index)
@@ -124,10 +138,15 @@ def climb(style: Style, likelihood: Likelihood, rows: Rows, orders: Array, numbe
         return pack(Report(summit, found, slack), (), jnp)
 
     def group(index: Array, reports: Array) -> Array:
-        own = [lax.dynamic_slice_in_dim(a, index * width, width, allow_negative_indices=False) for a in (orders, numbers)]
+        own = [
+            lax.dynamic_slice_in_dim(a, index * width, width, allow_negative_indices=False)
+            for a in (orders, numbers)
+        ]
         # A lone lane skips vmap, which would turn its slices into gathers.
         done = one(own[0][0], own[1][0])[None] if width == 1 else jax.vmap(one)(*own)
-        return lax.dynamic_update_slice_in_dim(reports, done, index * width, 0, allow_negative_indices=False)
+        return lax.dynamic_update_slice_in_dim(
+            reports, done, index * width, 0, allow_negative_indices=False
+        )
 
     groups = lax.div(count + (width - 1), np.int32(width))
     return lax.fori_loop(0, groups, group, jnp.zeros((len(orders), length(report_like))))
@@ -141,4 +160,7 @@ def compiled(style: Style, mesh: Mesh | None) -> Any:
         return jit(kernel, small=style.small)
     shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
     inputs = shared, Rows(last, last, first), first, first
-    return jit(jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False), small=style.small)
+    return jit(
+        jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False),
+        small=style.small,
+    )

@@ -22,7 +22,10 @@ def make_orders(
     lanes, band, rest = len(start), likelihood.band, likelihood.size - likelihood.band
     matrix, tilt = np.zeros((rest, rest)), np.zeros(rest)
     if penalty is not None and coordinates is not None:
-        unit = np.broadcast_to(np.eye(likelihood.size, rest, -band), (*coordinates.centre.shape[:-1], likelihood.size, rest))
+        unit = np.broadcast_to(
+            np.eye(likelihood.size, rest, -band),
+            (*coordinates.centre.shape[:-1], likelihood.size, rest),
+        )
         to_user = coordinates.restore(likelihood, np.zeros(unit.shape[:-1]), unit)[1][..., band:, :]
         matrix = eliminated(penalty.matrix, census.free[:, band:])
         matrix, tilt = to_user.mT @ matrix @ to_user, (penalty.tilt[:, None] @ to_user)[:, 0]
@@ -42,15 +45,21 @@ def eliminated(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
     if kept.all():
         return matrix
     towards = matrix * ~kept[..., None, :]
-    return matrix - towards @ np.linalg.pinv(towards * ~kept[..., None], hermitian=True) @ towards.mT
+    return (
+        matrix - towards @ np.linalg.pinv(towards * ~kept[..., None], hermitian=True) @ towards.mT
+    )
 
 
-def from_margins(likelihood: Likelihood, ascent: Ascent, lanes: np.ndarray, orders: Order, limit: int) -> Order:
+def from_margins(
+    likelihood: Likelihood, ascent: Ascent, lanes: np.ndarray, orders: Order, limit: int
+) -> Order:
     """Guess the marginal fits, which are the maximum when the association is held at zero."""
     if likelihood.association is None:
         return orders
     goal = orders.goal._replace(free=orders.goal.free & likelihood.marginal)
-    return orders._replace(guess=ascent.climb(lanes, orders._replace(goal=goal), limit, False).summit.params)
+    return orders._replace(
+        guess=ascent.climb(lanes, orders._replace(goal=goal), limit, False).summit.params
+    )
 
 
 def unpenalised(orders: Order, report: Report) -> np.ndarray:
@@ -65,4 +74,6 @@ def effective_parameters(orders: Order, root: np.ndarray) -> np.ndarray:
     """The trace of the information over the penalised information."""
     goal = orders.goal
     rest = root[:, root.shape[1] - goal.tilt.shape[1] :]
-    return goal.free.sum(1) - (((goal.penalty @ rest) * rest).sum((1, 2)) if goal.penalty.any() else 0.0)
+    return goal.free.sum(1) - (
+        ((goal.penalty @ rest) * rest).sum((1, 2)) if goal.penalty.any() else 0.0
+    )

@@ -39,23 +39,32 @@ class Padding(NamedTuple):
             return wide
 
         start, guess, free, reach = (placed(a, size, self.params) for a in (*orders[:2], *goal[:2]))
-        penalty, tilt = placed(goal.penalty, size - band, rest[:, None], rest), placed(goal.tilt, size - band, rest)
+        penalty, tilt = (
+            placed(goal.penalty, size - band, rest[:, None], rest),
+            placed(goal.tilt, size - band, rest),
+        )
         bounds = tuple(map(_wider_bounds, orders.bounds, self.likelihood.levels))
-        return Order(start, guess, goal._replace(free=free, reach=reach, penalty=penalty, tilt=tilt), bounds)
+        return Order(
+            start, guess, goal._replace(free=free, reach=reach, penalty=penalty, tilt=tilt), bounds
+        )
 
     def narrow(self, report: Report) -> Report:
         if len(self.params) == self.likelihood.size:
             return report
         (summit, (loglik, gradient, information), slack), own = report, self.params
         head, rest = slice(self.band), own[self.band :] - self.likelihood.band
+        # Many levels are padded in the band alone, and their long arrays need no reordering.
+        wide = slice(None) if len(rest) == self.likelihood.size - self.likelihood.band else rest
         information = Information(
             information.diagonal[:, head],
             information.beside[:, head],
-            information.border[:, head][..., rest],
+            information.border[:, head][..., wide],
             information.corner[:, rest[:, None], rest],
         )
         summit = summit._replace(
-            params=summit.params[:, own], root=summit.root[:, own][..., rest], band_variance=summit.band_variance[:, head]
+            params=summit.params[:, own],
+            root=summit.root.take(own, 1)[..., wide],
+            band_variance=summit.band_variance[:, head],
         )
         return Report(summit, Derivatives(loglik, gradient[:, own], information), slack)
 
@@ -75,10 +84,18 @@ def pad(likelihood: Likelihood, generously: bool) -> Padding:
             if term.columns and generously and count < 32:
                 steps = (7, 11, 15, 23, 31) if term.role == "slope" else (2, 4, 8, 16, 32)
                 count = next(step for step in steps if step >= count)
-            params.append((size + width * np.arange(term.count)[:, None] + np.arange(term.width)).ravel())
+            params.append(
+                (size + width * np.arange(term.count)[:, None] + np.arange(term.width)).ravel()
+            )
             own = term.columns and range(rows, rows + count)
-            scores = None if term.scores is None else np.pad(term.scores, [(0, 0), (0, cuts - predictor.cuts)], "edge")
-            terms.append(replace(term, columns=own, params=range(size, size + count * width), scores=scores))
+            scores = (
+                None
+                if term.scores is None
+                else np.pad(term.scores, [(0, 0), (0, cuts - predictor.cuts)], "edge")
+            )
+            terms.append(
+                replace(term, columns=own, params=range(size, size + count * width), scores=scores)
+            )
             columns.extend((own or ())[: term.count])
             size, rows = size + count * width, rows + len(own or ())
         if predictor.offset is None:
@@ -96,12 +113,22 @@ def pad(likelihood: Likelihood, generously: bool) -> Padding:
         elif generously and likelihood.association is None:
             levels = next(step for step in (7, 15, BANDED_FROM - 1) if step >= levels)
         location = wider(margin.location, levels - 1)
-        margins.append(replace(margin, location=location, scale=margin.scale and wider(margin.scale, 1)))
-    association = likelihood.association and wider(likelihood.association, likelihood.association.cuts)
+        margins.append(
+            replace(margin, location=location, scale=margin.scale and wider(margin.scale, 1))
+        )
+    association = likelihood.association and wider(
+        likelihood.association, likelihood.association.cuts
+    )
     blank = np.ones(rows, bool)
     blank[columns] = False
     padded = Likelihood(tuple(margins), association)
-    return Padding(padded, likelihood.band, np.concatenate(params), np.array(columns, int), np.flatnonzero(blank))
+    return Padding(
+        padded,
+        likelihood.band,
+        np.concatenate(params),
+        np.array(columns, int),
+        np.flatnonzero(blank),
+    )
 
 
 @lru_cache(64)
@@ -113,13 +140,24 @@ def split(likelihood: Likelihood, rows: tuple[int, ...]) -> Padding:
         for term in predictor.terms:
             if term.columns is None:
                 terms.append(term)
-            for _, run in groupby(enumerate(term.columns or ()), lambda item: item[1] in rows and item):
+            for _, run in groupby(
+                enumerate(term.columns or ()), lambda item: item[1] in rows and item
+            ):
                 positions = [position for position, _ in run]
                 own = slice(positions[0], positions[-1] + 1)
-                terms.append(replace(term, columns=term.columns[own], params=term.params[own.start * term.width : own.stop * term.width]))
+                terms.append(
+                    replace(
+                        term,
+                        columns=term.columns[own],
+                        params=term.params[own.start * term.width : own.stop * term.width],
+                    )
+                )
         return replace(predictor, terms=tuple(terms))
 
-    margins = (replace(m, location=apart(m.location), scale=m.scale and apart(m.scale)) for m in likelihood.margins)
+    margins = (
+        replace(m, location=apart(m.location), scale=m.scale and apart(m.scale))
+        for m in likelihood.margins
+    )
     parted = Likelihood(tuple(margins), likelihood.association and apart(likelihood.association))
     return pad(likelihood, generously=False)._replace(likelihood=parted)
 

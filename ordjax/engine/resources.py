@@ -40,7 +40,11 @@ def using(
     `jax.distributed.initialize`, if every process makes the same calls on the same data. `threads`
     defaults to the number of cores. `memory` is the budget in bytes for the data in progress.
     """
-    given = {"devices": None if devices is None else tuple(devices), "threads": threads, "memory": memory}
+    given = {
+        "devices": None if devices is None else tuple(devices),
+        "threads": threads,
+        "memory": memory,
+    }
     given = {name: value for name, value in given.items() if value is not None}
     for name, value in given.items():
         if not (value if name == "devices" else value > 0):  # type: ignore[operator]
@@ -80,7 +84,9 @@ def threads() -> int:
     return resources.threads or cores or 1
 
 
-def spread(function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None) -> Iterator[Result]:
+def spread(
+    function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
+) -> Iterator[Result]:
     """`map` over threads, in order, with few items in progress. Compiled calls release the GIL."""
     count = min(threads(), most or threads())
     if count == 1 or len(items) < 2:
@@ -89,7 +95,11 @@ def spread(function: Callable[[Item], Result], items: Sequence[Item], most: int 
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
-            pending.append(_pool(count, os.getpid()).submit(copy_context().run, _one_blas_thread, function, item))
+            pending.append(
+                _pool(count, os.getpid()).submit(
+                    copy_context().run, _one_blas_thread, function, item
+                )
+            )
             if len(pending) > 2 * count:
                 yield pending.popleft().result()
         while pending:

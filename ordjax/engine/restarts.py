@@ -10,7 +10,9 @@ from ordjax.engine.kernel import Order
 from ordjax.engine.task import Task
 
 
-def other_starts(task: Task, rows: Rows, distance: np.ndarray, orders: Order) -> tuple[np.ndarray, Order]:
+def other_starts(
+    task: Task, rows: Rows, distance: np.ndarray, orders: Order
+) -> tuple[np.ndarray, Order]:
     """Each lane's orders with further guesses, and the lane of each.
 
     Rival maxima come from rows of high leverage or from chance in few rows. So one guess is the
@@ -28,12 +30,16 @@ def other_starts(task: Task, rows: Rows, distance: np.ndarray, orders: Order) ->
     guesses = [orders.guess, trimmed.summit.params]
     guesses += [orders.start + sign * move * orders.goal.free for move in moves for sign in (1, -1)]
     lanes = np.repeat(np.arange(count), len(guesses))
-    return lanes, rows_of(orders, lanes)._replace(guess=np.stack(guesses, 1).reshape(len(lanes), -1))
+    return lanes, rows_of(orders, lanes)._replace(
+        guess=np.stack(guesses, 1).reshape(len(lanes), -1)
+    )
 
 
 def best_of(lanes: np.ndarray, summit: Summit, weight: np.ndarray) -> np.ndarray:
     """Per lane, the highest of its searches; among equals, one that ended well."""
     height = np.nan_to_num(summit.objective / weight, nan=-np.inf)
-    height += 1e-9 * (summit.status != Status.UNFINISHED) + 1e-13 * (summit.status == Status.CONVERGED)
+    height += 1e-9 * (summit.status != Status.UNFINISHED) + 1e-13 * (
+        summit.status == Status.CONVERGED
+    )
     height = height.reshape(lanes[-1] + 1, -1)
     return height.argmax(1) + height.shape[1] * np.arange(len(height))

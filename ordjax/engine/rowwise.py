@@ -21,8 +21,14 @@ def each_block(
     zeros. `per_row` is about how many numbers the function holds for each row.
     """
     size = arrays[-1].shape[-1]
-    block = _LONG if size > 16 * _SHORT and per_row < 256 else max(1, min(_SHORT, 4_000_000 // per_row))
-    device = next(d for d in (*resources.devices(0), *jax.local_devices()) if d.process_index == jax.process_index())
+    block = (
+        _LONG if size > 16 * _SHORT and per_row < 256 else max(1, min(_SHORT, 4_000_000 // per_row))
+    )
+    device = next(
+        d
+        for d in (*resources.devices(0), *jax.local_devices())
+        if d.process_index == jax.process_index()
+    )
 
     def call(first: int) -> tuple[int, Any]:
         count = min(block, size - first)
@@ -30,7 +36,9 @@ def each_block(
         with jax.enable_x64(True), jax.default_device(device):
             return count, jax.tree.map(np.asarray, function(*shared, *blocks))
 
-    return resources.spread(call, range(0, max(size, 1), block), None if block == _LONG or per_row >= 256 else 1)
+    return resources.spread(
+        call, range(0, max(size, 1), block), None if block == _LONG or per_row >= 256 else 1
+    )
 
 
 def _block(array: Any, first: int, count: int, length: int) -> np.ndarray:
@@ -44,7 +52,9 @@ def _block(array: Any, first: int, count: int, length: int) -> np.ndarray:
     return block
 
 
-def map_rows(function: Callable[..., Any], shared: tuple[Any, ...], *arrays: np.ndarray, per_row: int = 1) -> Any:
+def map_rows(
+    function: Callable[..., Any], shared: tuple[Any, ...], *arrays: np.ndarray, per_row: int = 1
+) -> Any:
     """The results for all rows, which are on the last axis."""
     parts = [
         jax.tree.map(lambda a, count=count: a[..., :count], result)

@@ -41,7 +41,9 @@ def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  
 def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solution:
     """Each way of fitting hands the lanes that it cannot settle to a slower and surer one."""
     if task.firth or (task.likelihood.can_have_several_maxima and not options.local):
-        return solve_carefully(task, batch.rectangle(np.arange(len(batch))), census, options.penalty)
+        return solve_carefully(
+            task, batch.rectangle(np.arange(len(batch))), census, options.penalty
+        )
     shared = task.plan.style.own is not None
     solution, settled = _solve_quickly(task, batch, census, options)
     rest = np.flatnonzero(~settled & census.usable)
@@ -50,7 +52,12 @@ def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solu
     guess, penalty = jax.tree.map(lambda a: a[rest % len(a)], (options.guess, options.penalty))
     if shared:
         task = task._replace(plan=task.plan.general(task.likelihood, int(batch.sizes[0])))
-        better = _cascade(task, batch.take(rest), rows_of(census, rest), options._replace(guess=guess, penalty=penalty))
+        better = _cascade(
+            task,
+            batch.take(rest),
+            rows_of(census, rest),
+            options._replace(guess=guess, penalty=penalty),
+        )
     else:
         better = solve_carefully(task, batch.rectangle(rest), rows_of(census, rest), penalty)
     if len(rest) == len(batch):
@@ -58,7 +65,9 @@ def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solu
     return with_rows(solution._replace(standard=None), rest, better._replace(standard=None))
 
 
-def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -> tuple[Solution, np.ndarray]:
+def _solve_quickly(
+    task: Task, batch: Batch, census: Census, options: Options
+) -> tuple[Solution, np.ndarray]:
     """Newton's method in coordinates that the lanes share, and the lanes for which that will do."""
     likelihood, lanes = task.likelihood, np.arange(len(batch))
     sample = batch.sample(128)
@@ -67,7 +76,9 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
     start = standardise.start(likelihood, census.counts, sample.mean(1))
     orders = make_orders(likelihood, census, coordinates, start, ascent.largest, options.penalty)
     if options.guess is not None:
-        guess = coordinates.inverse().restore(likelihood, np.where(census.free, options.guess, 0))[0]
+        guess = coordinates.inverse().restore(likelihood, np.where(census.free, options.guess, 0))[
+            0
+        ]
         orders = orders._replace(guess=np.where(np.isfinite(guess).all(1)[:, None], guess, start))
     else:
         orders = _first_guess(task, batch, ascent, coordinates, orders)
@@ -76,7 +87,13 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
         complete = np.concatenate(census.counts, axis=1).all(1)
     # Lanes in step wait for the slowest, so one that is not closing in leaves early.
     hurried = np.full(len(batch), np.inf if task.plan.style.width > 1 else 0)
-    found = ascent.climb(lanes, orders._replace(goal=orders.goal._replace(free=census.free & complete[:, None], negligible=hurried)), _QUICK_ITERATIONS)
+    found = ascent.climb(
+        lanes,
+        orders._replace(
+            goal=orders.goal._replace(free=census.free & complete[:, None], negligible=hurried)
+        ),
+        _QUICK_ITERATIONS,
+    )
 
     summit, information = found.summit, found.found.information
     root = summit.root * census.free[..., None]
@@ -85,7 +102,10 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
     invalid = found.slack < -rounding(float)
     settled = (summit.status == Status.CONVERGED) & (inflation < _WORST_INFLATION) & complete
     standard = Standard(
-        Coordinates(coordinates.centre[None], coordinates.scale[None]), summit.params, root, information
+        Coordinates(coordinates.centre[None], coordinates.scale[None]),
+        summit.params,
+        root,
+        information,
     )
     solution = Solution(
         **report(likelihood, standard, summit.band_variance),
@@ -103,7 +123,9 @@ def _solve_quickly(task: Task, batch: Batch, census: Census, options: Options) -
     return solution, settled & ~(invalid.any(1) & task.constrain)
 
 
-def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordinates, orders: Order) -> Order:
+def _first_guess(
+    task: Task, batch: Batch, ascent: Ascent, coordinates: Coordinates, orders: Order
+) -> Order:
     """Start a long data set from the fit of a part of it, and two outcomes from their margins."""
     likelihood, lanes = task.likelihood, np.arange(len(batch))
     if len(batch) == 1 and batch.sizes[0] >= max(_PILOT_FROM, 200 * likelihood.size):
@@ -111,7 +133,11 @@ def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordina
         part = batch.thinned(stride)
         census = take_census(likelihood, part, ~orders.goal.free)
         if (census.free == orders.goal.free).all():
-            goal = orders.goal._replace(weight=census.weight, penalty=orders.goal.penalty / stride, tilt=orders.goal.tilt / stride)
+            goal = orders.goal._replace(
+                weight=census.weight,
+                penalty=orders.goal.penalty / stride,
+                tilt=orders.goal.tilt / stride,
+            )
             pilot = Ascent(part, coordinates, task.plan)
             first = _first_guess(task, part, pilot, coordinates, orders._replace(goal=goal))
             summit = pilot.climb(lanes, first, _QUICK_ITERATIONS, False).summit
@@ -121,17 +147,28 @@ def _first_guess(task: Task, batch: Batch, ascent: Ascent, coordinates: Coordina
 
 
 def derivatives_at(
-    task: Task, batch: Batch, coordinates: Coordinates | None, points: np.ndarray, held: np.ndarray | None = None
+    task: Task,
+    batch: Batch,
+    coordinates: Coordinates | None,
+    points: np.ndarray,
+    held: np.ndarray | None = None,
 ) -> tuple[Report, Census]:
     """One evaluation of each lane at its standard point."""
     likelihood, census = task.likelihood, take_census(task.likelihood, batch, held)
     orders = make_orders(likelihood, census, coordinates, points, np.ones(likelihood.columns), None)
-    return Ascent(batch, coordinates, task.plan).climb(np.arange(len(batch)), orders, 1, False), census
+    return Ascent(batch, coordinates, task.plan).climb(
+        np.arange(len(batch)), orders, 1, False
+    ), census
 
 
-def score_statistics(task: Task, batch: Batch, params: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
+def score_statistics(
+    task: Task, batch: Batch, params: np.ndarray, held: np.ndarray | None = None
+) -> np.ndarray:
     """U' H^- U at each lane's parameters, with the observed information H."""
-    likelihood, coordinates = task.likelihood, standardise.robust(task.likelihood, batch.sample(128))
+    likelihood, coordinates = (
+        task.likelihood,
+        standardise.robust(task.likelihood, batch.sample(128)),
+    )
     points = coordinates.inverse().restore(likelihood, params)[0]
     (summit, found, _), census = derivatives_at(task, batch, coordinates, points, held)
     score = (found.gradient * census.free)[:, None]
@@ -139,5 +176,7 @@ def score_statistics(task: Task, batch: Batch, params: np.ndarray, held: np.ndar
         return ((score @ summit.root) ** 2).sum((1, 2))
     diagonal = abs(np.einsum("lii->li", found.information.corner))
     unit = (census.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
-    inverse = np.linalg.pinv(np.nan_to_num(unit * found.information.corner * unit.mT), 1e-12, hermitian=True)
+    inverse = np.linalg.pinv(
+        np.nan_to_num(unit * found.information.corner * unit.mT), 1e-12, hermitian=True
+    )
     return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]

@@ -60,7 +60,9 @@ class Stacks:
             edges = np.searchsorted(lanes, [(run.start, run.stop) for run in stack.runs])
             for done in range(0, np.diff(edges).max(), most):
                 calls.append((stack, [range(a, b)[done : done + most] for a, b in edges]))
-        like = kernel.templates(self.likelihood.size, self.likelihood.band, self.likelihood.levels)[1]
+        like = kernel.templates(self.likelihood.size, self.likelihood.band, self.likelihood.levels)[
+            1
+        ]
         reports = np.empty((len(lanes), kernel.length(like)))
 
         def call(job: tuple[_Stack, list[range]]) -> None:
@@ -81,8 +83,14 @@ class Stacks:
         starts = batch.starts[stacked.argmax()]
         ends = starts + batch.sizes
         while first < len(batch):
-            count = int(np.searchsorted(ends, starts[first] + self.plan.rows, "right")) - first if stacked.any() else even
-            count = min(count - count % width if width < count < len(batch) - first else count, even)
+            count = (
+                int(np.searchsorted(ends, starts[first] + self.plan.rows, "right")) - first
+                if stacked.any()
+                else even
+            )
+            count = min(
+                count - count % width if width < count < len(batch) - first else count, even
+            )
             yield range(first, first := min(first + count, len(batch)))
 
     def _span(self, run: range) -> tuple[np.ndarray, np.ndarray]:
@@ -94,7 +102,9 @@ class Stacks:
     def _fill(self, runs: list[range], x: np.ndarray) -> _Stack:
         batch, padding, devices = self.batch, self.plan.padding, len(self.plan.devices)
         (centre, scale, _), largest = self._coordinates, np.zeros(len(batch.x))
-        own = {row: _aligned(1, (1, devices * self._room[0]))[0] for row in self.plan.style.own or ()}
+        own = {
+            row: _aligned(1, (1, devices * self._room[0]))[0] for row in self.plan.style.own or ()
+        }
         y = _aligned(1, (len(batch.y), devices * self._room[1]), np.int32)[0]
         weights = _aligned(1, (devices * self._room[2],))[0]
         for device, run in enumerate(runs):
@@ -109,14 +119,21 @@ class Stacks:
                 filled *= scale[i]
                 largest[i] = max(largest[i], filled.max(initial=0), -filled.min(initial=0))
             y[:, device * self._room[1] :][:, : counts[1]] = batch.y[:, source[1]]
-            weights[device * self._room[2] :][: counts[2]] = 1 if batch.weights is None else batch.weights[source[2]]
+            weights[device * self._room[2] :][: counts[2]] = (
+                1 if batch.weights is None else batch.weights[source[2]]
+            )
         rows = Rows(x if self.plan.style.own is None else SharedX(x, own), y, weights)
         if self._mesh is not None or not self.plan.on_cpu:
             rows = jax.tree.map(lambda array: self._put(array, array.ndim - 1), rows)
         return _Stack(runs, rows, largest)
 
     def _call(
-        self, stack: _Stack, shares: list[range], lanes: np.ndarray, packed: np.ndarray, how: tuple[int, bool]
+        self,
+        stack: _Stack,
+        shares: list[range],
+        lanes: np.ndarray,
+        packed: np.ndarray,
+        how: tuple[int, bool],
     ) -> np.ndarray:
         plan, devices, batch = self.plan, len(self.plan.devices), self.batch
         orders = _aligned(1, (devices, plan.lanes, packed.shape[1]))[0]
@@ -124,9 +141,14 @@ class Stacks:
         for device, (run, share) in enumerate(zip(stack.runs, shares, strict=False)):
             if share:
                 # The last group is filled up with copies, which take no longer than their model.
-                count, own = len(share) + -len(share) % plan.style.width, lanes[share.start : share.stop]
+                count, own = (
+                    len(share) + -len(share) % plan.style.width,
+                    lanes[share.start : share.stop],
+                )
                 orders[device, : len(own)] = packed[share.start : share.stop]
-                numbers[device, : len(own), :3] = (batch.starts[:, own] - batch.starts[:, [run.start]]).T
+                numbers[device, : len(own), :3] = (
+                    batch.starts[:, own] - batch.starts[:, [run.start]]
+                ).T
                 numbers[device, : len(own), 3] = batch.sizes[own]
                 for array in (orders, numbers):
                     array[device, len(own) : count] = array[device, 0]
@@ -155,4 +177,8 @@ def _aligned(count: int, shape: tuple[int, ...], dtype: Any = np.float64) -> np.
     stride = size + -size % per_line
     memory = np.empty(count * stride + per_line, dtype)
     first = -memory.ctypes.data % 64 // memory.itemsize
-    return memory[first : first + count * stride].reshape(count, stride)[:, :size].reshape(count, *shape)
+    return (
+        memory[first : first + count * stride]
+        .reshape(count, stride)[:, :size]
+        .reshape(count, *shape)
+    )

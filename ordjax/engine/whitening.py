@@ -60,7 +60,9 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
                     mix[:, span, column] = recipe * kept[:, None]
                     centre[:, column] += mean[:, column - own[0]] / robust.scale[:, column]
                 if aliased[:, first].any():
-                    confounded |= _involved(likelihood, predictor, span, basis, recipe) & aliased[:, [first]]
+                    confounded |= (
+                        _involved(likelihood, predictor, span, basis, recipe) & aliased[:, [first]]
+                    )
             basis.close(keep=term.role == "nominal")
     return Whitened(Coordinates(centre, robust.scale, mix), aliased, confounded, distance)
 
@@ -89,7 +91,9 @@ def _triangular(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
         for i in range(0, z.shape[2], step)
     )
     uppers = [np.linalg.qr(block.mT, mode="r") for block in blocks]
-    return mean, uppers[0] if len(uppers) == 1 else np.linalg.qr(np.concatenate(uppers, 1), mode="r")
+    return mean, uppers[0] if len(uppers) == 1 else np.linalg.qr(
+        np.concatenate(uppers, 1), mode="r"
+    )
 
 
 class _Basis:
@@ -103,7 +107,10 @@ class _Basis:
 
     def add(self, column: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The combination of columns that is new in this one, and the lanes where it is not nil."""
-        directions, recipes = self._directions[..., : self._count], self._recipes[..., : self._count]
+        directions, recipes = (
+            self._directions[..., : self._count],
+            self._recipes[..., : self._count],
+        )
         rest, recipe = self.upper[..., [column]], np.zeros((*self.level.shape, 1))
         recipe[:, column] = 1
         for _ in range(2):  # The second round removes the first's rounding errors.
@@ -123,11 +130,15 @@ class _Basis:
         self._kept = self._count = self._count if keep else self._kept
 
 
-def _involved(likelihood: Likelihood, predictor: Predictor, span: slice, basis: _Basis, recipe: np.ndarray) -> np.ndarray:
+def _involved(
+    likelihood: Likelihood, predictor: Predictor, span: slice, basis: _Basis, recipe: np.ndarray
+) -> np.ndarray:
     """The parameters (lanes, size) of the columns and intercept that make up an aliased column."""
     columns = np.zeros((len(recipe), likelihood.columns))
     columns[:, span] = abs(recipe) * basis.norms > 1e-6
     involved = (standardise.per_parameter(likelihood, columns) > 0) & likelihood.on_covariates
     if predictor.terms[0].columns is None:
-        involved[:, predictor.terms[0].params] = abs((recipe * basis.level).sum(1, keepdims=True)) > 1e-6
+        involved[:, predictor.terms[0].params] = (
+            abs((recipe * basis.level).sum(1, keepdims=True)) > 1e-6
+        )
     return involved

@@ -30,9 +30,16 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
     columns, complete, y, weights = design.x, np.arange(design.size), None, None
     if data is None:
         y = np.where(design.y < np.array(likelihood.levels)[:, None], design.y, -1).T
-        x, y, weights = np.empty((design.size, width)), y[:, 0] if len(design.y) == 1 else y, design.frequencies().copy()
+        x, y, weights = (
+            np.empty((design.size, width)),
+            y[:, 0] if len(design.y) == 1 else y,
+            design.frequencies().copy(),
+        )
     else:
         covariates, complete = fit.layout.read(frame := Frame(data))
-        x, columns = np.full((len(frame), width), np.nan), fit.layout.code(covariates, len(complete))
+        x, columns = (
+            np.full((len(frame), width), np.nan),
+            fit.layout.code(covariates, len(complete)),
+        )
     x[np.ix_(complete, reads)] = stacked(columns, len(complete)).T
     return Arrays(family, fit.point.copy(), x, y, weights, [names[i] for i in range(width)])

@@ -18,11 +18,21 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         return [parameters[i] for i in np.flatnonzero(which)]
 
     dropped = called(solution.dropped)
-    kept_slopes = {(p.part, p.column) for p in called(~solution.dropped) if p.role in ("slope", "intercept")}
-    if scores := [p.name for p in dropped if p.role in ("trend", "baseline") and (p.part, p.column) in kept_slopes]:
-        messages.append(f"Dropped because the scores do not vary over the cuts: {listed(scores, 20)}.")
+    kept_slopes = {
+        (p.part, p.column) for p in called(~solution.dropped) if p.role in ("slope", "intercept")
+    }
+    if scores := [
+        p.name
+        for p in dropped
+        if p.role in ("trend", "baseline") and (p.part, p.column) in kept_slopes
+    ]:
+        messages.append(
+            f"Dropped because the scores do not vary over the cuts: {listed(scores, 20)}."
+        )
     if aliased := [p.name for p in dropped if p.name not in scores]:
-        messages.append(f"Dropped as constant, or as aliased with other columns, in the rows used: {listed(aliased, 20)}.")
+        messages.append(
+            f"Dropped as constant, or as aliased with other columns, in the rows used: {listed(aliased, 20)}."
+        )
     if solution.status == SEPARATED:
         unbounded = called(np.isnan(solution.params) & ~solution.dropped)
         messages.append(_separation(unbounded))
@@ -43,7 +53,9 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
                 "so standard errors and tests are approximate. Consider simpler terms."
             )
         elif not solution.constrained:
-            messages.append(f"With constrain=False, the terms {terms} give some rows a negative probability, where predictions are NaN.")
+            messages.append(
+                f"With constrain=False, the terms {terms} give some rows a negative probability, where predictions are NaN."
+            )
     return messages
 
 
@@ -67,5 +79,7 @@ def _separation(unbounded: list[names.Parameter]) -> str:
         remedy = "Merge sparse levels, simplify the association, or add penalty=oj.Smooth(...) or oj.Ridge(...)"
     else:
         cause = "The data are separated, so the likelihood has no unique finite maximum"
-        remedy = "Merge sparse levels, drop those terms, or get finite estimates with penalty=oj.Firth()"
+        remedy = (
+            "Merge sparse levels, drop those terms, or get finite estimates with penalty=oj.Firth()"
+        )
     return f"{cause}: there is no finite estimate for {named}. The other estimates stand. {remedy}."

@@ -39,11 +39,17 @@ def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extens
     added = tuple(range(width, width + count))
 
     def widened(own: Any) -> Any:
-        own = replace(own, columns=own.columns + added * ("slope" in roles), nominal=own.nominal + added * ("nominal" in roles))
+        own = replace(
+            own,
+            columns=own.columns + added * ("slope" in roles),
+            nominal=own.nominal + added * ("nominal" in roles),
+        )
         if "trend" not in roles:
             return own
         if part == 2:
-            raise ModelError("The association has no trend terms: add the columns to a margin, or as proportional terms.")
+            raise ModelError(
+                "The association has no trend terms: add the columns to a margin, or as proportional terms."
+            )
         scores = [*([] if own.scores is None else own.scores), *[trend_scores(fit, part)] * count]
         return replace(own, trend=own.trend + added, scores=np.array(scores))
 
@@ -55,11 +61,15 @@ def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extens
     wider, reads = family.bind(width + count)
     position = {key: i for i, key in enumerate(_keys(wider, reads))}
     new = {
-        role: np.array([i for (_, own, column, _), i in position.items() if own == role and column >= width]).reshape(count, -1)
+        role: np.array(
+            [i for (_, own, column, _), i in position.items() if own == role and column >= width]
+        ).reshape(count, -1)
         for role in roles
     }
     sources = [columns.index(column) if column < width else width - 1 - column for column in reads]
-    return Extension(wider, sources, np.array([position[key] for key in _keys(likelihood, columns)]), new)
+    return Extension(
+        wider, sources, np.array([position[key] for key in _keys(likelihood, columns)]), new
+    )
 
 
 def trend_scores(fit: Fitted, part: int) -> np.ndarray:

@@ -25,8 +25,13 @@ from ordjax.models import Model
 
 def given(likelihood: Likelihood, params: np.ndarray) -> tuple[Standard, Covariance]:
     """Parameters that were not estimated here, in the forms that a fit holds."""
-    unchanged, root = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns)), np.full((likelihood.size, 1), np.nan)
-    return Standard(unchanged, np.nan_to_num(params), root, Information(*[np.empty(0)] * 4)), Covariance(root)
+    unchanged, root = (
+        Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns)),
+        np.full((likelihood.size, 1), np.nan),
+    )
+    return Standard(
+        unchanged, np.nan_to_num(params), root, Information(*[np.empty(0)] * 4)
+    ), Covariance(root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,14 +130,20 @@ class Fitted:
                 "this fit's robust errors do not. Use a Wald test or a bootstrap, or fit without them."
             )
         if self.settings.penalty is not None:
-            raise ModelError(f"{purpose} needs a fit without a penalty. Use a Wald test or a bootstrap.")
+            raise ModelError(
+                f"{purpose} needs a fit without a penalty. Use a Wald test or a bootstrap."
+            )
         if self.status == "not converged":
             raise ModelError(f"{purpose} needs a maximum, and this fit did not converge.")
 
     def task(self, lanes: int = 1, likelihood: Likelihood | None = None) -> Task:
         """The engine's task for refits to these rows, of this model or of a variant."""
         plan = plan_for(likelihood or self.likelihood, self.design.size, lanes)
-        return self.settings.task(self.layout, plan) if likelihood is None else Task(likelihood, plan, self.settings.constrain)
+        return (
+            self.settings.task(self.layout, plan)
+            if likelihood is None
+            else Task(likelihood, plan, self.settings.constrain)
+        )
 
     def batch(self, lanes: int = 1) -> Batch:
         return Batch.repeated(self.design.x, self.design.y, self.design.weights, lanes)
@@ -145,7 +156,11 @@ class Fitted:
     def at(self, params: np.ndarray, **solution: Any) -> Self:
         """The same model and rows at other parameters, which have no covariance."""
         standard, covariance = given(self.likelihood, params)
-        return replace(self, solution=self.solution._replace(params=params, standard=standard, **solution), covariance=covariance)
+        return replace(
+            self,
+            solution=self.solution._replace(params=params, standard=standard, **solution),
+            covariance=covariance,
+        )
 
     def position(self, name: str) -> int:
         choose("parameter", name, self.index)

@@ -18,7 +18,9 @@ _row_scores = jit(row_scores)
 
 
 @jit
-def scores_along(likelihood: Likelihood, params: Any, directions: Any, x: Any, y: Any) -> tuple[Scores, Scores]:
+def scores_along(
+    likelihood: Likelihood, params: Any, directions: Any, x: Any, y: Any
+) -> tuple[Scores, Scores]:
     """The rows' gradients, and their derivatives in some directions."""
     found, derivative = jax.linearize(lambda params: row_scores(likelihood, params, x, y), params)
     return found, jax.vmap(derivative)(directions)
@@ -37,7 +39,9 @@ def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Any:
 def scores(fit: Fitted) -> Any:
     """Each row's gradient in the standard parameters, for a weight of one."""
     x, y, _ = fit.rows()
-    return as_matrix(fit.likelihood, map_rows(_row_scores, (fit.likelihood, fit.standard.params), x, y), y)
+    return as_matrix(
+        fit.likelihood, map_rows(_row_scores, (fit.likelihood, fit.standard.params), x, y), y
+    )
 
 
 def sum_by(codes: np.ndarray, weights: np.ndarray, rows: Any) -> Any:
@@ -76,7 +80,11 @@ def _band_sandwich(fit: Fitted, meat: Any) -> np.ndarray:
         return np.sum([(fit.covariance.solve_band(block) ** 2).sum(1) for block in blocks], axis=0)
     block, information = meat.T @ meat, fit.standard.information
     with jax.enable_x64(True):
-        return np.asarray(_tridiagonal_sandwich(information[:2], (block.diagonal(), np.append(block.diagonal(1), 0))))
+        return np.asarray(
+            _tridiagonal_sandwich(
+                information[:2], (block.diagonal(), np.append(block.diagonal(1), 0))
+            )
+        )
 
 
 @jit

@@ -37,16 +37,28 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not isinstance(self.penalty, Penalty | None):
-            raise ModelError(f"penalty must be oj.Firth(), oj.Ridge(strength) or oj.Smooth(strength), not {self.penalty!r}.")
+            raise ModelError(
+                f"penalty must be oj.Firth(), oj.Ridge(strength) or oj.Smooth(strength), not {self.penalty!r}."
+            )
 
     def task(self, layout: Layout, plan: Plan) -> Task:
         firth = isinstance(self.penalty, Firth)
         if firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
-            raise ModelError(f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use oj.Ridge here.")
+            raise ModelError(
+                f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use oj.Ridge here."
+            )
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
         if firth and plan.style.own is not None:
             plan = plan.general(layout.likelihood, plan.rows // plan.style.width)
-        return Task(layout.likelihood, plan, self.constrain, layout.preference, shrunk, firth, self.quadratic(layout))
+        return Task(
+            layout.likelihood,
+            plan,
+            self.constrain,
+            layout.preference,
+            shrunk,
+            firth,
+            self.quadratic(layout),
+        )
 
     def quadratic(self, layout: Layout) -> Quadratic | None:
         likelihood, penalty = layout.likelihood, self.penalty
@@ -61,7 +73,10 @@ class Settings:
 
 def _roughness(layout: Layout, order: int) -> np.ndarray:
     likelihood, band = layout.likelihood, layout.likelihood.band
-    parts = [(margin.location, [outcome]) for margin, outcome in zip(likelihood.margins, layout.outcomes, strict=True)]
+    parts = [
+        (margin.location, [outcome])
+        for margin, outcome in zip(likelihood.margins, layout.outcomes, strict=True)
+    ]
     if likelihood.association is not None:
         parts.append((likelihood.association, list(layout.outcomes)))
     matrix, found = np.zeros((likelihood.size - band,) * 2), False
@@ -71,7 +86,9 @@ def _roughness(layout: Layout, order: int) -> np.ndarray:
                 own, found = slice(term.params.start - band, term.params.stop - band), True
                 matrix[own, own] = np.kron(np.eye(term.count), _differences(outcomes, order))
     if not found:
-        raise ModelError('oj.Smooth acts on nominal terms and on baseline="free", and the model has neither.')
+        raise ModelError(
+            'oj.Smooth acts on nominal terms and on baseline="free", and the model has neither.'
+        )
     return matrix
 
 
@@ -79,8 +96,17 @@ def _differences(outcomes: list[Outcome], order: int) -> np.ndarray:
     """The sum of squared differences along each outcome's cuts, where unused levels leave gaps."""
     units = [np.eye(len(outcome.declared) - 1) for outcome in outcomes]
     steps = (
-        reduce(np.kron, [np.diff(unit, order, axis=0) if i == along else unit for i, unit in enumerate(units)])
+        reduce(
+            np.kron,
+            [np.diff(unit, order, axis=0) if i == along else unit for i, unit in enumerate(units)],
+        )
         for along in range(len(units))
     )
-    live = reduce(np.kron, [unit[remaining_cuts(o.used)].sum(0) for unit, o in zip(units, outcomes, strict=True)]) > 0
+    live = (
+        reduce(
+            np.kron,
+            [unit[remaining_cuts(o.used)].sum(0) for unit, o in zip(units, outcomes, strict=True)],
+        )
+        > 0
+    )
     return eliminated(sum(step.T @ step for step in steps), live)[np.ix_(live, live)]  # type: ignore[arg-type]

@@ -34,13 +34,27 @@ def collapsed(design: Design, from_rows: int = 20_000) -> Batch:
     """The data as one lane, with equal rows merged into counts if that leaves few."""
     columns = list({id(column): column for column in design.x}.values()) + list(design.y)
     sample = np.arange(0, design.size, design.size // 2000 + 1)
-    if design.size < from_rows or len(patterns((c[sample] for c in columns), len(sample))[1]) > len(sample) / 2:
+    if 16 * design.layout.likelihood.band > design.size >= from_rows:
+        # In order, the rows reach their many levels' sums without leaving the cache.
+        order = np.argsort(design.y[0])
+        weights = None if design.weights is None else design.weights[order]
+        return Batch.single([column[order] for column in design.x], design.y[:, order], weights)
+    if (
+        design.size < from_rows
+        or len(patterns((c[sample] for c in columns), len(sample))[1]) > len(sample) / 2
+    ):
         return Batch.single(design.x, design.y, design.weights)
     codes, first = patterns(columns, design.size)
-    return Batch.single([column[first] for column in design.x], design.y[:, first], np.bincount(codes, design.weights).astype(float))
+    return Batch.single(
+        [column[first] for column in design.x],
+        design.y[:, first],
+        np.bincount(codes, design.weights).astype(float),
+    )
 
 
-def fit_design(kind: type[Result], design: Design, settings: Settings, sampling: Sampling = INDEPENDENT) -> Result:
+def fit_design(
+    kind: type[Result], design: Design, settings: Settings, sampling: Sampling = INDEPENDENT
+) -> Result:
     """Fit without warning. The notes past the design's are the ones to warn of."""
     solution = solve_one(design, settings)
     assert solution.standard is not None
@@ -49,10 +63,16 @@ def fit_design(kind: type[Result], design: Design, settings: Settings, sampling:
     if not sampling.robust:
         return fit
     covariance, se = sandwich(fit)
-    return replace(fit, covariance=covariance, solution=solution._replace(se=np.where(np.isnan(solution.se), np.nan, se)))
+    return replace(
+        fit,
+        covariance=covariance,
+        solution=solution._replace(se=np.where(np.isnan(solution.se), np.nan, se)),
+    )
 
 
 def refit(fit: Fitted, model: Model) -> Fitted:
     """Another model of the same rows, with ordinary standard errors."""
     weights = {"": Numbers(fit.design.among_all(fit.design.frequencies(), 0))}
-    return fit_design(Fitted, build(model, fit.design.frame, weights), Settings(fit.settings.constrain))
+    return fit_design(
+        Fitted, build(model, fit.design.frame, weights), Settings(fit.settings.constrain)
+    )

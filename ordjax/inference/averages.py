@@ -33,9 +33,17 @@ class _Measure(NamedTuple):
     labels: list[Any]
 
 
-def _measure(fit: Fitted, kind: str | None, outcome: str | None, scores: Sequence[float] | None) -> _Measure:
+def _measure(
+    fit: Fitted, kind: str | None, outcome: str | None, scores: Sequence[float] | None
+) -> _Measure:
     kind = kind or ("mean" if fit.likelihood.band else "level")
-    choose("kind", kind, ["mean"] + ["level", "cumulative"] * (not fit.likelihood.band) + ["joint"] * (len(fit.layout.outcomes) - 1))
+    choose(
+        "kind",
+        kind,
+        ["mean"]
+        + ["level", "cumulative"] * (not fit.likelihood.band)
+        + ["joint"] * (len(fit.layout.outcomes) - 1),
+    )
     if kind == "joint":
         cells = cell_names(fit.layout).tolist()
         return _Measure(None, np.eye(len(cells)), cells)
@@ -52,13 +60,24 @@ def _measure(fit: Fitted, kind: str | None, outcome: str | None, scores: Sequenc
 def _kernel(part: int | None, task: str) -> Any:
     """Weighted sums over a block, with their gradients: nothing is kept per row and parameter."""
 
-    def block(likelihood: Likelihood, params: Any, matrix: Any, coordinates: Coordinates, x: Any, weights: Any) -> Any:
+    def block(
+        likelihood: Likelihood,
+        params: Any,
+        matrix: Any,
+        coordinates: Coordinates,
+        x: Any,
+        weights: Any,
+    ) -> Any:
         x = coordinates.apply(x) * (weights > 0)[None]
 
         def sums(params: Any) -> Any:
             if part is None:
                 return likelihood.probabilities(params, x) @ weights
-            return _sensitivities(likelihood, params, x, part) @ weights if task == "sensitivities" else above(likelihood, params, x, part) @ weights
+            return (
+                _sensitivities(likelihood, params, x, part) @ weights
+                if task == "sensitivities"
+                else above(likelihood, params, x, part) @ weights
+            )
 
         if task == "values":
             return (sums(params),)
@@ -72,12 +91,24 @@ def _sensitivities(likelihood: Likelihood, params: Any, x: Any, part: int) -> An
     """The derivatives of each P(Y >= level) in the location, and then in the log scale if any."""
     margin = likelihood.margins[part]
     predictor = margin.at_every_cut(params, x)
-    density = jax.jvp(lambda e: LINKS[margin.link].sides(e)[0], (predictor,), (jnp.ones_like(predictor),))[1]
-    return jnp.concatenate([margin.rescaled(density, params, x), *([] if margin.scale is None else [-density * predictor])])
+    density = jax.jvp(
+        lambda e: LINKS[margin.link].sides(e)[0], (predictor,), (jnp.ones_like(predictor),)
+    )[1]
+    return jnp.concatenate(
+        [
+            margin.rescaled(density, params, x),
+            *([] if margin.scale is None else [-density * predictor]),
+        ]
+    )
 
 
-def _average(fit: Fitted, x: Any, part: int | None, matrix: np.ndarray, task: str = "gradients") -> list[np.ndarray]:
-    shares, shared = fit.design.frequencies() / fit.nobs, (fit.likelihood, fit.standard.params, matrix, fit.standard.coordinates)
+def _average(
+    fit: Fitted, x: Any, part: int | None, matrix: np.ndarray, task: str = "gradients"
+) -> list[np.ndarray]:
+    shares, shared = (
+        fit.design.frequencies() / fit.nobs,
+        (fit.likelihood, fit.standard.params, matrix, fit.standard.coordinates),
+    )
     per_row = int(np.prod(fit.likelihood.levels)) * len(matrix)
     blocks = each_block(_kernel(part, task), shared, x, shares, per_row=per_row)
     return [np.sum(each, axis=0) for each in zip(*(result for _, result in blocks), strict=True)]
@@ -89,7 +120,9 @@ def _with(fit: Fitted, variable: str, column: Labels | Numbers) -> list[np.ndarr
 
 def _set_to(fit: Fitted, variable: str, value: Any) -> list[np.ndarray]:
     choose("variable", variable, fit.design.covariates)
-    one = like(variable, Frame({variable: [value]}).series(variable), fit.layout.covariates[variable])
+    one = like(
+        variable, Frame({variable: [value]}).series(variable), fit.layout.covariates[variable]
+    )
     if one.missing() is not None:
         raise ModelError(f"{variable!r} cannot be set to a missing value.")
     return _with(fit, variable, one.take(np.zeros(fit.design.size, np.intp)))
@@ -103,8 +136,14 @@ def factor_values(fit: Fitted, variable: str) -> list[Any] | None:
     if column.kind == "boolean":
         return [False, True]
     factors = (f for coding in fit.layout.codings for f in coding.side.factors if not is_lookup(f))
-    if any(factor.expr.startswith("C(") and variable in names_in(factor.expr, False) for factor in factors):
-        return [int(value) if value == int(value) else value for value in np.unique(column.values).tolist()]
+    if any(
+        factor.expr.startswith("C(") and variable in names_in(factor.expr, False)
+        for factor in factors
+    ):
+        return [
+            int(value) if value == int(value) else value
+            for value in np.unique(column.values).tolist()
+        ]
     return None
 
 
@@ -125,36 +164,61 @@ def marginal_effects(
     "mean" (the only choice from 32 levels up), or the "joint" probabilities of two outcomes.
     """
     part, matrix, labels = _measure(fit, kind, outcome, scores)
-    offsets = {n for c in fit.layout.codings for t in c.side.offsets for n in names_in(t.factors[0].expr, False)}
+    offsets = {
+        n
+        for c in fit.layout.codings
+        for t in c.side.offsets
+        for n in names_in(t.factors[0].expr, False)
+    }
     if variables is None:
         variables = [name for name in fit.design.covariates if name not in offsets]
     found, shared = {}, None
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
         if (values := factor_values(fit, variable)) is not None:
-            base, *others = (_average(fit, _set_to(fit, variable, value), part, matrix) for value in values)
-            found |= {f"{variable}[T.{value}]": (own[0] - base[0], own[1] - base[1]) for value, own in zip(values[1:], others, strict=True)}
+            base, *others = (
+                _average(fit, _set_to(fit, variable, value), part, matrix) for value in values
+            )
+            found |= {
+                f"{variable}[T.{value}]": (own[0] - base[0], own[1] - base[1])
+                for value, own in zip(values[1:], others, strict=True)
+            }
         elif part is not None and not fit.likelihood.band and _enters_plainly(fit, variable):
             margin = fit.likelihood.margins[part]
-            shared = shared or _average(fit, fit.design.x, part, np.eye(margin.location.cuts * (1 + bool(margin.scale))), "sensitivities")
+            shared = shared or _average(
+                fit,
+                fit.design.x,
+                part,
+                np.eye(margin.location.cuts * (1 + bool(margin.scale))),
+                "sensitivities",
+            )
             found[variable] = _plain_derivative(fit, variable, part, matrix, *shared)
         else:
             found[variable] = _derivative(fit, variable, part, matrix)
     if not found:
         raise ModelError("The model has no variables whose effects could be averaged.")
     estimates, gradients = map(np.concatenate, zip(*found.values(), strict=True))
-    index = pd.MultiIndex.from_product([list(found), pd.Index(labels, tupleize_cols=False)], names=["variable", "on"])
+    index = pd.MultiIndex.from_product(
+        [list(found), pd.Index(labels, tupleize_cols=False)], names=["variable", "on"]
+    )
     return normal_table(estimates, fit.covariance.errors(gradients), index, level)
 
 
 def _enters_plainly(fit: Fitted, variable: str) -> bool:
-    terms = (term for coding in fit.layout.codings for term in coding.side.terms + coding.side.offsets)
+    terms = (
+        term for coding in fit.layout.codings for term in coding.side.terms + coding.side.offsets
+    )
     using = [t for t in terms if any(variable in names_in(f.expr, is_lookup(f)) for f in t.factors)]
     return all(len(term.factors) == 1 and is_lookup(term.factors[0]) for term in using)
 
 
 def _plain_derivative(
-    fit: Fitted, variable: str, part: int, matrix: np.ndarray, sensitivity: np.ndarray, gradient: np.ndarray
+    fit: Fitted,
+    variable: str,
+    part: int,
+    matrix: np.ndarray,
+    sensitivity: np.ndarray,
+    gradient: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Such a variable moves every row's predictors alike, so one pass serves all of them."""
     margin, size = fit.likelihood.margins[part], fit.likelihood.size
@@ -167,10 +231,14 @@ def _plain_derivative(
             rates[-1] += (step[term.columns] @ term.table(np.eye(size))).T if term.columns else 0
     rate, matrix = np.concatenate(rates), np.tile(matrix, len(rates))
     moves = rate @ fit.standard.params
-    return matrix @ (sensitivity * moves), matrix @ (gradient * moves[:, None] + sensitivity[:, None] * rate)
+    return matrix @ (sensitivity * moves), matrix @ (
+        gradient * moves[:, None] + sensitivity[:, None] * rate
+    )
 
 
-def _derivative(fit: Fitted, variable: str, part: int | None, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _derivative(
+    fit: Fitted, variable: str, part: int | None, matrix: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """formulaic's transforms have no derivatives, so the variable is nudged, within its range."""
     column = fit.design.covariates[variable]
     assert isinstance(column, Numbers)
@@ -180,7 +248,9 @@ def _derivative(fit: Fitted, variable: str, part: int | None, matrix: np.ndarray
     nudge = 1e-5 * np.where(values == 0, spread, np.minimum(abs(values), spread))
     ends = [np.clip(values + sign * nudge, values.min(), values.max()) for sign in (1, -1)]
     x = stacked(fit.design.x, len(values))
-    up, down = (stacked(_with(fit, variable, column._replace(values=end)), len(values)) for end in ends)
+    up, down = (
+        stacked(_with(fit, variable, column._replace(values=end)), len(values)) for end in ends
+    )
     step = (up - down) / np.maximum(ends[0] - ends[1], np.finfo(float).tiny)
     size = 1e-5 / (abs(step * fit.standard.coordinates.scale[:, None]).mean(1).max() or 1)
     high, low = (_average(fit, x + sign * size * step, part, matrix) for sign in (1, -1))
@@ -207,7 +277,9 @@ def treatment_effect(
     """
     choose("variable", variable, fit.design.covariates)
     if treated is None or control is None:
-        values = factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
+        values = (
+            factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
+        )
         if len(values) != 2 or not (treated is None and control is None):
             raise ModelError(f"Give both the treated and the control value of {variable!r}.")
         control, treated = values
@@ -215,14 +287,19 @@ def treatment_effect(
     kinds = ["mean"] if fit.likelihood.band else ["level", "cumulative", "mean"]
     measures = {kind: _measure(fit, kind, outcome, scores) for kind in kinds}
     matrix = np.concatenate([measure.matrix for measure in measures.values()])
-    high, low = (np.concatenate([[1], _average(fit, x, part, matrix[-1:], "values")[0], [0]]) for x in arms)
+    high, low = (
+        np.concatenate([[1], _average(fit, x, part, matrix[-1:], "values")[0], [0]]) for x in arms
+    )
     superiority = -np.diff(low) @ (high[:-1] + high[1:]) / 2
     # Superiority is linear in each arm's cumulative probabilities.
     (a, da), (b, db) = (
-        _average(fit, x, part, np.vstack([matrix, (other[:-2] - other[2:]) / 2])) for x, other in zip(arms, (low, high), strict=True)
+        _average(fit, x, part, np.vstack([matrix, (other[:-2] - other[2:]) / 2]))
+        for x, other in zip(arms, (low, high), strict=True)
     )
     keys = [(kind, label) for kind, measure in measures.items() for label in measure.labels]
     index = pd.MultiIndex.from_tuples([*keys, ("superiority", "")], names=["measure", "on"])
-    table = normal_table(np.append((a - b)[:-1], superiority - 0.5), fit.covariance.errors(da - db), index, level)
+    table = normal_table(
+        np.append((a - b)[:-1], superiority - 0.5), fit.covariance.errors(da - db), index, level
+    )
     table.iloc[-1, table.columns.get_indexer(["estimate", "lower", "upper"])] += 0.5
     return table

@@ -33,7 +33,9 @@ def level_scores(fit: Fitted, part: int, scores: Sequence[float] | None) -> np.n
         numeric = outcome.levels.dtype.kind in "iufb"
         return outcome.levels.to_numpy(float) if numeric else np.flatnonzero(outcome.used) + 1.0
     if len(scores) != len(outcome.levels):
-        raise ModelError(f"Give a score for each of the {len(outcome.levels)} levels of {outcome.name!r}.")
+        raise ModelError(
+            f"Give a score for each of the {len(outcome.levels)} levels of {outcome.name!r}."
+        )
     return np.asarray(scores, float)
 
 
@@ -45,7 +47,9 @@ def _kernel(kind: str, part: int) -> Any:
         if kind == "mean":
             return (jnp.diff(rest[0]) @ above(likelihood, params, rest[1], part))[None] + rest[0][0]
         if kind == "predictor":
-            return jnp.stack([likelihood.margins[part].at_cut(params, rest[0], cut) for cut in rest[1]])
+            return jnp.stack(
+                [likelihood.margins[part].at_cut(params, rest[0], cut) for cut in rest[1]]
+            )
         if kind == "marginal":
             return Likelihood((likelihood.margins[part],)).probabilities(params, rest[0])
         joint = likelihood.probabilities(params, rest[0])
@@ -60,20 +64,36 @@ def _kernel(kind: str, part: int) -> Any:
 def _table(fit: Fitted, at: Points, labels: pd.Index | None, **columns: np.ndarray) -> pd.DataFrame:
     """Columns (rows, labels) in long form, with NaN for the rows where the model is not valid."""
     warn_of_invalid(at, invalid := invalid_rows(fit, at.x))
-    spread = {name: at.spread(np.where(invalid[:, None], np.nan, values)).ravel() for name, values in columns.items()}
+    spread = {
+        name: at.spread(np.where(invalid[:, None], np.nan, values)).ravel()
+        for name, values in columns.items()
+    }
     return pd.DataFrame(spread, at.index if labels is None else at.crossed(labels))
 
 
 def _logit_limits(p: np.ndarray, se: np.ndarray, level: float) -> dict[str, np.ndarray]:
     with np.errstate(all="ignore"):
         p = np.clip(p, 0, 1)
-        centre, margin = scipy.special.logit(p), critical(level) * np.where(p * (1 - p) > 0, se / (p * (1 - p)), 0)
-    return {"estimate": p, "se": se, "lower": scipy.special.expit(centre - margin), "upper": scipy.special.expit(centre + margin)}
+        centre, margin = (
+            scipy.special.logit(p),
+            critical(level) * np.where(p * (1 - p) > 0, se / (p * (1 - p)), 0),
+        )
+    return {
+        "estimate": p,
+        "se": se,
+        "lower": scipy.special.expit(centre - margin),
+        "upper": scipy.special.expit(centre + margin),
+    }
 
 
 @checks_keywords
 def probabilities(
-    fit: Fitted, data: Any = None, kind: str = "level", *, outcome: str | None = None, level: float = 0.95
+    fit: Fitted,
+    data: Any = None,
+    kind: str = "level",
+    *,
+    outcome: str | None = None,
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """Probabilities for each row of `data`, with intervals that are symmetric on the logit scale.
 
@@ -84,9 +104,13 @@ def probabilities(
     choose("kind", kind, ["level", "cumulative", *["joint", "marginal", "conditional"] * two])
     part = 0 if kind in ("level", "joint") else fit.part(outcome)
     own, at = fit.layout.outcomes[part].levels, points(fit, data)
-    labels = {"cumulative": pd.Index(cut_names(own), name=own.name), "marginal": own}.get(kind, cell_names(fit.layout))
+    labels = {"cumulative": pd.Index(cut_names(own), name=own.name), "marginal": own}.get(
+        kind, cell_names(fit.layout)
+    )
     kernel = _kernel(kind, 1 - part if kind == "conditional" else part)
-    return _table(fit, at, labels, **_logit_limits(*with_errors(fit, kernel, len(labels), at.x), level))
+    return _table(
+        fit, at, labels, **_logit_limits(*with_errors(fit, kernel, len(labels), at.x), level)
+    )
 
 
 @checks_keywords
@@ -108,7 +132,9 @@ def exceedance(
     link, z = LINKS[fit.likelihood.margins[part].link], critical(level)
     ends = np.stack([predictor, predictor - z * se, predictor + z * se])
     found = map_rows(_distribution(link), (), ends.ravel()).reshape(ends.shape)
-    return _table(fit, at, values.rename(levels.name), estimate=found[0], lower=found[1], upper=found[2])
+    return _table(
+        fit, at, values.rename(levels.name), estimate=found[0], lower=found[1], upper=found[2]
+    )
 
 
 @cache
@@ -118,13 +144,22 @@ def _distribution(link: Any) -> Any:
 
 @checks_keywords
 def mean(
-    fit: Fitted, data: Any = None, *, scores: Sequence[float] | None = None, outcome: str | None = None, level: float = 0.95
+    fit: Fitted,
+    data: Any = None,
+    *,
+    scores: Sequence[float] | None = None,
+    outcome: str | None = None,
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """The mean outcome for each row of `data`. Levels that are not numbers score 1, 2, ... by default."""
     part, at = fit.part(outcome), points(fit, data)
-    estimate, se = with_errors(fit, _kernel("mean", part), 1, at.x, shared=(level_scores(fit, part, scores),))
+    estimate, se = with_errors(
+        fit, _kernel("mean", part), 1, at.x, shared=(level_scores(fit, part, scores),)
+    )
     margin = critical(level) * se
-    return _table(fit, at, None, estimate=estimate, se=se, lower=estimate - margin, upper=estimate + margin)
+    return _table(
+        fit, at, None, estimate=estimate, se=se, lower=estimate - margin, upper=estimate + margin
+    )
 
 
 @cache
@@ -138,7 +173,13 @@ def _every_cut(part: int) -> Any:
 
 @checks_keywords
 def quantiles(
-    fit: Fitted, data: Any = None, q: Any = 0.5, *, interpolate: bool = False, outcome: str | None = None, level: float = 0.95
+    fit: Fitted,
+    data: Any = None,
+    q: Any = 0.5,
+    *,
+    interpolate: bool = False,
+    outcome: str | None = None,
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """Quantiles for each row of `data`: the lowest level whose cumulative probability reaches q.
 
@@ -151,21 +192,34 @@ def quantiles(
     levels, link = fit.layout.outcomes[part].levels, LINKS[fit.likelihood.margins[part].link]
     scores, target, found, first = level_scores(fit, part, None), link.quantile(1 - q, np), [], 0
     shared = fit.likelihood, fit.standard.params
-    for count, (predictor, below) in each_block(_every_cut(part), shared, at.x, per_row=4 * len(levels)):
+    for count, (predictor, below) in each_block(
+        _every_cut(part), shared, at.x, per_row=4 * len(levels)
+    ):
         x, first = at.x[:, first : first + count], first + count
         cuts = np.minimum((predictor[:count, None] > target[:, None]).sum(2), len(levels) - 2)
-        margin = critical(level) * with_errors(fit, _kernel("predictor", part), len(q), x, cuts.T.astype(np.int32))[1]
+        margin = (
+            critical(level)
+            * with_errors(fit, _kernel("predictor", part), len(q), x, cuts.T.astype(np.int32))[1]
+        )
         ends = target + margin * np.array([0, 1, -1])[:, None, None]
         if interpolate:
             chances = 1 - map_rows(_distribution(link), (), ends.ravel()).reshape(ends.shape)
-            found.append(np.stack([_interpolated(chances[:, i], below[i], scores) for i in range(count)], 1) if count else ends)
+            found.append(
+                np.stack([_interpolated(chances[:, i], below[i], scores) for i in range(count)], 1)
+                if count
+                else ends
+            )
         else:
             found.append((predictor[:count, None] > ends[..., None]).sum(3))
     estimate, lower, upper = np.concatenate(found, 1)
     table = _table(fit, at, pd.Index(q, name="q"), estimate=estimate, lower=lower, upper=upper)
     if interpolate:
         return table
-    as_levels = table.fillna(-1).astype(int).apply(lambda codes: pd.Categorical.from_codes(codes, levels, ordered=True))
+    as_levels = (
+        table.fillna(-1)
+        .astype(int)
+        .apply(lambda codes: pd.Categorical.from_codes(codes, levels, ordered=True))
+    )
     return as_levels.astype(float) if levels.dtype.kind in "iuf" else as_levels
 
 

@@ -36,7 +36,9 @@ def influence_values(fit: Fitted, positions: np.ndarray) -> np.ndarray:
 
 def _require_smooth(fit: Fitted) -> None:
     if fit.status != "converged" or isinstance(fit.settings.penalty, Firth):
-        raise ModelError("This needs a converged maximum of the likelihood, or of a ridge penalty. Use oj.jackknife.")
+        raise ModelError(
+            "This needs a converged maximum of the likelihood, or of a ridge penalty. Use oj.jackknife."
+        )
 
 
 def influence(fit: Fitted, standardize: bool = False) -> pd.DataFrame:
@@ -47,33 +49,60 @@ def influence(fit: Fitted, standardize: bool = False) -> pd.DataFrame:
     _require_smooth(fit)
     positions = np.flatnonzero(fit.shown)[fit.likelihood.band :]
     values = influence_values(fit, positions) / (fit.solution.se[positions] if standardize else 1)
-    return pd.DataFrame(fit.design.among_all(values), fit.design.frame.index, fit.index[fit.likelihood.band :])
+    return pd.DataFrame(
+        fit.design.among_all(values), fit.design.frame.index, fit.index[fit.likelihood.band :]
+    )
 
 
 @jit
-def _without_each(likelihood: Likelihood, params: Any, root: Any, x: Any, y: Any, share: Any) -> tuple[Any, Any]:
+def _without_each(
+    likelihood: Likelihood, params: Any, root: Any, x: Any, y: Any, share: Any
+) -> tuple[Any, Any]:
     """One Newton step of the fit without a row. Woodbury's identity keeps it within the row's slots."""
     row, cuts = row_derivatives(likelihood, params, Rows(x, y, share))
     loadings = jnp.stack(slot_loadings(likelihood, root, x, cuts))
     slots = range(len(loadings))
     gradient = jnp.stack([row.first[a] for a in slots], -1) * share[:, None]
-    hessian = jnp.array([[row.second[min(a, b), max(a, b)] for a in slots] for b in slots]).transpose(2, 0, 1)
+    hessian = jnp.array(
+        [[row.second[min(a, b), max(a, b)] for a in slots] for b in slots]
+    ).transpose(2, 0, 1)
     spread = jnp.einsum("akn,bkn->nab", loadings, loadings)
-    pull = -jnp.linalg.solve(jnp.eye(len(slots))[None] + share[:, None, None] * hessian @ spread, gradient[..., None])[..., 0]
+    pull = -jnp.linalg.solve(
+        jnp.eye(len(slots))[None] + share[:, None, None] * hessian @ spread, gradient[..., None]
+    )[..., 0]
     moves, places = iter(jnp.einsum("nab,nb->an", spread, pull)), likelihood.places(y)
-    values = [[value + next(moves) for value in own] for own in likelihood.values(params, x, places)]
-    return root @ jnp.einsum("akn,na->kn", loadings, pull), cells.log_probability(*likelihood.cell(values, places))
+    values = [
+        [value + next(moves) for value in own] for own in likelihood.values(params, x, places)
+    ]
+    return root @ jnp.einsum("akn,na->kn", loadings, pull), cells.log_probability(
+        *likelihood.cell(values, places)
+    )
 
 
 def leave_one_out(fit: Fitted) -> LeaveOneOut:
     """Approximate each leave-one-out fit by one Newton step. `oj.jackknife` does the real refits."""
     _require_smooth(fit)
     if fit.likelihood.band:
-        raise ModelError("With this many levels, leaving a row out may remove its level. Use influence.")
+        raise ModelError(
+            "With this many levels, leaving a row out may remove its level. Use influence."
+        )
     x, y, weights = fit.rows()
     share, standard = weights if fit.sampling.weighted else np.minimum(weights, 1), fit.standard
-    steps, loglik = map_rows(_without_each, (fit.likelihood, standard.params, standard.root), x, y, share, per_row=8 * len(standard.root))
+    steps, loglik = map_rows(
+        _without_each,
+        (fit.likelihood, standard.params, standard.root),
+        x,
+        y,
+        share,
+        per_row=8 * len(standard.root),
+    )
     loglik = np.where(np.isnan(loglik), -np.inf, loglik)
-    params = standard.coordinates.restore(fit.likelihood, standard.params + steps.T)[0][:, fit.shown]
+    params = standard.coordinates.restore(fit.likelihood, standard.params + steps.T)[0][
+        :, fit.shown
+    ]
     among, index = fit.design.among_all, fit.design.frame.index
-    return LeaveOneOut(pd.DataFrame(among(params), index, fit.index), pd.Series(among(loglik), index, name="loglik"), float(weights @ loglik))
+    return LeaveOneOut(
+        pd.DataFrame(among(params), index, fit.index),
+        pd.Series(among(loglik), index, name="loglik"),
+        float(weights @ loglik),
+    )

@@ -16,7 +16,9 @@ _STIFFNESS = 30
 
 
 @checks_keywords
-def confint(fit: Fitted, level: float = 0.95, method: str = "wald", parameters: Sequence[str] | None = None) -> pd.DataFrame:
+def confint(
+    fit: Fitted, level: float = 0.95, method: str = "wald", parameters: Sequence[str] | None = None
+) -> pd.DataFrame:
     """Wald or profile-likelihood intervals, for all parameters or those named.
 
     A profile limit is infinite if the likelihood never falls far enough on that side. The
@@ -29,7 +31,9 @@ def confint(fit: Fitted, level: float = 0.95, method: str = "wald", parameters: 
         able = np.isfinite(limits).all(1) & (positions >= fit.likelihood.band)
         limits[~able] = np.nan
         if able.any():
-            limits[able] = _reach(fit, positions[able].repeat(2), np.tile([-z, z], able.sum())).reshape(-1, 2)
+            limits[able] = _reach(
+                fit, positions[able].repeat(2), np.tile([-z, z], able.sum())
+            ).reshape(-1, 2)
     index = fit.index if parameters is None else fit.index[np.cumsum(fit.shown)[positions] - 1]
     return pd.DataFrame(limits, index, ["lower", "upper"])
 
@@ -38,7 +42,9 @@ def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) 
     """The profile of one parameter out to about the limits of `level`: its values and deviances."""
     (position,) = _positions(fit, [parameter])
     if position < fit.likelihood.band or np.isnan(fit.solution.se[position]):
-        raise ModelError(f"{parameter!r} cannot be profiled: it has no finite estimate, or is one of many intercepts.")
+        raise ModelError(
+            f"{parameter!r} cannot be profiled: it has no finite estimate, or is one of many intercepts."
+        )
     path = _Path(fit, np.full(points, position))
     wanted = np.linspace(-1.1, 1.1, points) * critical(level)
     distance, root, _ = path.visit(np.arange(points), wanted, wanted)
@@ -48,7 +54,13 @@ def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) 
 def _positions(fit: Fitted, parameters: Sequence[str] | None) -> np.ndarray:
     if parameters is None:
         return np.flatnonzero(fit.shown)
-    return np.array([fit.position(name) for name in ([parameters] if isinstance(parameters, str) else parameters)], int)
+    return np.array(
+        [
+            fit.position(name)
+            for name in ([parameters] if isinstance(parameters, str) else parameters)
+        ],
+        int,
+    )
 
 
 class _Path:
@@ -63,10 +75,15 @@ class _Path:
         self.fit, self.positions, self.task = fit, positions, fit.task(len(positions))
         self.estimate, self.se = fit.solution.params[positions], fit.solution.se[positions]
         along = fit.covariance.times(fit.jacobian(positions).T)
-        self.direction = (fit.standard.coordinates.restore(fit.likelihood, fit.standard.params, along)[1] / self.se).T
+        self.direction = (
+            fit.standard.coordinates.restore(fit.likelihood, fit.standard.params, along)[1]
+            / self.se
+        ).T
         self.guess, self.at = np.tile(fit.point, (len(positions), 1)), np.zeros(len(positions))
 
-    def visit(self, lanes: np.ndarray, distance: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, ...]:
+    def visit(
+        self, lanes: np.ndarray, distance: np.ndarray, slope: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         """Aim at a distance where about that slope is expected: the distance, root deviance and slope found."""
         fit, count, band = self.fit, np.arange(len(lanes)), self.fit.likelihood.band
         own, estimate, se = self.positions[lanes], self.estimate[lanes], self.se[lanes]
@@ -75,8 +92,12 @@ class _Path:
         spring.matrix[count, own - band, own - band] = _STIFFNESS / se**2
         spring.tilt[count, own - band] = _STIFFNESS / se**2 * (estimate + anchor * se)
         guess = self.guess[lanes] + self.direction[lanes] * (distance - self.at[lanes])[:, None]
-        found = solve(self.task, fit.batch(len(lanes)), Options(guess, ~fit.shown[None], spring, local=True))
-        reached = np.where(found.status == NOT_CONVERGED, np.nan, (found.params[count, own] - estimate) / se)
+        found = solve(
+            self.task, fit.batch(len(lanes)), Options(guess, ~fit.shown[None], spring, local=True)
+        )
+        reached = np.where(
+            found.status == NOT_CONVERGED, np.nan, (found.params[count, own] - estimate) / se
+        )
         self.guess[lanes], self.at[lanes] = found.params, reached
         root = np.sign(reached) * np.sqrt(np.maximum(2 * (fit.loglik - found.loglik), 0))
         return reached, root, _STIFFNESS * (anchor - reached)

@@ -28,15 +28,24 @@ def effect_weights(layout: Layout, part: int) -> dict[str, tuple[np.ndarray, np.
         for i, row in enumerate(term.columns or ()):
             own = term.params[0] + i * term.width + np.arange(term.width)
             weights = term.scores.T if term.variation == "scored" else np.eye(term.width)
-            positions, so_far = found.get(name := layout.sources[row].name, (own[:0], np.empty((location.cuts, 0))))
-            found[name] = np.append(positions, own), np.hstack([so_far, np.broadcast_to(weights, (location.cuts, term.width))])
+            positions, so_far = found.get(
+                name := layout.sources[row].name, (own[:0], np.empty((location.cuts, 0)))
+            )
+            found[name] = (
+                np.append(positions, own),
+                np.hstack([so_far, np.broadcast_to(weights, (location.cuts, term.width))]),
+            )
     return found
 
 
 def by_cut(fit: Fitted, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """`effect_weights` without the parameters that the fit dropped."""
     every = effect_weights(fit.layout, part).items()
-    return {name: (own[kept], weights[:, kept]) for name, (own, weights) in every if (kept := fit.shown[own]).any()}
+    return {
+        name: (own[kept], weights[:, kept])
+        for name, (own, weights) in every
+        if (kept := fit.shown[own]).any()
+    }
 
 
 @checks_keywords
@@ -47,7 +56,9 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
     unit of score. With 32 levels or more, a proportional term has the single row "all".
     """
     if any(margin.link != "logit" or margin.scale for margin in fit.likelihood.margins):
-        raise ModelError("Coefficients are log odds ratios only under the logit link without scale terms. Use marginal_effects.")
+        raise ModelError(
+            "Coefficients are log odds ratios only under the logit link without scale terms. Use marginal_effects."
+        )
     keys, estimates, errors = [], [np.empty(0)], [np.empty(0)]
     for part, outcome in enumerate(fit.layout.outcomes):
         for name, (positions, weights) in by_cut(fit, part).items():
@@ -55,14 +66,22 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
             if fit.likelihood.band and len(positions) == 1:
                 labels, weights = ["all"], weights[:1]
             if fit.parameters[positions[-1]].role == "trend":
-                labels, weights = [*labels, "trend"], np.vstack([weights, np.eye(len(positions))[-1]])
+                labels, weights = (
+                    [*labels, "trend"],
+                    np.vstack([weights, np.eye(len(positions))[-1]]),
+                )
             estimate, half = linear(fit, np.eye(len(positions)), positions)
             absent = (weights[:, np.isnan(half[:, 0])] != 0).any(1)
             estimate, half = np.nan_to_num(estimate), np.nan_to_num(half)
             estimates.append(np.where(absent, np.nan, weights @ estimate))
             errors.append(np.sqrt(((weights @ (half @ half.T)) * weights).sum(1)))
             keys += [(outcome.name, name, label) for label in labels]
-    return ratio_table(np.concatenate(estimates), np.concatenate(errors), term_index(fit, keys, ("column", "cut")), level)
+    return ratio_table(
+        np.concatenate(estimates),
+        np.concatenate(errors),
+        term_index(fit, keys, ("column", "cut")),
+        level,
+    )
 
 
 def _log_odds(likelihood: Likelihood, params: Any, x: Any) -> Any:
@@ -76,13 +95,18 @@ def global_odds_ratios(fit: Fitted, data: Any = None, level: float = 0.95) -> pd
     if fit.likelihood.association is None:
         raise ModelError("Global odds ratios belong to a model of two outcomes: see oj.GlobalOdds.")
     at = points(fit, data)
-    estimate, se = (at.spread(a).ravel() for a in with_errors(fit, _log_odds, fit.likelihood.association.cuts, at.x))
+    estimate, se = (
+        at.spread(a).ravel()
+        for a in with_errors(fit, _log_odds, fit.likelihood.association.cuts, at.x)
+    )
     cuts = [pd.Index(cut_names(o.levels), name=o.name) for o in fit.layout.outcomes]
     return ratio_table(estimate, se, at.crossed(pd.MultiIndex.from_product(cuts)), level)
 
 
 @checks_keywords
-def observed_odds(data: Any, *outcomes: str, by: Any = None, weights: Any = None, level: float = 0.95) -> pd.DataFrame:
+def observed_odds(
+    data: Any, *outcomes: str, by: Any = None, weights: Any = None, level: float = 0.95
+) -> pd.DataFrame:
     """The odds and odds ratios that the data show without a model, with Wald intervals.
 
     For each of one or two outcomes, the odds of being at or above each cut; for two, also the
@@ -93,11 +117,21 @@ def observed_odds(data: Any, *outcomes: str, by: Any = None, weights: Any = None
         raise ModelError("Name one or two outcome columns.")
     frame, margins = Frame(data), [Cumulative(f"`{name}` ~ 1") for name in outcomes]
     groups = {} if by is None else read_groups(frame, by)
-    design = build(margins[0] if len(margins) == 1 else GlobalOdds(*margins), frame, read_weights(frame, weights), groups)
-    codes, names = next(((design.kept(g.codes), g.levels) for g in groups.values()), (0 * design.y[0], ["all"]))
+    design = build(
+        margins[0] if len(margins) == 1 else GlobalOdds(*margins),
+        frame,
+        read_weights(frame, weights),
+        groups,
+    )
+    codes, names = next(
+        ((design.kept(g.codes), g.levels) for g in groups.values()), (0 * design.y[0], ["all"])
+    )
     table = np.zeros((len(names), *(count + 1 for count in design.layout.likelihood.levels)))
     np.add.at(table, (codes, *design.y), design.frequencies())
-    cuts = [[name + cut for cut in cut_names(o.levels)] for name, o in zip(outcomes, design.layout.outcomes, strict=True)]
+    cuts = [
+        [name + cut for cut in cut_names(o.levels)]
+        for name, o in zip(outcomes, design.layout.outcomes, strict=True)
+    ]
     found = {}
     for g, group in enumerate(names):
         for axis, own in enumerate(cuts):
@@ -106,12 +140,19 @@ def observed_odds(data: Any, *outcomes: str, by: Any = None, weights: Any = None
                 above, below = margin[:, i:-1].sum(1), margin[:, :i].sum(1)
                 found[group, "odds", cut] = [above[g]], [below[g]]
                 if g:
-                    found[group, f"odds ratio against {names[0]}", cut] = [above[g], below[0]], [below[g], above[0]]
+                    found[group, f"odds ratio against {names[0]}", cut] = (
+                        [above[g], below[0]],
+                        [below[g], above[0]],
+                    )
         for i, j in np.ndindex(*map(len, cuts)) if len(cuts) == 2 else ():
-            (a, b), (c, d) = np.add.reduceat(np.add.reduceat(table[g, :-1, :-1], [0, i + 1]), [0, j + 1], 1)
+            (a, b), (c, d) = np.add.reduceat(
+                np.add.reduceat(table[g, :-1, :-1], [0, i + 1]), [0, j + 1], 1
+            )
             found[group, "global odds ratio", f"{cuts[0][i]}, {cuts[1][j]}"] = [a, d], [b, c]
     with np.errstate(all="ignore"):
         estimate = np.array([np.log(up).sum() - np.log(down).sum() for up, down in found.values()])
         se = np.array([np.sqrt(np.reciprocal([*up, *down]).sum()) for up, down in found.values()])
-        result = ratio_table(estimate, se, pd.MultiIndex.from_tuples(found, names=["group", "measure", "cut"]), level)
+        result = ratio_table(
+            estimate, se, pd.MultiIndex.from_tuples(found, names=["group", "measure", "cut"]), level
+        )
     return result if groups else result.droplevel(0)

@@ -48,7 +48,11 @@ class Points(NamedTuple):
 def points(fit: Fitted, data: Any) -> Points:
     frame = fit.design.frame if data is None else Frame(data)
     covariates, complete = fit.layout.read(frame, lenient=data is None)
-    x = fit.layout.code(covariates, len(complete)) if len(complete) else [[]] * fit.likelihood.columns
+    x = (
+        fit.layout.code(covariates, len(complete))
+        if len(complete)
+        else [[]] * fit.likelihood.columns
+    )
     return Points(fit.standardised(x, len(complete)), complete, frame.index)
 
 
@@ -74,14 +78,28 @@ def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
 
 
 def with_errors(
-    fit: Fitted, function: Callable[..., Any], outputs: int, *arrays: np.ndarray, shared: tuple[Any, ...] = ()
+    fit: Fitted,
+    function: Callable[..., Any],
+    outputs: int,
+    *arrays: np.ndarray,
+    shared: tuple[Any, ...] = (),
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values (rows, outputs) of `function(likelihood, params, *shared, x, ...)`, and their standard errors."""
     size = outputs * fit.likelihood.size
     if size > 4_000_000:
-        raise ModelError(f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, quantiles or mean.")
-    blocks = each_block(_differentiated(function), (fit.likelihood, fit.standard.params, shared), *arrays, per_row=size)
-    parts = [(values[:count], fit.covariance.errors(gradients[:count])) for count, (gradients, values) in blocks]
+        raise ModelError(
+            f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, quantiles or mean."
+        )
+    blocks = each_block(
+        _differentiated(function),
+        (fit.likelihood, fit.standard.params, shared),
+        *arrays,
+        per_row=size,
+    )
+    parts = [
+        (values[:count], fit.covariance.errors(gradients[:count]))
+        for count, (gradients, values) in blocks
+    ]
     values, errors = map(np.concatenate, zip(*parts, strict=True))
     return values, errors * (np.nan if fit.status == "not converged" else 1)
 
@@ -90,7 +108,9 @@ def with_errors(
 def _differentiated(function: Callable[..., Any]) -> Any:
     def rows(likelihood: Likelihood, params: Any, shared: tuple[Any, ...], *arrays: Any) -> Any:
         def one(params: Any, *row: Any) -> tuple[Any, Any]:
-            values = function(likelihood, params, *shared, *(entry[..., None] for entry in row))[:, 0]
+            values = function(likelihood, params, *shared, *(entry[..., None] for entry in row))[
+                :, 0
+            ]
             return values, values
 
         return jax.vmap(partial(jax.jacrev(one, has_aux=True), params), -1)(*arrays)

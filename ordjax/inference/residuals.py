@@ -29,7 +29,9 @@ def _outside(likelihood: Likelihood, params: Any, x: Any, y: Any) -> Any:
 
 
 @checks_keywords
-def residuals(fit: Fitted, kind: str = "probability", *, seed: int | None = None) -> pd.Series | pd.DataFrame:
+def residuals(
+    fit: Fitted, kind: str = "probability", *, seed: int | None = None
+) -> pd.Series | pd.DataFrame:
     """A residual for each row of the data, NaN for those not used; a column per outcome if two.
 
     "probability" is P(Y < y) - P(Y > y). "surrogate" is a random draw of the latent error given y,
@@ -42,10 +44,17 @@ def residuals(fit: Fitted, kind: str = "probability", *, seed: int | None = None
     if kind == "surrogate":
         above = higher + np.random.default_rng(seed).random(y.shape) * (1 - lower - higher)
         above = np.clip(above, np.finfo(float).tiny, 1 - np.finfo(float).eps)
-        values = np.stack([-LINKS[m.link].quantile(p, np) for m, p in zip(fit.likelihood.margins, above, strict=True)])
+        values = np.stack(
+            [
+                -LINKS[m.link].quantile(p, np)
+                for m, p in zip(fit.likelihood.margins, above, strict=True)
+            ]
+        )
     values[y == np.array(fit.likelihood.levels)[:, None]] = np.nan
     names = [outcome.name for outcome in fit.layout.outcomes]
-    return pd.DataFrame(fit.design.among_all(values.T), fit.design.frame.index, names).squeeze("columns")
+    return pd.DataFrame(fit.design.among_all(values.T), fit.design.frame.index, names).squeeze(
+        "columns"
+    )
 
 
 @checks_keywords
@@ -59,33 +68,51 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     fit.require_maximum("A goodness-of-fit test")
     design, levels = fit.design, fit.likelihood.levels
     if fit.likelihood.band:
-        raise ModelError("An outcome with this many levels leaves no counts to compare. Look at the residuals.")
+        raise ModelError(
+            "An outcome with this many levels leaves no counts to compare. Look at the residuals."
+        )
     x, y, weights = fit.rows()
     expected = cell_probabilities(fit, x).reshape(-1, *levels)
     seen = y < np.array(levels)[:, None]
     codes, first = patterns(design.x, design.size)
     cells, rows = int(np.prod(levels)), {}
     if seen.all() and fit.nobs >= 5 * len(first) * cells:
-        table = _counts(codes, np.ravel_multi_index(tuple(y), levels), weights, expected.reshape(-1, cells))
+        table = _counts(
+            codes, np.ravel_multi_index(tuple(y), levels), weights, expected.reshape(-1, cells)
+        )
         df = len(first) * (cells - 1) - fit.df
         with np.errstate(all="ignore"):
             deviance = 2 * np.nansum(table[0] * np.log(table[0] / table[1]))
-        rows = {"Pearson": _row(_pearson(*table), df, table[1]), "deviance": _row(deviance, df, table[1])}
+        rows = {
+            "Pearson": _row(_pearson(*table), df, table[1]),
+            "deviance": _row(deviance, df, table[1]),
+        }
     for i, outcome in enumerate(fit.layout.outcomes if not rows else ()):
-        own, share = (expected.sum(2 - i) if len(levels) == 2 else expected)[seen[i]], weights[seen[i]]
+        own, share = (
+            (expected.sum(2 - i) if len(levels) == 2 else expected)[seen[i]],
+            weights[seen[i]],
+        )
         ties = np.unique(own @ np.arange(levels[i]), return_inverse=True)[1]
         mass = np.bincount(ties, share)
-        bins = np.unique(((mass.cumsum() - mass / 2) / mass.sum() * groups).astype(int), return_inverse=True)[1]
+        bins = np.unique(
+            ((mass.cumsum() - mass / 2) / mass.sum() * groups).astype(int), return_inverse=True
+        )[1]
         table = _counts(bins[ties], y[i, seen[i]], share, own)
         df = (len(table[0]) - 2) * (levels[i] - 1) + levels[i] - 2
-        rows["Hosmer-Lemeshow" + f": {outcome.name}" * (len(levels) == 2)] = _row(_pearson(*table), max(df, 0), table[1])
+        rows["Hosmer-Lemeshow" + f": {outcome.name}" * (len(levels) == 2)] = _row(
+            _pearson(*table), max(df, 0), table[1]
+        )
     return pd.DataFrame.from_dict(rows, "index", dtype=float).rename_axis("test")
 
 
-def _counts(groups: np.ndarray, cells: np.ndarray, weights: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _counts(
+    groups: np.ndarray, cells: np.ndarray, weights: np.ndarray, chances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     shape = groups.max() + 1, chances.shape[1]
     observed = np.bincount(groups * shape[1] + cells, weights, shape[0] * shape[1]).reshape(shape)
-    return observed, np.column_stack([np.bincount(groups, weights * column) for column in chances.T])
+    return observed, np.column_stack(
+        [np.bincount(groups, weights * column) for column in chances.T]
+    )
 
 
 def _pearson(observed: np.ndarray, expected: np.ndarray) -> float:

@@ -17,11 +17,15 @@ def term_positions(fit: Fitted) -> dict[tuple[str, str], list[int]]:
     found: dict[tuple[str, str], list[int]] = {}
     for i in np.flatnonzero(fit.shown & fit.likelihood.on_covariates):
         parameter = fit.parameters[i]
-        found.setdefault((parameter.part, parameter.term + "[scale]" * (parameter.role == "scale")), []).append(int(i))
+        found.setdefault(
+            (parameter.part, parameter.term + "[scale]" * (parameter.role == "scale")), []
+        ).append(int(i))
     return found
 
 
-def term_index(fit: Fitted, keys: list[tuple[str, ...]], names: tuple[str, ...] = ("term",)) -> pd.Index:
+def term_index(
+    fit: Fitted, keys: list[tuple[str, ...]], names: tuple[str, ...] = ("term",)
+) -> pd.Index:
     """An index whose first level, the part, is left out for one outcome."""
     index = pd.MultiIndex.from_tuples(keys, names=["part", *names])
     return index.droplevel(0) if len(fit.layout.outcomes) == 1 else index
@@ -40,14 +44,23 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
     terms = {key: own for key, own in terms.items() if key not in inside}
     df, statistic = [len(own) for own in terms.values()], np.empty(0)
     if test == "wald":
-        statistic = np.array([quadratic_form(*linear(fit, np.eye(len(own)), np.array(own)))[0] for own in terms.values()])
+        statistic = np.array(
+            [
+                quadratic_form(*linear(fit, np.eye(len(own)), np.array(own)))[0]
+                for own in terms.values()
+            ]
+        )
     elif terms:
         fit.require_maximum(f"A {'score' if test == 'score' else 'likelihood ratio'} test")
-        held = np.array([~fit.shown | np.isin(np.arange(len(fit.shown)), own) for own in terms.values()])
+        held = np.array(
+            [~fit.shown | np.isin(np.arange(len(fit.shown)), own) for own in terms.values()]
+        )
         task, batch = fit.task(len(terms)), fit.batch(len(terms))
         null = solve(task, batch, Options(held=held))
         if test == "lr":
-            statistic = np.where(null.status == NOT_CONVERGED, np.nan, np.maximum(2 * (fit.loglik - null.loglik), 0))
+            statistic = np.where(
+                null.status == NOT_CONVERGED, np.nan, np.maximum(2 * (fit.loglik - null.loglik), 0)
+            )
         else:
             statistic = score_statistics(task, batch, np.nan_to_num(null.params), ~fit.shown[None])
             statistic[null.status != CONVERGED] = np.nan
@@ -55,10 +68,14 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
 
 
 def _inside_interactions(fit: Fitted) -> set[tuple[str, str]]:
-    parts = [(outcome.name, suffix) for outcome in fit.layout.outcomes for suffix in ("", "[scale]")]
+    parts = [
+        (outcome.name, suffix) for outcome in fit.layout.outcomes for suffix in ("", "[scale]")
+    ]
     return {
         (part, ":".join(factor.expr for factor in term.factors) + suffix)
-        for (part, suffix), coding in zip([*parts, ("association", "")], fit.layout.codings, strict=False)
+        for (part, suffix), coding in zip(
+            [*parts, ("association", "")], fit.layout.codings, strict=False
+        )
         for term in coding.side.terms
         if any(set(term.factors) < set(other.factors) for other in coding.side.terms)
     }

@@ -27,7 +27,17 @@ def normal_table(estimate: Any, se: Any, index: pd.Index, level: float) -> pd.Da
     with np.errstate(all="ignore"):
         z, margin = np.divide(estimate, se), critical(level) * se
     p = scipy.special.erfc(abs(z) / np.sqrt(2))
-    return pd.DataFrame({"estimate": estimate, "se": se, "z": z, "p": p, "lower": estimate - margin, "upper": estimate + margin}, index)
+    return pd.DataFrame(
+        {
+            "estimate": estimate,
+            "se": se,
+            "z": z,
+            "p": p,
+            "lower": estimate - margin,
+            "upper": estimate + margin,
+        },
+        index,
+    )
 
 
 def ratio_table(log_ratio: Any, se: Any, index: pd.Index, level: float) -> pd.DataFrame:
@@ -39,17 +49,26 @@ def ratio_table(log_ratio: Any, se: Any, index: pd.Index, level: float) -> pd.Da
 def chi_square(statistic: Any, df: Any) -> dict[str, Any]:
     """The columns of a test. One without degrees of freedom has no p-value."""
     df = np.asarray(df)
-    return {"statistic": statistic, "df": df, "p": scipy.special.chdtrc(np.where(df > 0, df, np.nan), np.maximum(statistic, 0))}
+    return {
+        "statistic": statistic,
+        "df": df,
+        "p": scipy.special.chdtrc(np.where(df > 0, df, np.nan), np.maximum(statistic, 0)),
+    }
 
 
-def linear(fit: Fitted, weights: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def linear(
+    fit: Fitted, weights: np.ndarray, positions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Combinations (count, positions) of parameters, and H with H H' their covariance.
 
     Those that involve a parameter without a finite estimate are NaN.
     """
     needed = (weights != 0).any(0)
     weights, positions = weights[:, needed], positions[needed]
-    estimate, half = weights @ fit.point[positions], fit.covariance.half(weights @ fit.jacobian(positions))
+    estimate, half = (
+        weights @ fit.point[positions],
+        fit.covariance.half(weights @ fit.jacobian(positions)),
+    )
     for values, known in ((estimate, fit.solution.params), (half, fit.solution.se)):
         values[(weights[:, np.isnan(known[positions])] != 0).any(1)] = np.nan
     return estimate, half
@@ -62,7 +81,9 @@ def quadratic_form(difference: np.ndarray, half: np.ndarray) -> tuple[float, int
         return np.nan, len(difference)
     axes, spreads, _ = np.linalg.svd(half / lengths[:, None], full_matrices=False)
     real = spreads > 1e-10
-    return float((((difference / lengths) @ axes[:, real] / spreads[real]) ** 2).sum()), int(real.sum())
+    return float((((difference / lengths) @ axes[:, real] / spreads[real]) ** 2).sum()), int(
+        real.sum()
+    )
 
 
 def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
@@ -72,7 +93,9 @@ def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, p
     if not all(isinstance(one, str | Mapping) for one in each):
         weights = np.atleast_2d(np.asarray(each, float))
         if weights.shape[1:] != fit.index.shape:
-            raise ModelError(f"A contrast needs a weight for each of the {len(fit.index)} parameters.")
+            raise ModelError(
+                f"A contrast needs a weight for each of the {len(fit.index)} parameters."
+            )
         return weights, np.zeros(len(weights)), pd.RangeIndex(len(weights))
     weights, values, names = np.zeros((len(each), len(fit.index))), np.zeros(len(each)), []
     for i, one in enumerate(each):
@@ -83,11 +106,15 @@ def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, p
             except KeyError as error:
                 fit.position(error.args[0])
             except (FormulaicError, ValueError, RuntimeError):
-                raise ModelError(f'Cannot read {one!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0".') from None
+                raise ModelError(
+                    f'Cannot read {one!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0".'
+                ) from None
         else:
             for name, weight in ({one: 1} if isinstance(one, str) else one).items():
                 weights[i, np.count_nonzero(fit.shown[: fit.position(name)])] = weight
-        names.append(one if isinstance(one, str) else " ".join(f"{w:+g} {name}" for name, w in one.items()))
+        names.append(
+            one if isinstance(one, str) else " ".join(f"{w:+g} {name}" for name, w in one.items())
+        )
     return weights, values, pd.Index(names)
 
 
@@ -125,7 +152,9 @@ class _ByName(Mapping[str, Any]):
         return len(self._fit.index)
 
 
-def delta(fit: Fitted, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95) -> pd.DataFrame:
+def delta(
+    fit: Fitted, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95
+) -> pd.DataFrame:
     """Estimate any function of the parameters, with its standard error by the delta method.
 
     The function gets the parameters by name, and uses `jax.numpy`. It returns a number, an array
@@ -143,4 +172,6 @@ def delta(fit: Fitted, function: Callable[[Mapping[str, Any]], Any], level: floa
         gradients, values = map(np.asarray, jax.jacrev(flat, has_aux=True)(jnp.asarray(fit.point)))
     known, half = linear(fit, gradients, np.arange(fit.likelihood.size))
     index = pd.Index(names) if names else pd.RangeIndex(len(values))
-    return normal_table(np.where(np.isnan(known), np.nan, values), np.linalg.norm(half, axis=1), index, level)
+    return normal_table(
+        np.where(np.isnan(known), np.nan, values), np.linalg.norm(half, axis=1), index, level
+    )

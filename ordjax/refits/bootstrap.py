@@ -45,12 +45,16 @@ class Bootstrap(Fits):
         return pd.DataFrame(values, self.table.index, observed.index)
 
     @checks_keywords
-    def confint(self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None) -> pd.DataFrame:
+    def confint(
+        self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
+    ) -> pd.DataFrame:
         """Intervals, "percentile" or "bca", for the parameters or for a `function` as in `apply`."""
         return self.summary(level, method, function)[["lower", "upper"]]
 
     @checks_keywords
-    def summary(self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None) -> pd.DataFrame:
+    def summary(
+        self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
+    ) -> pd.DataFrame:
         """Estimates with their bootstrap bias, standard error and interval, and the replicates that failed."""
         choose("method", method, ["percentile", "bca"])
         observed = self.fit.params if function is None else _flat(function(self.fit))
@@ -58,13 +62,27 @@ class Bootstrap(Fits):
         z, used = critical(level) * np.array([[-1], [1]]), values.count()
         if method == "bca":
             with np.errstate(all="ignore"):
-                bias = scipy.special.ndtri((((values < observed).sum() + (values <= observed).sum()) / 2 / used).to_numpy())
+                bias = scipy.special.ndtri(
+                    (((values < observed).sum() + (values <= observed).sum()) / 2 / used).to_numpy()
+                )
                 z = bias + (bias + z) / (1 - self._acceleration(function) * (bias + z))
         shares = np.broadcast_to(scipy.special.ndtr(z), (2, len(observed))).T
         columns = (column[~np.isnan(column)] for column in values.to_numpy().T)
-        limits = np.array([np.quantile(c, q) if len(c) and np.isfinite(q).all() else [np.nan] * 2 for c, q in zip(columns, shares, strict=True)])
+        limits = np.array(
+            [
+                np.quantile(c, q) if len(c) and np.isfinite(q).all() else [np.nan] * 2
+                for c, q in zip(columns, shares, strict=True)
+            ]
+        )
         return pd.DataFrame(
-            {"estimate": observed, "bias": values.mean() - observed, "se": values.std(), "lower": limits[:, 0], "upper": limits[:, 1], "failed": len(self) - used}
+            {
+                "estimate": observed,
+                "bias": values.mean() - observed,
+                "se": values.std(),
+                "lower": limits[:, 0],
+                "upper": limits[:, 1],
+                "failed": len(self) - used,
+            }
         )
 
     @property
@@ -78,8 +96,13 @@ class Bootstrap(Fits):
         if fit.likelihood.band and function is None:
             positions = positions[fit.likelihood.band :]
         gradients = fit.jacobian(positions) if function is None else _gradients(fit, function)
-        pulls = sum_by(units.unit, units.share, scores(fit)[units.rows]) @ covariance.times(gradients.T)
-        means = sum_by(units.strata, units.copies, pulls) / np.bincount(units.strata, units.copies)[:, None]
+        pulls = sum_by(units.unit, units.share, scores(fit)[units.rows]) @ covariance.times(
+            gradients.T
+        )
+        means = (
+            sum_by(units.strata, units.copies, pulls)
+            / np.bincount(units.strata, units.copies)[:, None]
+        )
         pulls -= means[units.strata]
         skew = np.nan_to_num(units.copies @ pulls**3 / (6 * (units.copies @ pulls**2) ** 1.5))
         return np.pad(skew, (fit.likelihood.band * (function is None), 0))
@@ -89,17 +112,29 @@ def _flat(result: Any) -> pd.Series:
     if isinstance(result, pd.DataFrame):
         labels = [axis.to_flat_index() for axis in result.axes]
         return pd.Series(result.to_numpy(float).ravel(), pd.MultiIndex.from_product(labels))
-    return result.astype(float) if isinstance(result, pd.Series) else pd.Series(np.ravel(np.asarray(result, float)))
+    return (
+        result.astype(float)
+        if isinstance(result, pd.Series)
+        else pd.Series(np.ravel(np.asarray(result, float)))
+    )
 
 
 def _gradients(fit: Fitted, function: Statistic) -> np.ndarray:
     """A function's gradients in the standard parameters. It may use pandas, so by differences."""
     positions, rows = np.flatnonzero(fit.shown), []
     if len(positions) > 3000:
-        raise ModelError('BCa intervals of a function take a call per parameter. Use method="percentile".')
+        raise ModelError(
+            'BCa intervals of a function take a call per parameter. Use method="percentile".'
+        )
     for position in positions:
-        step = np.eye(1, len(fit.shown), position)[0] * 1e-6 * np.nan_to_num(fit.solution.se[position], nan=1)
-        up, down = (np.ravel(np.asarray(function(fit.at(fit.point + s)), float)) for s in (step, -step))
+        step = (
+            np.eye(1, len(fit.shown), position)[0]
+            * 1e-6
+            * np.nan_to_num(fit.solution.se[position], nan=1)
+        )
+        up, down = (
+            np.ravel(np.asarray(function(fit.at(fit.point + s)), float)) for s in (step, -step)
+        )
         rows.append((up - down) / (2 * step[position]))
     return np.array(rows).T @ fit.jacobian(positions)
 
@@ -137,11 +172,22 @@ def bootstrap(
     units = resampling.units(fit, "A bootstrap", cluster, strata)
 
     def copies(own: range) -> np.ndarray:
-        return draws.drawn(stream, own, len(units.copies), lambda rng, count: resampling.redraw(units, rng, count))
+        return draws.drawn(
+            stream, own, len(units.copies), lambda rng, count: resampling.redraw(units, rng, count)
+        )
 
-    solutions = resampling.resimulated(fit, lanes, stream) if parametric else resampling.reweighted(fit, units, lanes, copies)
-    fits = (resampling.as_fits(fit, solution, pd.RangeIndex(own, name="replicate")) for own, solution in solutions)
-    parts = with_progress((Bootstrap(f.params, f.se, f.table, [], fit, units) for f in fits), len(lanes), progress)
+    solutions = (
+        resampling.resimulated(fit, lanes, stream)
+        if parametric
+        else resampling.reweighted(fit, units, lanes, copies)
+    )
+    fits = (
+        resampling.as_fits(fit, solution, pd.RangeIndex(own, name="replicate"))
+        for own, solution in solutions
+    )
+    parts = with_progress(
+        (Bootstrap(f.params, f.se, f.table, [], fit, units) for f in fits), len(lanes), progress
+    )
     if chunked:
         return parts
     result = Bootstrap.concat(parts)

@@ -23,7 +23,9 @@ MOST_ROWS = 20_000_000
 def as_range(replicates: int | range) -> range:
     lanes = range(replicates) if isinstance(replicates, Integral) else replicates
     if not isinstance(lanes, range) or lanes.step != 1 or lanes.start < 0 or not lanes:
-        raise ModelError(f"replicates must be a positive count, or a range such as range(1000, 2000), not {replicates!r}.")
+        raise ModelError(
+            f"replicates must be a positive count, or a range such as range(1000, 2000), not {replicates!r}."
+        )
     return lanes
 
 
@@ -33,14 +35,18 @@ def as_seed(seed: int | None) -> int:
     return int(np.random.default_rng().integers(2**63) if seed is None else seed)
 
 
-def drawn(seed: int, lanes: range, size: int, draw: Callable[[np.random.Generator, int], np.ndarray]) -> np.ndarray:
+def drawn(
+    seed: int, lanes: range, size: int, draw: Callable[[np.random.Generator, int], np.ndarray]
+) -> np.ndarray:
     """`draw(generator, count)` for some replicates, of about `size` numbers each.
 
     Replicates share a stream in fixed groups, since starting one costs more than a short draw.
     """
     group = max(1, 8192 // size)
     streams = range(lanes.start // group, -(-lanes.stop // group))
-    values = np.concatenate([draw(np.random.default_rng([seed, stream]), group) for stream in streams])
+    values = np.concatenate(
+        [draw(np.random.default_rng([seed, stream]), group) for stream in streams]
+    )
     return values[lanes.start % group :][: len(lanes)]
 
 
@@ -48,33 +54,52 @@ def counts(fit: Fitted, purpose: str) -> np.ndarray:
     """The number of observations in each row."""
     weights = np.ones(fit.design.size) if fit.sampling.weighted else fit.design.frequencies()
     if (weights % 1).any():
-        raise DataError(f"{purpose} needs whole frequency weights. If they come from a survey, fit with sampling_weights=.")
+        raise DataError(
+            f"{purpose} needs whole frequency weights. If they come from a survey, fit with sampling_weights=."
+        )
     return weights.astype(np.int64)
 
 
 def written_out(repeats: np.ndarray) -> np.ndarray:
     """The row of each observation."""
     if repeats.sum() > MOST_ROWS:
-        raise DataError(f"This needs a row for each of {repeats.sum():,} observations, and the limit is {MOST_ROWS:,}.")
+        raise DataError(
+            f"This needs a row for each of {repeats.sum():,} observations, and the limit is {MOST_ROWS:,}."
+        )
     return np.repeat(np.arange(len(repeats)), repeats)
 
 
-def multinomial(rng: np.random.Generator, count: int, totals: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def multinomial(
+    rng: np.random.Generator, count: int, totals: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
     """Tables (count, rows * cells) with the rows' totals."""
-    return rng.multinomial(totals, chances / chances.sum(1, keepdims=True), (count, len(totals))).reshape(count, -1).astype(float)
+    return (
+        rng.multinomial(totals, chances / chances.sum(1, keepdims=True), (count, len(totals)))
+        .reshape(count, -1)
+        .astype(float)
+    )
 
 
 def outcome_sampler(fit: Fitted, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """From uniform numbers (lanes, rows) to codes (outcomes, lanes * rows), at standard x."""
     likelihood = fit.likelihood
     if likelihood.band:
-        quantile, shared = LINKS[likelihood.margins[0].link].quantile, (likelihood, fit.standard.params)
-        return lambda uniform: map_rows(_bisect, shared, np.tile(x, len(uniform)), quantile(1 - uniform.ravel(), np))[None]
+        quantile, shared = (
+            LINKS[likelihood.margins[0].link].quantile,
+            (likelihood, fit.standard.params),
+        )
+        return lambda uniform: map_rows(
+            _bisect, shared, np.tile(x, len(uniform)), quantile(1 - uniform.ravel(), np)
+        )[None]
     below = valid_probabilities(fit, x).T.cumsum(0)[:-1]
 
     def sample(uniform: np.ndarray) -> np.ndarray:
         cell = sum((uniform >= edge for edge in below), np.zeros(uniform.shape, np.int32)).ravel()
-        return cell[None] if len(likelihood.levels) == 1 else np.stack(np.divmod(cell, np.int32(likelihood.levels[1])))
+        return (
+            cell[None]
+            if len(likelihood.levels) == 1
+            else np.stack(np.divmod(cell, np.int32(likelihood.levels[1])))
+        )
 
     return sample
 
@@ -82,7 +107,9 @@ def outcome_sampler(fit: Fitted, x: np.ndarray) -> Callable[[np.ndarray], np.nda
 def valid_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     chances = cell_probabilities(fit, x)
     if np.isnan(chances).any():
-        raise ModelError("Outcomes cannot be drawn, because the model gives some rows a negative probability.")
+        raise ModelError(
+            "Outcomes cannot be drawn, because the model gives some rows a negative probability."
+        )
     return chances
 
 

@@ -30,13 +30,19 @@ class Fits:
 
     @staticmethod
     def of(
-        layout: Layout, solution: Solution, index: pd.Index, notes: Iterable[str] = (), shown: np.ndarray | None = None
+        layout: Layout,
+        solution: Solution,
+        index: pd.Index,
+        notes: Iterable[str] = (),
+        shown: np.ndarray | None = None,
     ) -> "Fits":
         """With `shown`, only those parameters count."""
         columns = pd.Index(names(layout))
         if shown is not None and not shown.all():
             columns = columns[shown]
-            solution = solution._replace(**{name: getattr(solution, name)[:, shown] for name in ("params", "se", "dropped")})
+            solution = solution._replace(
+                **{name: getattr(solution, name)[:, shown] for name in ("params", "se", "dropped")}
+            )
         table = {
             "status": pd.Categorical.from_codes(solution.status, STATUS_NAMES),
             "loglik": solution.loglik,
@@ -44,15 +50,24 @@ class Fits:
             "df": solution.df,
             "dropped": solution.dropped.sum(1),
         }
-        params, se = (pd.DataFrame(a, index, columns, copy=False) for a in (solution.params, solution.se))
+        params, se = (
+            pd.DataFrame(a, index, columns, copy=False) for a in (solution.params, solution.se)
+        )
         return Fits(params, se, pd.DataFrame(table, index), list(notes))
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
         """Join chunks, or runs over different ranges of replicates, with parameters aligned by name."""
         parts = list(parts)
-        frames = {name: pd.concat([getattr(part, name) for part in parts]) for name in ("params", "se", "table")}
-        return replace(parts[0], **frames, notes=list(dict.fromkeys(note for part in parts for note in part.notes)))
+        frames = {
+            name: pd.concat([getattr(part, name) for part in parts])
+            for name in ("params", "se", "table")
+        }
+        return replace(
+            parts[0],
+            **frames,
+            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        )
 
     def __len__(self) -> int:
         return len(self.table)
@@ -78,7 +93,12 @@ class Fits:
 
     def tidy(self) -> pd.DataFrame:
         """The long form: a row per data set and parameter, with a Wald test and the status."""
-        long = pd.DataFrame({name: frame.rename_axis(columns="parameter").stack() for name, frame in (("estimate", self.params), ("se", self.se))})
+        long = pd.DataFrame(
+            {
+                name: frame.rename_axis(columns="parameter").stack()
+                for name, frame in (("estimate", self.params), ("se", self.se))
+            }
+        )
         long["z"] = long["estimate"] / long["se"]
         long["p"] = scipy.special.erfc(abs(long["z"]) / np.sqrt(2))
         long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
@@ -86,16 +106,24 @@ class Fits:
 
     def wide(self) -> pd.DataFrame:
         """The wide form: a row per data set, with its status, estimates and standard errors."""
-        return pd.concat([self.table, self.params, self.se.add_prefix("se(").add_suffix(")")], axis=1)
+        return pd.concat(
+            [self.table, self.params, self.se.add_prefix("se(").add_suffix(")")], axis=1
+        )
 
     def describe_statuses(self) -> str:
         text = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
         reduced = np.count_nonzero(self.table["dropped"][self.table["status"] != "one level"])
-        return text + (f"; {reduced:,} lack some parameter, through an absent level or a constant or aliased column" if reduced else "")
+        return text + (
+            f"; {reduced:,} lack some parameter, through an absent level or a constant or aliased column"
+            if reduced
+            else ""
+        )
 
     def warn_of_failures(self) -> None:
         if list(self.counts.index) != ["converged"]:
             warn(f"Not every fit is an ordinary maximum: {self.describe_statuses()}. See .status.")
 
     def __repr__(self) -> str:
-        return "\n".join([f"{len(self):,} fits: {self.describe_statuses()}", *self.notes, repr(self.params)])
+        return "\n".join(
+            [f"{len(self):,} fits: {self.describe_statuses()}", *self.notes, repr(self.params)]
+        )

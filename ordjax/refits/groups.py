@@ -32,7 +32,11 @@ def fit_groups(
     order = np.argsort(classes, kind="stable")
     ranks = np.argsort(order).astype(np.int32)[codes] if classes.any() else codes
     in_order = (ranks[1:] >= ranks[:-1]).all()
-    rows = None if in_order else np.argsort(ranks.astype(np.min_scalar_type(len(order))), kind="stable")
+    rows = (
+        None
+        if in_order
+        else np.argsort(ranks.astype(np.min_scalar_type(len(order))), kind="stable")
+    )
     sizes, classes = sizes[order], classes[order]
     ends = np.concatenate([[0], np.cumsum(sizes)])
 
@@ -44,11 +48,15 @@ def fit_groups(
     parts = [
         chunk
         for a, b in zip(edges[:-1], edges[1:], strict=True)
-        for chunk in chunks(design.layout.likelihood, range(a, b), int(sizes[a:b].mean()), int(sizes[a:b].max()))
+        for chunk in chunks(
+            design.layout.likelihood, range(a, b), int(sizes[a:b].mean()), int(sizes[a:b].max())
+        )
     ]
     options = Options(guess=_typical(design, settings, parts, batch))
     for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
-        yield Fits.of(design.layout, solution, labels.levels[order[lanes.start : lanes.stop]], design.notes)
+        yield Fits.of(
+            design.layout, solution, labels.levels[order[lanes.start : lanes.stop]], design.notes
+        )
 
 
 def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
@@ -58,7 +66,10 @@ def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
     # As in a fit of its own, each data set gets its own centres, scales and knots.
     x, positions = np.zeros((len(design.x), y.shape[1])), np.arange(design.size)[rows]
     for end, size in zip(np.cumsum(sizes), sizes, strict=True):
-        own = {name: column.take(positions[end - size : end]) for name, column in design.covariates.items()}
+        own = {
+            name: column.take(positions[end - size : end])
+            for name, column in design.covariates.items()
+        }
         try:
             x[:, end - size : end] = design.layout.code(own, size, relearn=True)
         except ValueError:
@@ -67,10 +78,16 @@ def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
     return Batch(x, y, weights, sizes)
 
 
-def _typical(design: Design, settings: Settings, parts: Sequence[Chunk], batch: Any) -> np.ndarray | None:
+def _typical(
+    design: Design, settings: Settings, parts: Sequence[Chunk], batch: Any
+) -> np.ndarray | None:
     """The median estimate of a few data sets, if they agree well enough for it to save a step."""
     lanes, plan, _ = max(parts, key=lambda chunk: len(chunk.lanes))
-    if sum(len(chunk.lanes) for chunk in parts) < 20 * _PILOT or not plan.on_cpu or design.layout.likelihood.can_have_several_maxima:
+    if (
+        sum(len(chunk.lanes) for chunk in parts) < 20 * _PILOT
+        or not plan.on_cpu
+        or design.layout.likelihood.can_have_several_maxima
+    ):
         return None
     ((_, pilot),) = solve_chunks(design.layout, settings, [Chunk(lanes[:_PILOT], plan)], batch)
     good = (pilot.status == CONVERGED) & ~pilot.dropped.any(1)

@@ -52,10 +52,14 @@ def fit_many(
         `Fits`. A data set that fails has its own status, and does not affect the others.
     """
     model, settings = as_model(model), Settings(constrain, penalty)
-    frames = not hasattr(data, "columns") and not (isinstance(data, Mapping) and not _holds_frames(data))
+    frames = not hasattr(data, "columns") and not (
+        isinstance(data, Mapping) and not _holds_frames(data)
+    )
     ways = [frames, by is not None, np.ndim(weights) == 2, outcomes is not None]
     if sum(ways) != 1:
-        raise ModelError("Give the data sets in exactly one way: by=, several frames, a matrix of weights=, or outcomes=.")
+        raise ModelError(
+            "Give the data sets in exactly one way: by=, several frames, a matrix of weights=, or outcomes=."
+        )
     index: pd.Index | None = None
     if frames:
         parts = _fit_frames(model, data, weights, settings)
@@ -69,7 +73,10 @@ def fit_many(
     else:
         frame, pair = Frame(data), isinstance(outcomes, tuple | list) and len(model.margins) == 2
         matrices = [Matrix(frame, own, "outcomes") for own in (outcomes if pair else [outcomes])]
-        index, parts = matrices[0].index, fit_outcome_columns(model, frame, matrices, weights, settings)
+        index, parts = (
+            matrices[0].index,
+            fit_outcome_columns(model, frame, matrices, weights, settings),
+        )
     total = len(index) if index is not None else len(data) if hasattr(data, "__len__") else None
     parts = with_progress(parts, total, progress)
     if chunked:
@@ -87,10 +94,14 @@ def _in_order(fits: Fits, index: pd.Index | None) -> Fits:
     if index is None or fits.table.index.equals(index):
         return fits
     order = fits.table.index.get_indexer(index)
-    return replace(fits, params=fits.params.iloc[order], se=fits.se.iloc[order], table=fits.table.iloc[order])
+    return replace(
+        fits, params=fits.params.iloc[order], se=fits.se.iloc[order], table=fits.table.iloc[order]
+    )
 
 
-def _fit_frames(model: Model, frames: Iterable[Any], weights: Any, settings: Settings) -> Iterator[Fits]:
+def _fit_frames(
+    model: Model, frames: Iterable[Any], weights: Any, settings: Settings
+) -> Iterator[Fits]:
     """Frames are read a bundle at a time, and each bundle is fitted as the groups of one frame."""
     if not (weights is None or isinstance(weights, str)):
         raise ModelError("With several frames, weights must name a column of theirs.")
@@ -98,7 +109,9 @@ def _fit_frames(model: Model, frames: Iterable[Any], weights: Any, settings: Set
     rows, key = 0, None
     for key, frame in frames.items() if isinstance(frames, Mapping) else enumerate(frames):
         if not hasattr(frame, "columns"):
-            raise DataError(f"Data set {key!r} is a {type(frame).__name__}, not a pandas or polars DataFrame.")
+            raise DataError(
+                f"Data set {key!r} is a {type(frame).__name__}, not a pandas or polars DataFrame."
+            )
         if rows >= _ROWS_PER_BUNDLE:
             yield _fit_bundle(model, bundle, weights, settings)
             bundle, rows = {}, 0
@@ -115,4 +128,7 @@ def _fit_bundle(model: Model, bundle: dict[Any, Any], weights: Any, settings: Se
     else:
         together = sys.modules["polars"].concat(frames, how="diagonal_relaxed")
     labels = Labels(np.repeat(np.arange(len(frames)), list(map(len, frames))), index, "categorical")
-    return _in_order(Fits.concat(fit_groups(model, Frame(together), {"data set": labels}, weights, settings)), index)
+    return _in_order(
+        Fits.concat(fit_groups(model, Frame(together), {"data set": labels}, weights, settings)),
+        index,
+    )

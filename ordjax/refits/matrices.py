@@ -35,7 +35,9 @@ class Matrix:
         shape = self.values.shape
         if len(shape) != 2 or shape[0] != len(frame) or not shape[1]:
             hint = " Transpose it." if shape[::-1][:1] == (len(frame),) and len(shape) == 2 else ""
-            raise DataError(f"{role} must have the data's {len(frame):,} rows and a column for each, but has shape {shape}.{hint}")
+            raise DataError(
+                f"{role} must have the data's {len(frame):,} rows and a column for each, but has shape {shape}.{hint}"
+            )
         if self.table is None:
             self.index = pd.RangeIndex(shape[1])
         self.role = role
@@ -45,7 +47,11 @@ class Matrix:
         span = slice(which.start, which.stop)
         if self.table is None:
             return self.values[:, span]
-        return (self.values.iloc[:, span] if isinstance(self.values, pd.DataFrame) else self.values[:, span]).to_numpy()
+        return (
+            self.values.iloc[:, span]
+            if isinstance(self.values, pd.DataFrame)
+            else self.values[:, span]
+        ).to_numpy()
 
     def numbers(self, which: range, rows: np.ndarray | None) -> np.ndarray:
         """Some columns of the rows used, with NaN where missing. They may be a view of the caller's."""
@@ -56,14 +62,22 @@ class Matrix:
         block = np.where(pd.isna(block), np.nan, block)
         for name, column in zip(self.index[which.start :], block.T, strict=False):
             if any(isinstance(value, str) for value in column):
-                raise DataError(f"Column {name!r} of {self.role} holds text. Convert it with pd.to_numeric, or code it as dummies.")
+                raise DataError(
+                    f"Column {name!r} of {self.role} holds text. Convert it with pd.to_numeric, or code it as dummies."
+                )
         return block.astype(float)
 
     def series(self, column: int) -> pd.Series:
-        return pd.Series(self.values[:, column]) if self.table is None else self.table.series(str(self.index[column]))
+        return (
+            pd.Series(self.values[:, column])
+            if self.table is None
+            else self.table.series(str(self.index[column]))
+        )
 
 
-def fit_weight_columns(model: Model, frame: Frame, matrix: Matrix, settings: Settings) -> Iterator[Fits]:
+def fit_weight_columns(
+    model: Model, frame: Frame, matrix: Matrix, settings: Settings
+) -> Iterator[Fits]:
     design = build(model, frame, {})
     whole = fit_design(Fitted, design, settings)
 
@@ -86,14 +100,23 @@ def fit_outcome_columns(
 ) -> Iterator[Fits]:
     names, count = formulas.parse(model, frame.names).outcomes, len(matrices[0].index)
     if len(matrices) != len(names) or any(len(matrix.index) != count for matrix in matrices):
-        raise DataError(f"outcomes must be a matrix, or for two outcomes a pair of equal width; the model has {len(names)}.")
-    levels = [_levels(name, matrix, margin.levels) for name, matrix, margin in zip(names, matrices, model.margins, strict=True)]
+        raise DataError(
+            f"outcomes must be a matrix, or for two outcomes a pair of equal width; the model has {len(names)}."
+        )
+    levels = [
+        _levels(name, matrix, margin.levels)
+        for name, matrix, margin in zip(names, matrices, model.margins, strict=True)
+    ]
     design = build(model, frame, read_weights(frame, weights), levels=levels)
 
     def batch(lanes: range) -> Batch:
         blocks = (design.kept(matrix.columns(lanes)).T.ravel() for matrix in matrices)
-        codes = np.stack([own.get_indexer(block) for own, block in zip(levels, blocks, strict=True)])
-        y = np.where(codes < 0, np.array(design.layout.likelihood.levels)[:, None], codes).astype(np.int32)
+        codes = np.stack(
+            [own.get_indexer(block) for own, block in zip(levels, blocks, strict=True)]
+        )
+        y = np.where(codes < 0, np.array(design.layout.likelihood.levels)[:, None], codes).astype(
+            np.int32
+        )
         used = design.weights
         if (unseen := (codes < 0).all(0)).any():
             used = np.tile(design.frequencies(), len(lanes)) * ~unseen
@@ -101,15 +124,21 @@ def fit_outcome_columns(
 
     parts = chunks(design.layout.likelihood, range(count), design.size)
     for lanes, solution in solve_chunks(design.layout, settings, parts, batch):
-        yield Fits.of(design.layout, solution, matrices[0].index[lanes.start : lanes.stop], design.notes)
+        yield Fits.of(
+            design.layout, solution, matrices[0].index[lanes.start : lanes.stop], design.notes
+        )
 
 
 def _levels(name: str, matrix: Matrix, stated: Any) -> pd.Index:
     """The levels of all of a matrix's outcomes, in order."""
     step = max(1, 1_000_000 // len(matrix.values))
     blocks = (matrix.columns(range(i, i + step)) for i in range(0, len(matrix.index), step))
-    found = read_labels(name, pd.Series(np.concatenate([pd.unique(block.ravel("K")) for block in blocks])))
+    found = read_labels(
+        name, pd.Series(np.concatenate([pd.unique(block.ravel("K")) for block in blocks]))
+    )
     first = read_labels(name, matrix.series(0))
     if stated is None and first.kind == "ordered":
         stated = first.levels.tolist()
-    return in_order(name, Labels(np.arange(len(found.levels)), found.levels, found.kind), stated).levels
+    return in_order(
+        name, Labels(np.arange(len(found.levels)), found.levels, found.kind), stated
+    ).levels

@@ -31,7 +31,9 @@ class PermutationTest:
     @property
     def p(self) -> float:
         """The share of statistics at least as large, among the permutations and the data."""
-        return float((1 + (self.null >= self.statistic * (1 - 1e-9) - 1e-9).sum()) / (1 + self.null.count()))
+        return float(
+            (1 + (self.null >= self.statistic * (1 - 1e-9) - 1e-9).sum()) / (1 + self.null.count())
+        )
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
@@ -71,7 +73,11 @@ def permutation_test(
         raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")
     if part is not None:
         fit.part(part, association=True)
-    candidates = [(i, p.term) for i, p in enumerate(fit.parameters) if p.term != "Intercept" and part in (None, p.part)]
+    candidates = [
+        (i, p.term)
+        for i, p in enumerate(fit.parameters)
+        if p.term != "Intercept" and part in (None, p.part)
+    ]
     choose("term", term, dict.fromkeys(name for _, name in candidates))
     tested = np.isin(np.arange(len(fit.shown)), [i for i, name in candidates if name == term])
     row_of = np.concatenate([np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms])
@@ -79,7 +85,11 @@ def permutation_test(
 
     rows = draws.written_out(draws.counts(fit, "A permutation test"))
     x, y = stacked(design.x, design.size)[:, rows], design.y[:, rows]
-    others = [i for i, source in enumerate(fit.layout.sources) if source.term != term] if exchange == "residuals" else []
+    others = (
+        [i for i, source in enumerate(fit.layout.sources) if source.term != term]
+        if exchange == "residuals"
+        else []
+    )
     shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
     null = solve(fit.task(), fit.batch(), Options(held=(tested | ~fit.shown)[None]))
@@ -90,11 +100,20 @@ def permutation_test(
         return Batch.repeated(columns, y, None, len(own))
 
     options = Options(np.nan_to_num(null.params) if not null.status[0] else None, ~fit.shown[None])
-    solutions = solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows)), batch, options)
-    kept_parts = [(s.loglik, s.status) for _, s in with_progress(solutions, len(lanes), progress, lambda part: len(part[0]))]
+    solutions = solve_chunks(
+        fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows)), batch, options
+    )
+    kept_parts = [
+        (s.loglik, s.status)
+        for _, s in with_progress(solutions, len(lanes), progress, lambda part: len(part[0]))
+    ]
     loglik, status = map(np.concatenate, zip(*kept_parts, strict=True))
     statistics = np.where(status == NOT_CONVERGED, np.nan, 2 * (loglik - null.loglik[0]))
-    what = f"the residuals of {term!r} on the other covariates" if others else f"the values of {term!r}"
+    what = (
+        f"the residuals of {term!r} on the other covariates"
+        if others
+        else f"the values of {term!r}"
+    )
     return PermutationTest(
         2 * (fit.loglik - float(null.loglik[0])),
         pd.Series(statistics, pd.RangeIndex(lanes, name="replicate")),
@@ -105,7 +124,9 @@ def permutation_test(
 
 def _explained(term: np.ndarray, others: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """The term's least-squares fit on the other columns' means over each unit of exchange."""
-    means = np.array([np.bincount(unit, column - column.mean()) for column in others]) / np.bincount(unit)
+    means = np.array(
+        [np.bincount(unit, column - column.mean()) for column in others]
+    ) / np.bincount(unit)
     basis = (means / np.maximum(means.std(1, keepdims=True), np.finfo(float).tiny))[:, unit].T
     return (basis @ np.linalg.lstsq(basis, (term - term.mean(1, keepdims=True)).T)[0]).T
 
@@ -114,16 +135,27 @@ def _shuffler(
     fit: Fitted, term: np.ndarray, rows: np.ndarray, strata: Any
 ) -> tuple[Callable[[np.random.Generator, int], np.ndarray], str, np.ndarray]:
     """A draw of the row that each row takes its value from, that in words, and each row's unit."""
-    layers = np.zeros(len(rows), int) if strata is None else group_codes(fit.design, strata, "strata")[rows]
+    layers = (
+        np.zeros(len(rows), int)
+        if strata is None
+        else group_codes(fit.design, strata, "strata")[rows]
+    )
     unit = first = np.arange(len(rows))
     among = "among all observations" if strata is None else "among the observations of each stratum"
     if fit.sampling.clusters is not None:
         clusters = fit.sampling.clusters[rows]
         leaders = np.unique(clusters, True)[1]
         if (term == term[:, leaders[clusters]]).all():
-            unit, first, among = clusters, leaders, "among whole clusters" + " of each stratum" * (strata is not None)
+            unit, first, among = (
+                clusters,
+                leaders,
+                "among whole clusters" + " of each stratum" * (strata is not None),
+            )
         else:
-            layers, among = layers * len(leaders) + clusters, "among the observations of each cluster"
+            layers, among = (
+                layers * len(leaders) + clusters,
+                "among the observations of each cluster",
+            )
     layers = np.unique(layers[first], return_inverse=True)[1]
     place = np.argsort(np.argsort(layers, kind="stable"))[unit]
 

@@ -34,23 +34,48 @@ class Units(NamedTuple):
 
     def weights(self, copies: np.ndarray) -> np.ndarray:
         """The rows' weights (lanes, rows) for other numbers of copies (lanes, units)."""
-        return np.multiply(copies[:, self.unit] if self.clustered else copies, self.share, dtype=float)
+        return np.multiply(
+            copies[:, self.unit] if self.clustered else copies, self.share, dtype=float
+        )
 
 
-def units(fit: Fitted, purpose: str, cluster: Any = None, strata: Any = None, merge: bool = True) -> Units:
+def units(
+    fit: Fitted, purpose: str, cluster: Any = None, strata: Any = None, merge: bool = True
+) -> Units:
     design, every = fit.design, np.arange(fit.design.size)
     clusters = fit.sampling.clusters if cluster is None else group_codes(design, cluster, "cluster")
     layers = np.zeros(design.size, int) if strata is None else group_codes(design, strata, "strata")
     if clusters is not None:
         # A cluster's label need only be distinct within its stratum.
-        unit, first = patterns([layers, clusters], design.size) if strata is not None else (clusters, np.unique(clusters, True)[1])
-        if strata is not None and fit.sampling.clusters is not None and len(first) > clusters.max() + 1:
-            raise ModelError("Some of the fit's clusters lie in several strata. Each must lie in one.")
-        return Units(every, unit, design.frequencies(), np.ones(len(first), np.int64), layers[first], True)
+        unit, first = (
+            patterns([layers, clusters], design.size)
+            if strata is not None
+            else (clusters, np.unique(clusters, True)[1])
+        )
+        if (
+            strata is not None
+            and fit.sampling.clusters is not None
+            and len(first) > clusters.max() + 1
+        ):
+            raise ModelError(
+                "Some of the fit's clusters lie in several strata. Each must lie in one."
+            )
+        return Units(
+            every, unit, design.frequencies(), np.ones(len(first), np.int64), layers[first], True
+        )
     repeats = draws.counts(fit, purpose)
     share = design.frequencies() / repeats
-    codes, first = patterns([*design.x, *design.y, layers, share], design.size) if merge else (every, every)
-    return Units(first, np.arange(len(first)), share[first], np.bincount(codes, repeats).astype(np.int64), layers[first], False)
+    codes, first = (
+        patterns([*design.x, *design.y, layers, share], design.size) if merge else (every, every)
+    )
+    return Units(
+        first,
+        np.arange(len(first)),
+        share[first],
+        np.bincount(codes, repeats).astype(np.int64),
+        layers[first],
+        False,
+    )
 
 
 def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -67,9 +92,17 @@ def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
         chosen = chosen if total == size else np.repeat(np.arange(size), units.copies)[chosen]
     else:
         order = np.argsort(units.strata, kind="stable")
-        pool, sizes = np.repeat(order, units.copies[order]), np.bincount(units.strata, units.copies).astype(int)
-        chosen = pool[np.repeat(np.cumsum(sizes) - sizes, sizes) + rng.integers(np.repeat(sizes, sizes), size=(count, total))]
-    return np.bincount((chosen + size * np.arange(count)[:, None]).ravel(), minlength=count * size).reshape(count, size)
+        pool, sizes = (
+            np.repeat(order, units.copies[order]),
+            np.bincount(units.strata, units.copies).astype(int),
+        )
+        chosen = pool[
+            np.repeat(np.cumsum(sizes) - sizes, sizes)
+            + rng.integers(np.repeat(sizes, sizes), size=(count, total))
+        ]
+    return np.bincount(
+        (chosen + size * np.arange(count)[:, None]).ravel(), minlength=count * size
+    ).reshape(count, size)
 
 
 def reweighted(
@@ -83,13 +116,17 @@ def reweighted(
         return Batch.repeated(x, y, units.weights(copies(own)).ravel(), len(own))
 
     parts = chunks(fit.likelihood, lanes, size, own=())
-    return solve_chunks(fit.layout, fit.settings, parts, batch, guesser(fit, units.rows, len(lanes)))
+    return solve_chunks(
+        fit.layout, fit.settings, parts, batch, guesser(fit, units.rows, len(lanes))
+    )
 
 
 def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, Solution]]:
     """The fit of outcomes drawn from itself. Outcomes that were missing stay so."""
     if fit.sampling.robust:
-        raise ModelError("A parametric bootstrap assumes the model and independent rows, which this fit does not. Resample rows.")
+        raise ModelError(
+            "A parametric bootstrap assumes the model and independent rows, which this fit does not. Resample rows."
+        )
     design, levels = fit.design, np.array(fit.likelihood.levels, np.int32)[:, None]
     cells, missing = int(levels.prod()), design.y == levels
     codes, first = patterns([*design.x, *missing], design.size)
@@ -99,21 +136,38 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
     x = [column[rows] for column in design.x]
     if as_table:
         chances = draws.valid_probabilities(fit, fit.rows().x[:, first])
-        y = np.where(missing[:, rows], levels, np.tile(every_cell(fit.likelihood.levels), len(first)))
+        y = np.where(
+            missing[:, rows], levels, np.tile(every_cell(fit.likelihood.levels), len(first))
+        )
     else:
         sample = draws.outcome_sampler(fit, fit.standardised(x, len(rows)))
 
     def batch(own: range) -> Batch:
         sizes = np.full(len(own), len(rows))
         if as_table:
-            return Batch(x, y, draws.drawn(seed, own, len(rows), lambda rng, n: draws.multinomial(rng, n, totals, chances)).ravel(), sizes)
+            return Batch(
+                x,
+                y,
+                draws.drawn(
+                    seed, own, len(rows), lambda rng, n: draws.multinomial(rng, n, totals, chances)
+                ).ravel(),
+                sizes,
+            )
         codes = sample(draws.drawn(seed, own, len(rows), lambda rng, n: rng.random((n, len(rows)))))
         return Batch(x, np.where(np.tile(missing[:, rows], len(own)), levels, codes), None, sizes)
 
-    return solve_chunks(fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows), own=() if as_table else None), batch, near(fit))
+    return solve_chunks(
+        fit.layout,
+        fit.settings,
+        chunks(fit.likelihood, lanes, len(rows), own=() if as_table else None),
+        batch,
+        near(fit),
+    )
 
 
 def as_fits(fit: Fitted, solution: Solution, index: pd.Index) -> Fits:
     """A parameter that stands in for a lost column no longer means what the fit's does, and is NaN."""
-    params, se = (np.where(solution.confounded, np.nan, values) for values in (solution.params, solution.se))
+    params, se = (
+        np.where(solution.confounded, np.nan, values) for values in (solution.params, solution.se)
+    )
     return Fits.of(fit.layout, solution._replace(params=params, se=se), index, shown=fit.shown)

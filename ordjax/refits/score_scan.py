@@ -25,7 +25,9 @@ def _at_every_cell(likelihood: Likelihood, params: Any, x: Any, y: Any) -> tuple
     """Each cell's probability (cells, rows) and gradients. A missing outcome stays missing."""
     missing = y == np.array(likelihood.levels)[:, None]
     cells = every_cell(likelihood.levels).T[..., None]
-    found = jax.vmap(lambda cell: row_scores(likelihood, params, x, jnp.where(missing, y, cell)).dense)(cells)
+    found = jax.vmap(
+        lambda cell: row_scores(likelihood, params, x, jnp.where(missing, y, cell)).dense
+    )(cells)
     return likelihood.probabilities(params, x), found
 
 
@@ -47,8 +49,13 @@ class ScoreTest:
         new = self.new - wider.likelihood.band
         self.residuals = first.dense[new]
         self.curvature = -(second.dense[:, new] * self.weights).reshape(-1, fit.design.size)
-        crossed = [self.weights[:, None] * as_matrix(wider.likelihood, Scores(*own), self.y) for own in zip(*second, strict=True)]
-        self.crossed = [(own.tocsr() if fit.likelihood.band else own)[:, wider.old] for own in crossed]
+        crossed = [
+            self.weights[:, None] * as_matrix(wider.likelihood, Scores(*own), self.y)
+            for own in zip(*second, strict=True)
+        ]
+        self.crossed = [
+            (own.tocsr() if fit.likelihood.band else own)[:, wider.old] for own in crossed
+        ]
         linear = [self.residuals * self.weights, self.weights[None]]
         self.linear = np.vstack(linear + [(own @ fit.covariance.root).T for own in self.crossed])
 
@@ -58,21 +65,33 @@ class ScoreTest:
         score, variance, raw, means, _ = self._moments(candidates, device)
         missing, flag = np.zeros(count, int), np.full(count, TESTED, object)
         # Missing values and large means are rare, and are only dealt with where they show.
-        again = np.flatnonzero(~(np.linalg.det(variance) > 1e-5**df * np.prod(np.einsum("cii->ci", raw), 1)))
+        again = np.flatnonzero(
+            ~(np.linalg.det(variance) > 1e-5**df * np.prod(np.einsum("cii->ci", raw), 1))
+        )
         centred = np.array(candidates[:, again], float)
         if len(again):
             gaps = np.isnan(centred)
             missing[again], known = gaps.sum(0), self.weights @ ~gaps
             centred -= np.nan_to_num(np.fmin.reduce(centred, 0))
             centred[gaps] = 0
-            centred = np.where(gaps, 0, centred - self.weights @ centred / np.where(known > 0, known, 1))
-            score[again], variance[again], raw[again], means[again], _ = self._moments(centred, None)
-            singular = abs(np.linalg.det(variance[again])) <= 1e-11 * abs(np.prod(np.einsum("cii->ci", raw[again]), 1))
+            centred = np.where(
+                gaps, 0, centred - self.weights @ centred / np.where(known > 0, known, 1)
+            )
+            score[again], variance[again], raw[again], means[again], _ = self._moments(
+                centred, None
+            )
+            singular = abs(np.linalg.det(variance[again])) <= 1e-11 * abs(
+                np.prod(np.einsum("cii->ci", raw[again]), 1)
+            )
             flag[again] = np.select([~centred.any(0), singular], [CONSTANT, ALIASED], TESTED)
         tested = flag == TESTED
         variance[~tested] = np.eye(df)
         definite = np.linalg.eigvalsh(variance)[:, 0] > 0
-        statistic = np.where(tested & definite, (score * np.linalg.solve(variance, score[..., None])[..., 0]).sum(1), np.nan)
+        statistic = np.where(
+            tested & definite,
+            (score * np.linalg.solve(variance, score[..., None])[..., 0]).sum(1),
+            np.nan,
+        )
         p, corrected = scipy.special.chdtrc(df, statistic), np.zeros(count, bool)
 
         suspects = np.flatnonzero(tested & ~(p > 0.05))
@@ -82,7 +101,14 @@ class ScoreTest:
         for i, column in zip(suspects[chosen], columns.T[chosen], strict=True):
             p[i], corrected[i] = self._saddlepoint(column, score[i]), True
         flag[tested & ~definite] = INDEFINITE
-        return {"statistic": statistic, "df": np.full(count, df), "p": p, "saddlepoint": corrected, "missing": missing, "status": flag}
+        return {
+            "statistic": statistic,
+            "df": np.full(count, df),
+            "p": p,
+            "saddlepoint": corrected,
+            "missing": missing,
+            "status": flag,
+        }
 
     def newton_step(self, candidates: np.ndarray) -> np.ndarray:
         """Where Newton's method goes first from the fit, with each candidate; at most a short way."""
@@ -105,18 +131,27 @@ class ScoreTest:
             # Tiles that stay in the cache serve both products.
             for i, j in np.ndindex(-(-len(candidates) // rows), -(-count // step)):
                 down, across = slice(i * rows, (i + 1) * rows), slice(j * step, (j + 1) * step)
-                own = _products(self.linear[:, down], self.curvature[:, down], candidates[down, across])
+                own = _products(
+                    self.linear[:, down], self.curvature[:, down], candidates[down, across]
+                )
                 linear[:, across] += own[0]
                 square[:, across] += own[1]
         else:
             with jax.enable_x64(True):
-                linear, square = map(np.array, _compiled_products(*jax.device_put((self.linear, self.curvature, candidates), device)))
+                linear, square = map(
+                    np.array,
+                    _compiled_products(
+                        *jax.device_put((self.linear, self.curvature, candidates), device)
+                    ),
+                )
         half = linear[df + 1 :].reshape(df, -1, count).transpose(2, 0, 1)
         raw = square.T.reshape(count, df, df)
         variance = raw - half @ half.mT
         if band := self.fit.likelihood.band:
             heads = np.array([own[:, :band].T @ candidates for own in self.crossed])
-            variance -= np.einsum("akc,bkc->cab", heads, [self.fit.covariance.solve_band(head) for head in heads])
+            variance -= np.einsum(
+                "akc,bkc->cab", heads, [self.fit.covariance.solve_band(head) for head in heads]
+            )
         return linear[:df].T.copy(), variance, raw.copy(), linear[df] / self.fit.nobs, half
 
     @cached_property
@@ -126,35 +161,64 @@ class ScoreTest:
         if self.fit.likelihood.band:
             # With many levels, all rows' residuals have nearly one law, which their quantiles give.
             order = np.argsort(self.residuals[0])
-            atoms = self.residuals[:, order[np.searchsorted(self.weights[order].cumsum(), (np.arange(32) + 0.5) / 32 * self.fit.nobs)]]
-            return np.full((size, 32), 1 / 32), np.broadcast_to((atoms - atoms.mean(1, keepdims=True))[:, None], (len(atoms), size, 32)), None
+            atoms = self.residuals[
+                :,
+                order[
+                    np.searchsorted(
+                        self.weights[order].cumsum(), (np.arange(32) + 0.5) / 32 * self.fit.nobs
+                    )
+                ],
+            ]
+            return (
+                np.full((size, 32), 1 / 32),
+                np.broadcast_to(
+                    (atoms - atoms.mean(1, keepdims=True))[:, None], (len(atoms), size, 32)
+                ),
+                None,
+            )
         cells = int(np.prod(self.fit.likelihood.levels))
-        chances, scores = map_rows(_at_every_cell, self.shared, self.x, self.y, per_row=cells * self.wider.likelihood.size)
+        chances, scores = map_rows(
+            _at_every_cell, self.shared, self.x, self.y, per_row=cells * self.wider.likelihood.size
+        )
         chances, scores = np.maximum(chances.T, 0), np.nan_to_num(scores).transpose(1, 2, 0)
         old = scores[self.wider.old[self.fit.shown]]
-        lower = np.linalg.cholesky(np.tensordot(old * (chances * self.weights[:, None]), old, ((1, 2), (1, 2))))
+        lower = np.linalg.cholesky(
+            np.tensordot(old * (chances * self.weights[:, None]), old, ((1, 2), (1, 2)))
+        )
         return chances, scores[self.new], np.tensordot(np.linalg.inv(lower), old, 1)
 
     def _far_from_normal(self, centred: np.ndarray, statistic: np.ndarray) -> np.ndarray:
         """Would the score's skewness and kurtosis move the p-value by over 2%, by Edgeworth's series?"""
         total, squares = self.fit.nobs, centred * centred
         spread = self.weights @ squares / total
-        third, fourth = self.weights @ (squares * centred) / total / spread**1.5, self.weights @ (squares * squares) / total / spread**2
+        third, fourth = (
+            self.weights @ (squares * centred) / total / spread**1.5,
+            self.weights @ (squares * squares) / total / spread**2,
+        )
         r = self.residuals / np.sqrt(self.residuals**2 @ self.weights / total)[:, None]
-        skew, kurtosis = abs(r**3 @ self.weights).max() / total, abs(r**4 @ self.weights / total - 3).max()
+        skew, kurtosis = (
+            abs(r**3 @ self.weights).max() / total,
+            abs(r**4 @ self.weights / total - 3).max(),
+        )
         statistic = np.minimum(statistic, 30)
-        return (fourth * (kurtosis + 1) * statistic**2 / 24 + (third * skew) ** 2 * statistic**3 / 72) / total > 0.02
+        return (
+            fourth * (kurtosis + 1) * statistic**2 / 24 + (third * skew) ** 2 * statistic**3 / 72
+        ) / total > 0.02
 
     def _saddlepoint(self, column: np.ndarray, score: np.ndarray) -> float:
         """Rows at the candidate's usual value, if most are, add little each and are taken as normal."""
         chances, new, old = self._law
         efficient, mass = column[:, None] * new, chances * self.weights[:, None]
         if old is not None:
-            efficient = efficient - np.tensordot(np.tensordot(efficient * mass, old, ((1, 2), (1, 2))), old, 1)
+            efficient = efficient - np.tensordot(
+                np.tensordot(efficient * mass, old, ((1, 2), (1, 2))), old, 1
+            )
         exact = column != np.partition(column, len(column) // 2)[len(column) // 2]
         exact |= self.weights @ ~exact < self.fit.nobs / 2
         rest = np.tensordot(efficient * (mass * ~exact[:, None]), efficient, ((1, 2), (1, 2)))
-        return chi_square_tail(efficient[:, exact], chances[exact], self.weights[exact], rest, score)
+        return chi_square_tail(
+            efficient[:, exact], chances[exact], self.weights[exact], rest, score
+        )
 
 
 def _products(linear: Any, curvature: Any, candidates: Any) -> tuple[Any, Any]:

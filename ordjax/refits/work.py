@@ -25,15 +25,30 @@ class Chunk(NamedTuple):
     """Which of several jobs it belongs to."""
 
 
-def chunks(likelihood: Likelihood, lanes: range, size: int, longest: int | None = None, own: tuple[int, ...] | None = None) -> list[Chunk]:
+def chunks(
+    likelihood: Likelihood,
+    lanes: range,
+    size: int,
+    longest: int | None = None,
+    own: tuple[int, ...] | None = None,
+) -> list[Chunk]:
     """Split lanes of about `size` rows each. `own` is as for `plan_for`."""
     plan = plan_for(likelihood, longest or size, len(lanes), own)
     threads, devices, size = resources.threads(), len(plan.devices), max(size, 1)
     if plan.on_cpu:
         # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
-        per_lane = 8 * (6 * size * (likelihood.columns + 4 if plan.style.own is None else 4) + 12 * likelihood.size * (likelihood.size - likelihood.band))
-        most = min(resources.memory() / threads / per_lane, devices * max(250_000 // size, 2 * plan.lanes if plan.style.own is not None else 1), devices * 4 * max(plan.lanes, 64))
-        count = max(-(-len(lanes) // max(int(most), 1)), min(threads, len(lanes) * size // 20_000), 1)
+        per_lane = 8 * (
+            6 * size * (likelihood.columns + 4 if plan.style.own is None else 4)
+            + 12 * likelihood.size * (likelihood.size - likelihood.band)
+        )
+        most = min(
+            resources.memory() / threads / per_lane,
+            devices * max(250_000 // size, 2 * plan.lanes if plan.style.own is not None else 1),
+            devices * 4 * max(plan.lanes, 64),
+        )
+        count = max(
+            -(-len(lanes) // max(int(most), 1)), min(threads, len(lanes) * size // 20_000), 1
+        )
         step = -(-len(lanes) // (-(-count // threads) * threads if count > 1 else 1))
         step += -step % plan.style.width
     else:
@@ -52,7 +67,9 @@ def solve_chunks(
 
     def work(chunk: Chunk) -> tuple[range, Solution]:
         data = batch(chunk.lanes)
-        solution = solve(settings.task(layout, chunk.plan), data, options(data) if callable(options) else options)
+        solution = solve(
+            settings.task(layout, chunk.plan), data, options(data) if callable(options) else options
+        )
         return chunk.lanes, solution._replace(standard=None)
 
     return run(work, parts)
@@ -69,12 +86,23 @@ def joined(solutions: Iterable[Item]) -> Item:
 
 
 def with_progress(
-    items: Iterable[Item], total: int | None, progress: bool | None, count: Callable[[Any], int] = len, unit: str = "fits"
+    items: Iterable[Item],
+    total: int | None,
+    progress: bool | None,
+    count: Callable[[Any], int] = len,
+    unit: str = "fits",
 ) -> Iterator[Item]:
     """Show a bar with the rate: always, never, or by default once the run has taken two seconds."""
     from tqdm import tqdm
 
-    with tqdm(total=total, unit=f" {unit}", unit_scale=True, delay=0 if progress else 2, disable=progress is False, leave=bool(progress)) as bar:
+    with tqdm(
+        total=total,
+        unit=f" {unit}",
+        unit_scale=True,
+        delay=0 if progress else 2,
+        disable=progress is False,
+        leave=bool(progress),
+    ) as bar:
         for item in items:
             bar.update(count(item))
             yield item

@@ -26,7 +26,9 @@ from ordjax.simulation.study import as_scenario
 class _Test:
     """The test of one term, or one parameter, in one analysis model."""
 
-    def __init__(self, scenario: Any, model: Model | str | None, term: str | None, test: str, alpha: float) -> None:
+    def __init__(
+        self, scenario: Any, model: Model | str | None, term: str | None, test: str, alpha: float
+    ) -> None:
         choose("test", test, ["lr", "wald"])
         if not 0 < alpha < 1:
             raise ModelError(f"alpha must lie between 0 and 1, as 0.05 does, and not be {alpha!r}.")
@@ -38,7 +40,12 @@ class _Test:
         covariates = [p for p in every if p.term != "Intercept"]
         terms = list(dict.fromkeys(p.term for p in covariates))
         term = terms[0] if self.term is None and len(terms) == 1 else self.term
-        aliases = [{p.term, f"{p.part}:{p.term}", *[p.name] * (p.role in ("trend", "scale"))} if p in covariates else set() for p in every]
+        aliases = [
+            {p.term, f"{p.part}:{p.term}", *[p.name] * (p.role in ("trend", "scale"))}
+            if p in covariates
+            else set()
+            for p in every
+        ]
         if term is None:
             raise ModelError(f"Say which term is tested, with term=: the model has {terms}.")
         choose("term", term, sorted(set().union(*aliases)))
@@ -47,7 +54,9 @@ class _Test:
     def noncentrality(self) -> tuple[float, int]:
         """Per subject, from a fit to the expected table; and the degrees of freedom."""
         frame, chances = expected_table(self.scenario)
-        design = design_for(self.scenario, self.model, frame, (chances * self.scenario.shares[:, None]).ravel())
+        design = design_for(
+            self.scenario, self.model, frame, (chances * self.scenario.shares[:, None]).ravel()
+        )
         fit = fit_design(Fitted, design, Settings())
         held = self.tested(design.layout) & fit.shown
         if fit.status not in ("converged", "boundary") or not held.any():
@@ -67,20 +76,36 @@ class _Test:
         held, likelihood = self.tested(design.layout), design.layout.likelihood
 
         def p_values(chunk: Chunk) -> np.ndarray:
-            task, data = Settings().task(design.layout, chunk.plan), batch(source.draw(chunk.lanes), len(chunk.lanes))
+            task, data = (
+                Settings().task(design.layout, chunk.plan),
+                batch(source.draw(chunk.lanes), len(chunk.lanes)),
+            )
             found = solve(task, data, Options(detailed=True))
             df, failed = (~found.dropped[:, held]).sum(1), found.status >= NOT_CONVERGED
             if self.test == "lr":
-                statistic = np.maximum(2 * (found.loglik - solve(task, data, Options(held=held[None])).loglik), 0)
+                statistic = np.maximum(
+                    2 * (found.loglik - solve(task, data, Options(held=held[None])).loglik), 0
+                )
             else:
                 live = ~found.dropped[:, held]
-                root, estimate = np.nan_to_num(found.root[:, held]) * live[..., None], np.where(live, found.params[:, held], 0)
-                statistic = (estimate[:, None] @ np.linalg.pinv(root @ root.mT, hermitian=True) @ estimate[..., None])[:, 0, 0]
+                root, estimate = (
+                    np.nan_to_num(found.root[:, held]) * live[..., None],
+                    np.where(live, found.params[:, held], 0),
+                )
+                statistic = (
+                    estimate[:, None]
+                    @ np.linalg.pinv(root @ root.mT, hermitian=True)
+                    @ estimate[..., None]
+                )[:, 0, 0]
             return scipy.special.chdtrc(np.where(failed | (df == 0), np.nan, df), statistic)
 
         p = np.concatenate(list(run(p_values, chunks(likelihood, lanes, size, own=own))))
         share = np.mean(p < self.alpha)
-        return {"power": share, "mcse": np.sqrt(share * (1 - share) / len(p)), "failed": np.isnan(p).sum()}
+        return {
+            "power": share,
+            "mcse": np.sqrt(share * (1 - share) / len(p)),
+            "failed": np.isnan(p).sum(),
+        }
 
 
 @checks_keywords
@@ -110,7 +135,13 @@ def power(
         seed: For the simulation.
     """
     own = _Test(scenario, model, term, test, alpha)
-    sizes = pd.Index([own.scenario.resized(size).n for size in np.atleast_1d(own.scenario.n if n is None else n)], name="n")
+    sizes = pd.Index(
+        [
+            own.scenario.resized(size).n
+            for size in np.atleast_1d(own.scenario.n if n is None else n)
+        ],
+        name="n",
+    )
     if replicates is None:
         noncentrality, df = own.noncentrality()
         return pd.DataFrame({"power": own.expected(sizes.to_numpy() * noncentrality, df)}, sizes)
@@ -139,7 +170,9 @@ def sample_size(
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
     per_subject, df = own.noncentrality()
     if per_subject < 1e-12:
-        raise ModelError("The scenario gives that term no effect, so no sample size reaches that power.")
+        raise ModelError(
+            "The scenario gives that term no effect, so no sample size reaches that power."
+        )
 
     def needed(share: float) -> float:
         return float(scipy.special.chndtrinc(scipy.special.chdtri(df, alpha), df, 1 - share))
@@ -151,5 +184,10 @@ def sample_size(
             n = int(np.ceil(sizes[-1]))
             found = own.simulated(n, range(i * count, (i + 1) * count), stream)["power"]
             # Near the target, the noncentrality that a power implies is proportional to n.
-            sizes.append(n * np.clip(needed(power) / needed(np.clip(found, 1.1 * alpha, 1 - 0.5 / count)), 0.5, 2))
+            sizes.append(
+                n
+                * np.clip(
+                    needed(power) / needed(np.clip(found, 1.1 * alpha, 1 - 0.5 / count)), 0.5, 2
+                )
+            )
     return int(np.ceil(np.mean(sizes[-2:])))

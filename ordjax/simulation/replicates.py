@@ -36,12 +36,18 @@ def expected_table(scenario: Scenario) -> tuple[pd.DataFrame, np.ndarray]:
     truth, covariates = scenario.truth, scenario.covariates
     cells = every_cell(truth.likelihood.levels)
     if len(covariates) * cells.shape[1] > draws.MOST_ROWS:
-        raise DataError(f"The expected table would have {len(covariates) * cells.shape[1]:,} rows. Simulate instead.")
+        raise DataError(
+            f"The expected table would have {len(covariates) * cells.shape[1]:,} rows. Simulate instead."
+        )
     rows = covariates.iloc[np.arange(len(covariates)).repeat(cells.shape[1])].reset_index(drop=True)
-    return scenario.with_outcomes(rows, np.tile(cells, len(covariates))), draws.valid_probabilities(truth, points(truth, covariates).x)
+    return scenario.with_outcomes(rows, np.tile(cells, len(covariates))), draws.valid_probabilities(
+        truth, points(truth, covariates).x
+    )
 
 
-def design_for(scenario: Scenario, model: Model, frame: pd.DataFrame, weights: np.ndarray | None = None) -> Design:
+def design_for(
+    scenario: Scenario, model: Model, frame: pd.DataFrame, weights: np.ndarray | None = None
+) -> Design:
     for name in formulas.parse(model, tuple(frame.columns)).outcomes:
         choose("outcome", name, [outcome.name for outcome in scenario.truth.layout.outcomes])
     return build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)})
@@ -56,7 +62,12 @@ class Tables:
 
     def draw(self, lanes: range) -> np.ndarray:
         totals = self._scenario.counts
-        return draws.drawn(self._seed, lanes, len(self._frame), lambda rng, n: draws.multinomial(rng, n, totals, self._chances))
+        return draws.drawn(
+            self._seed,
+            lanes,
+            len(self._frame),
+            lambda rng, n: draws.multinomial(rng, n, totals, self._chances),
+        )
 
     def analysis(self, model: Model) -> Analysis:
         design = design_for(self._scenario, model, self._frame)
@@ -66,7 +77,11 @@ class Tables:
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
 
         def batch(counts: np.ndarray, lanes: int) -> Batch:
-            merged = counts if len(first) == design.size else np.add.reduceat(counts[:, order], starts, 1)
+            merged = (
+                counts
+                if len(first) == design.size
+                else np.add.reduceat(counts[:, order], starts, 1)
+            )
             return Batch.repeated(x, design.y[:, first], merged.ravel(), lanes)
 
         return Analysis(design, len(first), batch, ())
@@ -79,7 +94,10 @@ class Subjects:
         self._scenario, self._seed, truth = scenario, seed, scenario.truth
         cells, covariates = every_cell(truth.likelihood.levels), scenario.covariates
         rows = np.arange(max(len(covariates), cells.shape[1]))
-        self._frame = scenario.with_outcomes(covariates.iloc[rows % len(covariates)].reset_index(drop=True), cells[:, rows % cells.shape[1]])
+        self._frame = scenario.with_outcomes(
+            covariates.iloc[rows % len(covariates)].reset_index(drop=True),
+            cells[:, rows % cells.shape[1]],
+        )
         if scenario.generator is None:
             self._fixed = scenario.draw_covariates(np.random.default_rng(seed))
             self._sample = draws.outcome_sampler(truth, points(truth, self._fixed).x)
@@ -90,7 +108,9 @@ class Subjects:
         if scenario.generator is None:
             covariates = self._fixed.iloc[np.tile(np.arange(n), len(lanes))].reset_index(drop=True)
             return Frame(scenario.with_outcomes(covariates, self._sample(uniform)))
-        covariates = scenario.draw_covariates(*(np.random.default_rng([self._seed, lane, 1]) for lane in lanes))
+        covariates = scenario.draw_covariates(
+            *(np.random.default_rng([self._seed, lane, 1]) for lane in lanes)
+        )
         sample = draws.outcome_sampler(scenario.truth, scenario.check(covariates))
         return Frame(scenario.with_outcomes(covariates, sample(uniform.reshape(1, -1))))
 
@@ -99,8 +119,13 @@ class Subjects:
 
         def batch(frame: Frame, lanes: int) -> Batch:
             layout = design.layout
-            labels = (in_order(o.name, read_labels(o.name, frame.series(o.name)), None) for o in layout.outcomes)
-            y = np.stack([outcome.codes(own) for outcome, own in zip(layout.outcomes, labels, strict=True)])
+            labels = (
+                in_order(o.name, read_labels(o.name, frame.series(o.name)), None)
+                for o in layout.outcomes
+            )
+            y = np.stack(
+                [outcome.codes(own) for outcome, own in zip(layout.outcomes, labels, strict=True)]
+            )
             return Batch(layout.code(layout.read(frame)[0], len(frame)), y, None, np.full(lanes, n))
 
         return Analysis(design, n, batch)
@@ -108,4 +133,6 @@ class Subjects:
 
 def replicates_of(scenario: Scenario, seed: int) -> Tables | Subjects:
     table_rows = len(scenario.covariates) * int(np.prod(scenario.truth.likelihood.levels))
-    return (Tables if scenario.generator is None and table_rows <= max(scenario.n, 64) else Subjects)(scenario, seed)
+    return (
+        Tables if scenario.generator is None and table_rows <= max(scenario.n, 64) else Subjects
+    )(scenario, seed)

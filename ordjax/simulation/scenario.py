@@ -49,30 +49,62 @@ class Scenario:
 
     @checks_keywords
     def __init__(
-        self, model: Model | str, params: Mapping[str, float] | pd.Series, covariates: Any, *, weights: Any = None, n: int | None = None
+        self,
+        model: Model | str,
+        params: Mapping[str, float] | pd.Series,
+        covariates: Any,
+        *,
+        weights: Any = None,
+        n: int | None = None,
     ) -> None:
         model, generator = as_model(model), covariates if callable(covariates) else None
         if any(margin.levels is None for margin in model.margins):
-            raise ModelError('A scenario needs its outcome\'s levels, as in oj.Cumulative("y ~ x", levels=[0, 1, 2]).')
+            raise ModelError(
+                'A scenario needs its outcome\'s levels, as in oj.Cumulative("y ~ x", levels=[0, 1, 2]).'
+            )
         if generator and (n is None or weights is not None):
             raise ModelError("Covariates that are drawn anew need n=, and take no weights.")
         frame = Frame(generator(np.random.default_rng(0), 10_000) if generator else covariates)
-        design = build(model, frame, read_weights(frame, weights), levels=[pd.Index(m.levels) for m in model.margins])
+        design = build(
+            model,
+            frame,
+            read_weights(frame, weights),
+            levels=[pd.Index(m.levels) for m in model.margins],
+        )
         if len(design.layout.read(frame, lenient=True)[1]) < len(frame) and weights is None:
             raise DataError(f"A scenario's covariates must be complete. {' '.join(design.notes)}")
         self._set(_truth(design, dict(params)), n, generator)
 
-    def _set(self, truth: Fit, n: int | None, generator: Generator | None, fitted: bool = False) -> None:
+    def _set(
+        self, truth: Fit, n: int | None, generator: Generator | None, fitted: bool = False
+    ) -> None:
         design = truth.design
         # Analysis models may use columns that the truth does not, unless it came from a fit.
         outcomes = [outcome.name for outcome in truth.layout.outcomes]
-        variables = design.covariates if fitted else [name for name in design.frame.names if name not in outcomes]
-        table = pd.DataFrame({name: design.kept(design.frame.series(name).array) for name in variables}, pd.RangeIndex(design.size))
-        codes, first = patterns((table[name].factorize(use_na_sentinel=False)[0] for name in table), design.size)
+        variables = (
+            design.covariates
+            if fitted
+            else [name for name in design.frame.names if name not in outcomes]
+        )
+        table = pd.DataFrame(
+            {name: design.kept(design.frame.series(name).array) for name in variables},
+            pd.RangeIndex(design.size),
+        )
+        codes, first = patterns(
+            (table[name].factorize(use_na_sentinel=False)[0] for name in table), design.size
+        )
         totals = np.bincount(codes, design.frequencies())
         if n is None and (totals.sum() % 1 > 1e-6 and -totals.sum() % 1 > 1e-6):
-            raise ModelError("The weights are not whole numbers. Give the number of subjects as n=.")
-        values = truth, table.iloc[first].reset_index(drop=True), totals / totals.sum(), _size(round(totals.sum()) if n is None else n), generator
+            raise ModelError(
+                "The weights are not whole numbers. Give the number of subjects as n=."
+            )
+        values = (
+            truth,
+            table.iloc[first].reset_index(drop=True),
+            totals / totals.sum(),
+            _size(round(totals.sum()) if n is None else n),
+            generator,
+        )
         for name, value in zip(self.__dataclass_fields__, values, strict=True):
             object.__setattr__(self, name, value)
         self.check(self.covariates)
@@ -81,9 +113,13 @@ class Scenario:
     def from_fit(cls, fit: Fitted, n: int | None = None) -> "Scenario":
         """A fit's estimates as the truth, and its covariates and group sizes as the design."""
         if fit.status not in ("converged", "boundary"):
-            raise ModelError(f"A fit whose status is {fit.status!r} has no estimates to stand as the truth.")
+            raise ModelError(
+                f"A fit whose status is {fit.status!r} has no estimates to stand as the truth."
+            )
         scenario = object.__new__(cls)
-        scenario._set(Fit(fit.design, fit.settings, fit.solution, [], fit.covariance), n, None, fitted=True)
+        scenario._set(
+            Fit(fit.design, fit.settings, fit.solution, [], fit.covariance), n, None, fitted=True
+        )
         return scenario
 
     @classmethod
@@ -109,7 +145,9 @@ class Scenario:
         """
         two = np.ndim(control[0]) > 0
         controls = control if two else [control]
-        ratios, trends = (list(v) if two and np.ndim(v) else [v] * len(controls) for v in (odds_ratio, trend))
+        ratios, trends = (
+            list(v) if two and np.ndim(v) else [v] * len(controls) for v in (odds_ratio, trend)
+        )
         margins, params = [], {}
         for name, *own in zip("yz", controls, ratios, trends, strict=False):
             margin, values = _two_groups(name, *own)
@@ -120,7 +158,9 @@ class Scenario:
             first, second = _log("global_odds_ratio", np.broadcast_to(global_odds_ratio, 2))
             varies = np.ndim(global_odds_ratio) > 0
             model = GlobalOdds(margins[0], margins[1], "x" if varies else "1")
-            params |= {"association:Intercept": first} | ({"association:x": second - first} if varies else {})
+            params |= {"association:Intercept": first} | (
+                {"association:x": second - first} if varies else {}
+            )
         sizes = [_size(size) for size in np.broadcast_to(n, 2)]
         return cls(model, params, pd.DataFrame({"x": [0, 1]}), weights=sizes)
 
@@ -128,8 +168,15 @@ class Scenario:
     def model(self) -> Model:
         """The model, with the levels that it has."""
         model, outcomes = self.truth.model, self.truth.layout.outcomes
-        margins = [replace(m, levels=o.declared.tolist()) for m, o in zip(model.margins, outcomes, strict=True)]
-        return GlobalOdds(margins[0], margins[1], model.association) if isinstance(model, GlobalOdds) else margins[0]
+        margins = [
+            replace(m, levels=o.declared.tolist())
+            for m, o in zip(model.margins, outcomes, strict=True)
+        ]
+        return (
+            GlobalOdds(margins[0], margins[1], model.association)
+            if isinstance(model, GlobalOdds)
+            else margins[0]
+        )
 
     @property
     def params(self) -> pd.Series:
@@ -143,14 +190,20 @@ class Scenario:
     def resized(self, n: int) -> "Scenario":
         """The same scenario with n subjects in all."""
         scenario = object.__new__(type(self))
-        scenario.__dict__.update({name: getattr(self, name) for name in self.__dataclass_fields__}, n=_size(n))
+        scenario.__dict__.update(
+            {name: getattr(self, name) for name in self.__dataclass_fields__}, n=_size(n)
+        )
         return scenario
 
     def probabilities(self, data: Any = None) -> pd.DataFrame:
         """The true probabilities for the rows of `data`, by default the design's distinct rows."""
         found = self.truth.predict(self.covariates if data is None else data)
         labelled = data is None and len(self.covariates.columns)
-        return found.set_index([self.covariates[name] for name in self.covariates]) if labelled else found
+        return (
+            found.set_index([self.covariates[name] for name in self.covariates])
+            if labelled
+            else found
+        )
 
     def sample(self, seed: int | None = None) -> pd.DataFrame:
         """One data set, with a row per subject."""
@@ -166,19 +219,33 @@ class Scenario:
         each = [self.generator(rng, self.n) for rng in generators]
         frames = [own if isinstance(own, Mapping) else Frame(own).columns() for own in each]
         if sizes := {len(column) for frame in frames for column in frame.values()} - {self.n}:
-            raise DataError(f"The covariates' function was asked for {self.n:,} rows, and gave {sizes.pop():,}.")
+            raise DataError(
+                f"The covariates' function was asked for {self.n:,} rows, and gave {sizes.pop():,}."
+            )
         # Plain arrays are joined many times faster than frames.
         plain = all(isinstance(column, np.ndarray) for column in frames[0].values())
-        join = np.concatenate if plain else lambda parts: pd.concat(map(pd.Series, parts), ignore_index=True)
-        return pd.DataFrame({name: join([frame[name] for frame in frames]) for name in frames[0]}, copy=False)
+        join = (
+            np.concatenate
+            if plain
+            else lambda parts: pd.concat(map(pd.Series, parts), ignore_index=True)
+        )
+        return pd.DataFrame(
+            {name: join([frame[name] for frame in frames]) for name in frames[0]}, copy=False
+        )
 
     def with_outcomes(self, covariates: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
         """Outcomes whose levels are rising numbers are numbers, and others ordered categories."""
         columns = {}
         for outcome, own in zip(self.truth.layout.outcomes, codes, strict=True):
-            numeric = outcome.declared.dtype.kind in "iuf" and outcome.declared.is_monotonic_increasing
+            numeric = (
+                outcome.declared.dtype.kind in "iuf" and outcome.declared.is_monotonic_increasing
+            )
             declared = np.flatnonzero(outcome.used)[own]
-            columns[outcome.name] = outcome.declared.to_numpy()[declared] if numeric else pd.Categorical.from_codes(declared, outcome.declared, ordered=True)
+            columns[outcome.name] = (
+                outcome.declared.to_numpy()[declared]
+                if numeric
+                else pd.Categorical.from_codes(declared, outcome.declared, ordered=True)
+            )
         return covariates.assign(**columns)
 
     def check(self, covariates: pd.DataFrame) -> np.ndarray:
@@ -188,7 +255,12 @@ class Scenario:
             raise DataError("A scenario's covariates must not have missing values.")
         if len(invalid := np.flatnonzero(invalid_rows(truth, at.x))):
             chances = raw_probabilities(truth, at.x[:, invalid[:1]])[:, 0]
-            where = ", ".join(f"{name} = {value}" for name, value in covariates.iloc[invalid[0]].items()) or "every row"
+            where = (
+                ", ".join(
+                    f"{name} = {value}" for name, value in covariates.iloc[invalid[0]].items()
+                )
+                or "every row"
+            )
             cell = cell_names(truth.layout).tolist()[chances.argmin()]
             raise ModelError(
                 f"The scenario is impossible: at {where}, level {cell!r} has the probability {chances.min():.3g}"
@@ -197,7 +269,11 @@ class Scenario:
         return at.x
 
     def __repr__(self) -> str:
-        design = "drawn anew" if self.generator else f"fixed, with {len(self.covariates):,} distinct rows"
+        design = (
+            "drawn anew"
+            if self.generator
+            else f"fixed, with {len(self.covariates):,} distinct rows"
+        )
         return f"Scenario of {self.n:,} subjects, covariates {design}\n{self.truth.model!r}\n{self.params.to_string(max_rows=40)}"
 
 
@@ -213,18 +289,31 @@ def _log(name: str, values: Any) -> Any:
     return np.log(values)
 
 
-def _two_groups(name: str, control: Sequence[float], ratio: Any, trend: float | None) -> tuple[Cumulative, dict[str, float]]:
+def _two_groups(
+    name: str, control: Sequence[float], ratio: Any, trend: float | None
+) -> tuple[Cumulative, dict[str, float]]:
     chances, cuts = np.asarray(control, float), range(1, len(control))
     if len(chances) < 2 or not (chances > 0).all() or abs(chances.sum() - 1) > 0.011:
-        raise ModelError(f"control must hold two or more positive probabilities that sum to 1, not {chances.tolist()}.")
+        raise ModelError(
+            f"control must hold two or more positive probabilities that sum to 1, not {chances.tolist()}."
+        )
     intercepts = LINKS["logit"].quantile(1 - chances.cumsum()[:-1] / chances.sum(), np)
-    params, levels = {f"Intercept[>={k}]": value for k, value in zip(cuts, intercepts, strict=True)}, range(len(chances))
+    params, levels = (
+        {f"Intercept[>={k}]": value for k, value in zip(cuts, intercepts, strict=True)},
+        range(len(chances)),
+    )
     if np.ndim(ratio):
         if len(ratio) != len(cuts) or trend is not None:
-            raise ModelError(f"A list of odds ratios needs a value for each of the {len(cuts)} cuts, and no trend.")
-        params |= {f"x[>={k}]": value for k, value in zip(cuts, _log("odds_ratio", ratio), strict=True)}
+            raise ModelError(
+                f"A list of odds ratios needs a value for each of the {len(cuts)} cuts, and no trend."
+            )
+        params |= {
+            f"x[>={k}]": value for k, value in zip(cuts, _log("odds_ratio", ratio), strict=True)
+        }
         return Cumulative(f"{name} ~ x", nominal="x", levels=levels), params
-    params |= {"x": _log("odds_ratio", ratio)} | ({} if trend is None else {"x[trend]": _log("trend", trend)})
+    params |= {"x": _log("odds_ratio", ratio)} | (
+        {} if trend is None else {"x[trend]": _log("trend", trend)}
+    )
     return Cumulative(f"{name} ~ x", trend=None if trend is None else "x", levels=levels), params
 
 
@@ -237,7 +326,22 @@ def _truth(design: Design, params: dict[str, float]) -> Fit:
     values, none = np.array([params[name] for name in wanted], float), np.zeros(len(wanted), bool)
     for margin in likelihood.margins:
         if not margin.can_cross and (np.diff(values[margin.location.terms[0].params]) > 0).any():
-            raise ModelError("The intercepts must fall from cut to cut, or some level has a negative probability.")
+            raise ModelError(
+                "The intercepts must fall from cut to cut, or some level has a negative probability."
+            )
     standard, covariance = given(likelihood, values)
-    solution = Solution(values, values * np.nan, np.nan, design.frequencies().sum(), len(values), CONVERGED, 0, none, none, False, none[:0], standard=standard)
+    solution = Solution(
+        values,
+        values * np.nan,
+        np.nan,
+        design.frequencies().sum(),
+        len(values),
+        CONVERGED,
+        0,
+        none,
+        none,
+        False,
+        none[:0],
+        standard=standard,
+    )
     return Fit(design, Settings(), solution, [], covariance)

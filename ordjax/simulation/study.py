@@ -28,7 +28,9 @@ from ordjax.simulation.scenario import Scenario
 
 def as_scenario(scenario: Scenario | Fitted) -> Scenario:
     if not isinstance(scenario, Scenario | Fitted):
-        raise ModelError(f"A scenario must be an oj.Scenario or a fit, not a {type(scenario).__name__}.")
+        raise ModelError(
+            f"A scenario must be an oj.Scenario or a fit, not a {type(scenario).__name__}."
+        )
     return Scenario.from_fit(scenario) if isinstance(scenario, Fitted) else scenario
 
 
@@ -40,16 +42,28 @@ def true_values(scenario: Scenario, layout: Layout) -> np.ndarray:
     another outcome, or one under another link, has no true value.
     """
     truth, values = scenario.truth, []
-    named = {(p.part, p.label): value for p, value in zip(truth.parameters, truth.point, strict=True)}
+    named = {
+        (p.part, p.label): value for p, value in zip(truth.parameters, truth.point, strict=True)
+    }
     outcomes = [outcome.name for outcome in truth.layout.outcomes]
-    effects = {(name, column): weights @ truth.point[own] for i, name in enumerate(outcomes) for column, (own, weights) in by_cut(truth, i).items()}
+    effects = {
+        (name, column): weights @ truth.point[own]
+        for i, name in enumerate(outcomes)
+        for column, (own, weights) in by_cut(truth, i).items()
+    }
     links = dict(zip(outcomes, truth.model.margins, strict=True))
-    alike = {o.name: m.link == links[o.name].link for o, m in zip(layout.outcomes, layout.model.margins, strict=True)}
+    alike = {
+        o.name: m.link == links[o.name].link
+        for o, m in zip(layout.outcomes, layout.model.margins, strict=True)
+    }
     derived = {
         formulas.label(term)
         for coding in layout.codings
         for term in coding.side.terms
-        if any(set(formulas.names_in(f.expr, formulas.is_lookup(f))) & set(outcomes) for f in term.factors)
+        if any(
+            set(formulas.names_in(f.expr, formulas.is_lookup(f))) & set(outcomes)
+            for f in term.factors
+        )
     }
     constant = getattr(getattr(truth.model, "association", None), "baseline", "") == "constant"
     cut = 0
@@ -61,11 +75,28 @@ def true_values(scenario: Scenario, layout: Layout) -> np.ndarray:
         elif (p.part, p.label) in named:
             values.append(named[p.part, p.label])
         elif p.part == "association" and p.term == "Intercept":
-            values.append(np.nan if not constant else named["association", "Intercept"] * (p.role == "intercept"))
+            values.append(
+                np.nan
+                if not constant
+                else named["association", "Intercept"] * (p.role == "intercept")
+            )
         elif p.part == "association":
-            values.append(named.get((p.part, p.column), np.nan if any(k[0] == p.part and k[1].startswith(p.column + "[") for k in named) else 0))
+            values.append(
+                named.get(
+                    (p.part, p.column),
+                    np.nan
+                    if any(k[0] == p.part and k[1].startswith(p.column + "[") for k in named)
+                    else 0,
+                )
+            )
         else:
-            values.append({"slope": effect[0], "nominal": effect[cut], "trend": np.nan if np.ptp(effect) else 0}.get(p.role, 0))
+            values.append(
+                {
+                    "slope": effect[0],
+                    "nominal": effect[cut],
+                    "trend": np.nan if np.ptp(effect) else 0,
+                }.get(p.role, 0)
+            )
     return np.array(values, float)
 
 
@@ -78,7 +109,11 @@ def _nulls(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     for p in every:
         key = p.part, p.term, p.role if p.role in ("trend", "scale") else None
         if p.term != "Intercept" and key not in masks:
-            masks[key] = [(q.part, q.term) == key[:2] and (q.role == key[2] or (not key[2] and q.role != "scale")) for q in every]
+            masks[key] = [
+                (q.part, q.term) == key[:2]
+                and (q.role == key[2] or (not key[2] and q.role != "scale"))
+                for q in every
+            ]
         which.append(list(masks).index(key) if p.term != "Intercept" else -1)
     return np.array(list(masks.values()), bool).reshape(-1, len(every)), np.array(which)
 
@@ -86,22 +121,35 @@ def _nulls(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
 class _Job:
     """One analysis model of one scenario."""
 
-    def __init__(self, scenario: Scenario, analysis: Analysis, settings: Settings, lanes: range, lr: bool) -> None:
+    def __init__(
+        self, scenario: Scenario, analysis: Analysis, settings: Settings, lanes: range, lr: bool
+    ) -> None:
         self.analysis, layout = analysis, analysis.design.layout
         self.true, (self.held, self.tests) = true_values(scenario, layout), _nulls(layout)
         self.held = self.held[: len(self.held) * lr]
-        self.task = settings.task(layout, plan_for(layout.likelihood, analysis.size, len(lanes), analysis.own))
+        self.task = settings.task(
+            layout, plan_for(layout.likelihood, analysis.size, len(lanes), analysis.own)
+        )
 
     def __call__(self, draw: Any, lanes: int) -> tuple[Solution, np.ndarray]:
         """The fits, and the p-values (lanes, tests) of the likelihood ratio tests."""
-        batch, guess = self.analysis.batch(draw, lanes), self.true[None] if np.isfinite(self.true).all() else None
+        batch, guess = (
+            self.analysis.batch(draw, lanes),
+            self.true[None] if np.isfinite(self.true).all() else None,
+        )
         found = solve(self.task, batch, Options(guess, detailed=True))._replace(standard=None)
         p = np.full((lanes, len(self.held) + 1), np.nan)
         for i, held in enumerate(self.held):
             # Without covariates, the solver's own start is the answer.
             near = guess is not None and (self.task.likelihood.on_covariates & ~held).any()
             null = solve(self.task, batch, Options(guess if near else None, held[None]))
-            df = np.where((found.status < NOT_CONVERGED) & (null.status < NOT_CONVERGED) & (found.df > null.df), found.df - null.df, np.nan)
+            df = np.where(
+                (found.status < NOT_CONVERGED)
+                & (null.status < NOT_CONVERGED)
+                & (found.df > null.df),
+                found.df - null.df,
+                np.nan,
+            )
             p[:, i] = _chi_square_tail(df, np.maximum(2 * (found.loglik - null.loglik), 0))
         return found, p[:, np.minimum(self.tests, len(self.held))]
 
@@ -118,7 +166,15 @@ def _named(given: Any, name: Any) -> dict[Any, Any]:
         return dict(given)
     each = given if isinstance(given, list | tuple) else [given]
     names = [name(i, one) for i, one in enumerate(each)]
-    return dict(zip(names if len(set(names)) == len(each) else [f"{n} ({i + 1})" for i, n in enumerate(names)], each, strict=True))
+    return dict(
+        zip(
+            names
+            if len(set(names)) == len(each)
+            else [f"{n} ({i + 1})" for i, n in enumerate(names)],
+            each,
+            strict=True,
+        )
+    )
 
 
 @checks_keywords
@@ -145,24 +201,58 @@ def study(
         penalty: As for `fit`. There are then no likelihood ratio tests.
         progress: Show a progress bar. By default it appears after two seconds.
     """
-    lanes, stream, settings = draws.as_range(replicates), draws.as_seed(seed), Settings(constrain, penalty)
-    scenarios = {name: as_scenario(own) for name, own in _named(scenario, lambda i, _: i + 1).items()}
+    lanes, stream, settings = (
+        draws.as_range(replicates),
+        draws.as_seed(seed),
+        Settings(constrain, penalty),
+    )
+    scenarios = {
+        name: as_scenario(own) for name, own in _named(scenario, lambda i, _: i + 1).items()
+    }
     sources, jobs, parts = {}, {}, []
     for key, own in scenarios.items():
-        chosen = _named(own.model if models is None else models, lambda _, m: "; ".join(margin.formula for margin in as_model(m).margins))
+        chosen = _named(
+            own.model if models is None else models,
+            lambda _, m: "; ".join(margin.formula for margin in as_model(m).margins),
+        )
         sources[key] = replicates_of(own, stream)
-        jobs[key] = {name: _Job(own, sources[key].analysis(as_model(m)), settings, lanes, lr and not penalty) for name, m in chosen.items()}
-        widest = max(jobs[key].values(), key=lambda job: job.analysis.size * job.task.likelihood.size)
-        parts += [chunk._replace(key=key) for chunk in chunks(widest.task.likelihood, lanes, widest.analysis.size, own=widest.analysis.own)]
+        jobs[key] = {
+            name: _Job(own, sources[key].analysis(as_model(m)), settings, lanes, lr and not penalty)
+            for name, m in chosen.items()
+        }
+        widest = max(
+            jobs[key].values(), key=lambda job: job.analysis.size * job.task.likelihood.size
+        )
+        parts += [
+            chunk._replace(key=key)
+            for chunk in chunks(
+                widest.task.likelihood, lanes, widest.analysis.size, own=widest.analysis.own
+            )
+        ]
 
     def work(chunk: Chunk) -> tuple[Chunk, dict[Any, Any]]:
         draw = sources[chunk.key].draw(chunk.lanes)
         return chunk, {name: job(draw, len(chunk.lanes)) for name, job in jobs[chunk.key].items()}
 
-    done = list(with_progress(run(work, parts), len(lanes) * len(scenarios), progress, lambda part: len(part[0].lanes), "replicates"))
+    done = list(
+        with_progress(
+            run(work, parts),
+            len(lanes) * len(scenarios),
+            progress,
+            lambda part: len(part[0].lanes),
+            "replicates",
+        )
+    )
     runs = {
-        (key, name): Run(scenarios[key], job.analysis.design.layout, job.true, *joined(found[name] for chunk, found in done if chunk.key == key))
+        (key, name): Run(
+            scenarios[key],
+            job.analysis.design.layout,
+            job.true,
+            *joined(found[name] for chunk, found in done if chunk.key == key),
+        )
         for key, own in jobs.items()
         for name, job in own.items()
     }
-    return Study(runs, pd.RangeIndex(lanes, name="replicate"), isinstance(scenario, Mapping | list | tuple))
+    return Study(
+        runs, pd.RangeIndex(lanes, name="replicate"), isinstance(scenario, Mapping | list | tuple)
+    )

@@ -1,0 +1,1 @@
+"""Times ordjax beside its peers: `python -m benchmarks`."""
