@@ -84,7 +84,9 @@ def estimate(
         stiffness.astype(rows.x.dtype),
         max_iterations,
     )
-    params, half = standard.restore(likelihood, found.params, found.cov)
+    # Apart from the covariance, so that a gradient of the estimates alone never visits it.
+    params = standard.restore(likelihood, found.params)[0]
+    half = standard.restore(likelihood, found.params, found.cov)[1]
     cov = standard.restore(likelihood, found.params, half.T)[1]
     good = found.status == Status.CONVERGED
     params = jnp.where(good, params, lax.stop_gradient(params))

@@ -32,7 +32,7 @@ class Run(NamedTuple):
     layout: Layout
     true: np.ndarray
     solution: Solution
-    lr: np.ndarray
+    lr: np.ndarray | None
     """For each replicate and parameter, the p-value of its likelihood ratio test."""
 
 

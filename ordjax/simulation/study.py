@@ -131,7 +131,7 @@ class _Job:
             layout, plan_for(layout.likelihood, analysis.size, len(lanes), analysis.own)
         )
 
-    def __call__(self, draw: Any, lanes: int) -> tuple[Solution, np.ndarray]:
+    def __call__(self, draw: Any, lanes: int) -> tuple[Solution, np.ndarray | None]:
         """The fits, and the p-values (lanes, tests) of the likelihood ratio tests."""
         batch, guess = (
             self.analysis.batch(draw, lanes),
@@ -140,9 +140,7 @@ class _Job:
         found = solve(self.task, batch, Options(guess, detailed=True))._replace(standard=None)
         p = np.full((lanes, len(self.held) + 1), np.nan)
         for i, held in enumerate(self.held):
-            # Without covariates, the solver's own start is the answer.
-            near = guess is not None and (self.task.likelihood.on_covariates & ~held).any()
-            null = solve(self.task, batch, Options(guess if near else None, held[None]))
+            null = solve(self.task, batch, Options(held=held[None]))
             df = np.where(
                 (found.status < NOT_CONVERGED)
                 & (null.status < NOT_CONVERGED)
@@ -151,7 +149,7 @@ class _Job:
                 np.nan,
             )
             p[:, i] = _chi_square_tail(df, np.maximum(2 * (found.loglik - null.loglik), 0))
-        return found, p[:, np.minimum(self.tests, len(self.held))]
+        return found, p[:, self.tests] if len(self.held) else None
 
 
 def _chi_square_tail(df: np.ndarray, statistic: np.ndarray) -> np.ndarray:
@@ -184,7 +182,7 @@ def study(
     seed: int | None = None,
     *,
     models: Model | str | Sequence[Model | str] | Mapping[str, Model | str] | None = None,
-    lr: bool = True,
+    lr: bool = False,
     constrain: bool = True,
     penalty: Penalty | None = None,
     progress: bool | None = None,
@@ -196,7 +194,8 @@ def study(
         replicates: A count, or a range of replicate numbers.
         seed: With a seed, a replicate depends only on its number. A grid's scenarios share it.
         models: The analysis models, as one, a list or a mapping from names; by default the true one.
-        lr: Also refit without each term, for the power of likelihood ratio tests.
+        lr: Also refit without each term, to add the power of likelihood ratio tests
+            (`power_lr`) to the summary.
         constrain: As for `fit`.
         penalty: As for `fit`. There are then no likelihood ratio tests.
         progress: Show a progress bar. By default it appears after two seconds.
