@@ -128,7 +128,8 @@ def main():
     if not rscript:
         print("Rscript is not on the PATH, so the R peers are left out. See docs/performance.md.\n")
     print(
-        "| Work | Warm | Cold | Peak memory | Peers (their time / ours) | At least |\n|---|---|---|---|---|---|"
+        "| Work | Warm | Cold | Peak memory | Peers (their time / ours) | At least "
+        "|\n|---|---|---|---|---|---|"
     )
     sound, own = True, None
     for name in options.names or every:
@@ -145,7 +146,8 @@ def main():
         print(row, flush=True)
         sound &= agree
     print(
-        f"\nJAX {jax.__version__} on {own['device']}, {CORES} cores. Importing ordjax took {seconds(own['import'])}."
+        f"\nJAX {jax.__version__} on {own['device']}, {CORES} cores. Importing ordjax took "
+        f"{seconds(own['import'])}."
     )
     sys.exit(not sound)
 

@@ -60,7 +60,7 @@ def _global_odds(params, x, y, z):
 
 
 def plain_jax(data):
-    """It gets arrays that are already on the device. Two outcomes start from their marginal fits."""
+    """Its arrays are already on the device. Two outcomes start from their marginal fits."""
     jax.config.update("jax_enable_x64", True)
     x, levels = jnp.array(matrix(data)), data["y"].max() + 1
     outcomes = [jnp.array(data[name].to_numpy()) for name in "yz" if name in data]

@@ -92,7 +92,9 @@ def departure(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.
 
 
 def plackett_table(first: ArrayLike, second: ArrayLike, odds_ratio: float) -> np.ndarray:
-    """The joint probabilities of two outcomes with these level probabilities and one global odds ratio."""
+    """The joint probabilities of two outcomes with these level probabilities and one global odds
+    ratio.
+    """
     margins = [np.asarray(margin, float) for margin in (first, second)]
     if any(
         margin.ndim != 1 or margin.min() < 0 or abs(margin.sum() - 1) > 1e-6 for margin in margins

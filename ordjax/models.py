@@ -26,7 +26,7 @@ def _helpful(cls: type[Class]) -> type[Class]:
         return f"{cls.__name__}({', '.join(shown)})"
 
     cls.__init__ = checks_keywords(cls.__init__)  # type: ignore[method-assign]
-    cls.__repr__ = show  # type: ignore[assignment]
+    cls.__repr__ = show  # type: ignore[method-assign]
     return cls
 
 
@@ -158,7 +158,8 @@ def as_model(model: Model | str) -> Model:
         return Cumulative(model)
     if not isinstance(model, Model):
         raise ModelError(
-            f"The model must be a formula, an oj.Cumulative or an oj.GlobalOdds, not a {type(model).__name__}."
+            "The model must be a formula, an oj.Cumulative or an oj.GlobalOdds, not a "
+            f"{type(model).__name__}."
         )
     return model
 

@@ -22,7 +22,7 @@ _LEAST_GAP = 1e-4
 
 
 class ProportionalOddsHead(eqx.Module):
-    """Maps features (..., in_features) to an `Ordinal`. It starts with all levels equally likely."""
+    """Maps features (..., in_features) to an `Ordinal`. The levels start equally likely."""
 
     weight: Array
     first: Array
@@ -120,7 +120,8 @@ def from_fit(fit: Fitted) -> ProportionalOddsHead | TrendOddsHead | GlobalOddsHe
         or (likelihood.association and likelihood.association.varies)
     ):
         raise ModelError(
-            "A head has proportional terms, trend terms with one list of scores, and a constant baseline."
+            "A head has proportional terms, trend terms with one list of scores, and a constant "
+            "baseline."
         )
     if fit.status not in ("converged", "boundary"):
         raise ModelError(f"A fit whose status is {fit.status!r} has no estimates to start from.")
@@ -163,7 +164,8 @@ def _unordered(intercepts: np.ndarray) -> tuple[Array, Array]:
     gaps = -np.diff(intercepts) - _LEAST_GAP
     if (gaps < -_LEAST_GAP).any():
         raise ModelError(
-            "A head's cuts are in order where all features are zero, and this fit's are not. Centre its covariates."
+            "A head's cuts are in order where all features are zero, and this fit's are not. "
+            "Centre its covariates."
         )
     gaps = np.maximum(gaps, 1e-9)
     return jnp.array(intercepts[0], float), jnp.array(gaps + np.log(-np.expm1(-gaps)), float)
@@ -201,7 +203,9 @@ def minibatches(
 def train(
     model: Network, batches: Iterable[tuple[Any, ...]], optimizer: optax.GradientTransformation
 ) -> tuple[Network, np.ndarray]:
-    """One optax step on the `loss` of each batch (x, y) or (x, y, weights): the model, and the losses."""
+    """One optax step on the `loss` of each batch (x, y) or (x, y, weights): the model, and the
+    losses.
+    """
     state, losses = optimizer.init(eqx.filter(model, eqx.is_inexact_array)), []
     for batch in batches:
         model, state, value = _step(model, state, optimizer, batch)

@@ -10,7 +10,9 @@ from ordjax.core.distributions import Ordinal, OrdinalPair
 
 
 class Outcome(Distribution):
-    """A `core.Ordinal` or `core.OrdinalPair`, for `numpyro.sample`. The code -1 is a missing outcome."""
+    """A `core.Ordinal` or `core.OrdinalPair`, for `numpyro.sample`. The code -1 is a missing
+    outcome.
+    """
 
     pytree_data_fields = ("distribution",)
 

@@ -19,7 +19,9 @@ class Firth:
 
 @dataclass(frozen=True)
 class Ridge:
-    """Subtract `strength` / 2 times the sum of the covariates' squared coefficients, in their units."""
+    """Subtract `strength` / 2 times the sum of the covariates' squared coefficients, in their
+    units.
+    """
 
     strength: float
 
@@ -32,7 +34,8 @@ class Smooth:
     """Subtract `strength` / 2 times the sum of squared differences between neighbouring cuts.
 
     It acts on nominal terms and on a free association baseline. First differences shrink them
-    `towards` "proportional" odds or a constant association, and second differences towards a "trend".
+    `towards` "proportional" odds or a constant association, and second differences towards a
+    "trend".
     """
 
     strength: float

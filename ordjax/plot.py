@@ -62,10 +62,12 @@ def odds_by_cut(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """A column's odds ratio from a separate binary fit at each cut, against its proportional and trend fits."""
+    """A column's odds ratio from a separate binary fit at each cut, against its proportional and
+    trend fits.
+    """
     part, separate = (
         fit.part(outcome),
-        fit.binary_fits(outcome=outcome, level=level).drop("Intercept"),
+        fit.binary_fits(outcome=outcome, level=level).drop("Intercept", level=0),
     )
     choose("column", column, separate.index.unique("column"))
     own, logit = fit.layout.outcomes[part], _is_logit(fit)
@@ -128,7 +130,8 @@ def probabilities(
     own, values = fit.layout.outcomes[fit.part(outcome)], factor_values(fit, variable)
     if len(own.levels) > 20:
         raise ModelError(
-            f"{len(own.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance instead."
+            f"{len(own.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance "
+            "instead."
         )
     observed = pd.Series(fit.design.kept(fit.design.frame.series(variable).array))
     grid = values or observed.min() + (observed.max() - observed.min()) * pd.Series(
@@ -141,9 +144,9 @@ def probabilities(
     ax, groups = _axes(ax, variable, "Probability"), table.groupby(level=1, sort=False)
     for i, (name, rows) in enumerate(groups):
         style: dict[str, Any] = {
-            "color": plt.cm.viridis(0.9 * i / max(len(groups) - 1, 1)),
+            "color": plt.cm.viridis(0.8 * i / max(len(groups) - 1, 1)),
             "label": _text(name),
-        }  # type: ignore[attr-defined]
+        }
         estimate, lower, upper = rows[["estimate", "lower", "upper"]].to_numpy().T
         if values:
             margins = np.maximum([estimate - lower, upper - estimate], 0)
@@ -171,7 +174,7 @@ def joint(
     departure: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """A heat map of two outcomes' joint probabilities, or of their `departure` from independence."""
+    """A heat map of the joint probabilities, or of their `departure` from independence."""
     if len(fit.layout.outcomes) != 2:
         raise ModelError("A joint distribution needs a model of two outcomes: see oj.GlobalOdds.")
     first, second = fit.layout.outcomes
@@ -237,7 +240,7 @@ def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
 
 @checks_keywords
 def profile(fit: Fit, parameter: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """A parameter's profile deviance, with Wald's parabola and the height that sets the interval."""
+    """A parameter's profile deviance, with Wald's parabola and the interval's height."""
     table = fit.profile(parameter, 1 - (1 - level) / 5, 41)
     ax = _axes(ax, parameter, "Deviance from the maximum")
     ax.axhline(

@@ -46,7 +46,8 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         weights, self.classes_ = _check_sample_weight(sample_weight, X), np.unique(y)
         if len(np.unique(y[weights != 0])) < 2:
             raise DataError(
-                "The rows with weights other than zero hold at most one class, and a model needs two."
+                "The rows with weights other than zero hold at most one class, and a model needs "
+                "two."
             )
         if (
             order is None
@@ -55,7 +56,8 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
             and isinstance(y[0], str)
         ):
             warn(
-                f"The classes are taken in alphabetical order, {self.classes_.tolist()}. State their order with levels=."
+                f"The classes are taken in alphabetical order, {self.classes_.tolist()}. State "
+                "their order with levels=."
             )
         spread = np.sqrt(np.average((X - np.average(X, 0, abs(weights))) ** 2, 0, abs(weights)))
         self._spread = np.where(spread > 1e-12 * abs(X).max(0), spread, 1)

@@ -33,8 +33,8 @@ class Interval(NamedTuple):
     """One level of one outcome: its probability is G(upper) - G(lower)."""
 
     link: Link
-    upper: Number
-    lower: Number
+    upper: Any
+    lower: Any
     lowest: Array
     """Where `upper` stands for +inf."""
     highest: Array
@@ -49,7 +49,8 @@ def probability(levels: Sequence[Interval], association: Sequence[Number] = ()) 
     return _level(*levels) if len(levels) == 1 else _cell(levels[0], levels[1], association)
 
 
-def log_probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Number:
+def log_probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Any:
+    """An array, or a jet if the predictors are jets."""
     mantissa, exponent = probability(levels, association)
     return jets.stage(lambda m: jets.log(m) + exponent, mantissa)
 
@@ -161,7 +162,7 @@ def _at_corners(first: Array, second: Array) -> tuple[Array, Array]:
 
 
 def _least_probable_quadrant(first: _Sides, second: _Sides, log_odds: Array) -> tuple[Array, ...]:
-    """Of the four quadrants that hold the cell, the smallest: does it open downward, per outcome?"""
+    """Per outcome: does the smallest of the four quadrants that hold the cell open downward?"""
     u, v = _at_corners(*(jets.stack([s.above[0], s.below[1]]) for s in (first, second)))
     u_rest, v_rest = _at_corners(*(jets.stack([s.below[0], s.above[1]]) for s in (first, second)))
     oriented = jets.stack([(-1) ** (i + j) * log_odds[k] for k, (i, j) in enumerate(CORNERS)])

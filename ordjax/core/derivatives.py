@@ -199,7 +199,9 @@ def _add_block(
         return [_sum(first[slot] for slot in slots)[None], *crossed]
 
     def across_lanes(slots: Slots, design: Array, group: _Group, groups: list[_Group]) -> Array:
-        """The product of `against` with a design, in the order that suits lanes with shared designs."""
+        """The product of `against` with a design, in the order that suits lanes with shared
+        designs.
+        """
         crossed = (
             _sum(
                 _contract(

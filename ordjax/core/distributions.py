@@ -38,11 +38,15 @@ class Ordinal(eqx.Module):
         """Of one draw."""
         return jnp.broadcast_shapes(self.cuts.shape[:-1], self.shift.shape)
 
+    @jax.jit
     def log_prob(self, y: ArrayLike) -> Array:
-        """Zero where y is -1, which masks a row whatever its predictors are; NaN for other non-codes."""
+        """Zero where y is -1, which masks a row whatever its predictors are; NaN for other
+        non-codes.
+        """
         level, _, known = self._interval(jnp.asarray(y), self.shape)
-        return jnp.where(known, cells.log_probability([level]), jnp.nan)  # type: ignore[arg-type]
+        return jnp.where(known, cells.log_probability([level]), jnp.nan)
 
+    @jax.jit
     def probs(self) -> Array:
         """The probabilities (..., K)."""
         at = lambda y: cells.probability([self._interval(y, self.shape)[0]]).value()  # noqa: E731
@@ -95,11 +99,13 @@ class OrdinalPair(eqx.Module):
         own = self.log_odds.shape[:-2] if self.per_cut else self.log_odds.shape
         return jnp.broadcast_shapes(self.first.shape, self.second.shape, own)
 
+    @jax.jit
     def log_prob(self, y: ArrayLike) -> Array:
         """For codes (..., 2). An outcome that is -1 is summed out."""
         levels, association, known = self._cell(jnp.asarray(y))
-        return jnp.where(known, cells.log_probability(levels, association), jnp.nan)  # type: ignore[arg-type]
+        return jnp.where(known, cells.log_probability(levels, association), jnp.nan)
 
+    @jax.jit
     def probs(self) -> Array:
         """The probabilities (..., K1, K2)."""
         levels = self.first.levels, self.second.levels
@@ -127,11 +133,11 @@ class OrdinalPair(eqx.Module):
                 _pick(flat, rows[i] * (self.second.levels - 1) + columns[j])
                 for i, j in cells.CORNERS
             ]
-        dtype = jnp.result_type(a.upper, b.upper, self.log_odds)  # type: ignore[arg-type]
+        dtype = jnp.result_type(a.upper, b.upper, self.log_odds)
         levels = [
             own._replace(upper=own.upper.astype(dtype), lower=own.lower.astype(dtype))
             for own in (a, b)
-        ]  # type: ignore[union-attr]
+        ]
         both = jnp.broadcast_to((y >= 0).all(-1), rows.upper.shape)
         return (
             levels,

@@ -47,6 +47,7 @@ def _loglik(family: Family, params: Array, x: Any, y: Any, weights: Any) -> Arra
     return _total(likelihood, _checked(likelihood, params).astype(rows.x.dtype), rows)
 
 
+@jax.jit
 def probabilities(family: Family, params: ArrayLike, x: ArrayLike) -> Array:
     """Each row's probability of every level, or of every cell with the first outcome slowest.
 
@@ -179,7 +180,9 @@ def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> 
         return summit.params, (summit, found.information)
 
     # With the association held at independence, the maximum is the pair of marginal fits.
-    phases = [everything] if likelihood.association is None else [likelihood.marginal, everything]
+    phases: list[Any] = (
+        [everything] if likelihood.association is None else [likelihood.marginal, everything]
+    )
     summit, information = jax.tree.map(
         lambda a: a[-1], lax.scan(climb, start, jnp.stack(phases))[1]
     )

@@ -73,7 +73,7 @@ def value_of(number: Number) -> Array:
 
 
 def stack(numbers: Sequence[Number]) -> Array:
-    """The values on a new first axis. Under `vmap`, `jnp.stack` would leave them to be transposed."""
+    """The values on a new first axis. Under `vmap`, `jnp.stack` would cost a transpose."""
     return jnp.concatenate([value_of(number)[None] for number in numbers])
 
 
@@ -111,7 +111,8 @@ def _differentiate(function: Callable[..., Array], values: Sequence[Array]) -> J
         value, pullback = jax.vjp(function, *point)
         return value, pullback(jnp.ones_like(value))
 
-    traced_once, second = jax.jit(with_gradient, inline=True), {}
+    traced_once = jax.jit(with_gradient, inline=True)
+    second: dict[tuple[int, int], Any] = {}
     for a, at in enumerate(values):
         (value, first), (_, row) = jax.jvp(
             lambda moved, a=a: traced_once(*values[:a], moved, *values[a + 1 :]),

@@ -1,7 +1,7 @@
 """A family bound to the columns of a design: from parameters and rows to probabilities."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from jax.tree_util import register_dataclass
 from ordjax.core import cells
 from ordjax.core.jets import Number, stage
 from ordjax.core.links import LINKS
-from ordjax.core.predictors import Predictor, Term, static, take
+from ordjax.core.predictors import STATIC, Predictor, Term, take
 
 BANDED_FROM = 32
 """The number of levels from which a tridiagonal solve beats a dense one."""
@@ -36,8 +36,8 @@ class SharedX:
     Each of those is a term by itself, and is kept under its row of x.
     """
 
-    shared: Array
-    own: dict[int, Array]
+    shared: Any
+    own: dict[int, Any]
 
     def __getitem__(self, rows: slice | int) -> Array:
         return (
@@ -115,7 +115,7 @@ def place_of(y: Array, levels: int, bounds: Array | None = None) -> Place:
 class Margin:
     """The model of one outcome."""
 
-    link: str = static()
+    link: str = field(metadata=STATIC)
     location: Predictor
     scale: Predictor | None
 
@@ -235,7 +235,7 @@ class Likelihood:
             if margin.scale is not None:
                 (log_scale,) = next(remaining)
                 cuts = [stage(lambda c, s: c * jnp.exp(-s), cut, log_scale) for cut in cuts]
-            levels.append(cells.Interval(LINKS[margin.link], *cuts, place.lowest, place.highest))
+            levels.append(cells.Interval(LINKS[margin.link], cuts[0], cuts[1], *place[2:]))
         association = next(remaining, [])
         return levels, association * 4 if len(association) == 1 else association
 
@@ -249,7 +249,7 @@ class Likelihood:
     ) -> Array:
         """The probability of every level or cell, as (cells, rows); negative where not valid."""
 
-        def at(cell: Array) -> Array:
+        def at(cell: Any) -> Array:
             places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])), bounds)
             found = cells.probability(*self.cell(self.values(params, x, places), places)).value()
             absent = jnp.stack([place.lowest & place.highest for place in places]).any(0)

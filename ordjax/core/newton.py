@@ -151,9 +151,11 @@ def maximise(
         found = evaluate(search.trial)
         return *advance(search, found, goal), found
 
-    _, *unset = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), iterate.eval_shape(search))
+    unset = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), iterate.eval_shape(search))
     search, factor, found = lax.while_loop(
-        lambda state: state[0].running(limit), lambda state: iterate(state[0]), (search, *unset)
+        lambda state: state[0].running(limit),
+        lambda state: iterate(state[0]),
+        (search, unset[1], unset[2]),
     )
     return finish(search, factor), found
 

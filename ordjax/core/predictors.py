@@ -8,10 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-
-def static(**keywords: Any) -> Any:
-    """A field that is part of a pytree's structure."""
-    return field(metadata={"static": True}, **keywords)
+STATIC = {"static": True}
+"""Marks a field as part of a pytree's structure."""
 
 
 def matmul(a: Any, b: Any) -> Array:
@@ -29,11 +27,11 @@ class Term:
     `scores`.
     """
 
-    role: str = static()
-    variation: Literal["uniform", "scored", "each"] = static()
-    columns: range | None = static()
+    role: str = field(metadata=STATIC)
+    variation: Literal["uniform", "scored", "each"] = field(metadata=STATIC)
+    columns: range | None = field(metadata=STATIC)
     """Its rows of x, or None for the constant one."""
-    params: range = static()
+    params: range = field(metadata=STATIC)
     scores: Any = None
 
     @cached_property
@@ -86,9 +84,9 @@ class Term:
 class Predictor:
     """A sum of terms and an offset, with a value for each row at each cut."""
 
-    cuts: int = static()
+    cuts: int = field(metadata=STATIC)
     terms: tuple[Term, ...]
-    offset: int | None = static(default=None)
+    offset: int | None = field(default=None, metadata=STATIC)
 
     @cached_property
     def varies(self) -> bool:
@@ -96,13 +94,13 @@ class Predictor:
 
     def at_every_cut(self, params: Array, x: Array) -> Array:
         """The predictor as (cuts, rows)."""
-        total = sum(matmul(term.table(params).T, term.covariates(x)) for term in self.terms)
+        total: Any = sum(matmul(term.table(params).T, term.covariates(x)) for term in self.terms)
         total += 0 if self.offset is None else x[self.offset][None]
         return jnp.broadcast_to(total, (self.cuts, x.shape[1]))
 
     def values(self, params: Array, x: Array, cuts: list[Array]) -> list[Array]:
         """The predictor at each of the given cuts, which are numbered per row."""
-        shared = 0 if self.offset is None else x[self.offset]
+        shared: Any = 0 if self.offset is None else x[self.offset]
         shared += sum(t.value(params, x, cuts[0]) for t in self.terms if t.variation == "uniform")
         varying = [term for term in self.terms if term.variation != "uniform"]
         return [sum((term.value(params, x, cut) for term in varying), shared) for cut in cuts]

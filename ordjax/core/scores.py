@@ -24,7 +24,7 @@ class Scores(NamedTuple):
 
 def row_scores(likelihood: Likelihood, params: Array, x: Array, y: Array) -> Scores:
     places = likelihood.places(y)
-    slopes = jax.grad(lambda values: cells.log_probability(*likelihood.cell(values, places)).sum())(  # type: ignore[union-attr]
+    slopes = jax.grad(lambda values: cells.log_probability(*likelihood.cell(values, places)).sum())(
         likelihood.values(params, x, places)
     )
     parts = [

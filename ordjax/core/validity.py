@@ -2,6 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from ordjax.core.cells import dependence
 from ordjax.core.likelihood import Likelihood, Margin
@@ -9,9 +10,9 @@ from ordjax.core.links import LINKS
 from ordjax.core.predictors import matmul
 
 
-def rounding(dtype: object) -> float:
+def rounding(dtype: DTypeLike) -> float:
     """A slack counts as negative below minus this."""
-    return 500 * float(jnp.finfo(dtype).eps)  # type: ignore[arg-type]
+    return 500 * float(jnp.finfo(dtype).eps)
 
 
 def slack(

@@ -98,8 +98,8 @@ def _materialise(
     for name, column in coded.items():
         if bad := np.count_nonzero(~np.isfinite(column)):
             raise DataError(
-                f"{name!r} is infinite or undefined in {bad:,} rows, as the logarithm of zero or of a "
-                "negative number is. Change the transform, or leave those rows out."
+                f"{name!r} is infinite or undefined in {bad:,} rows, as the logarithm of zero or "
+                "of a negative number is. Change the transform, or leave those rows out."
             )
     return matrix.model_spec, coded
 
@@ -120,7 +120,8 @@ def _factor(values: Any, *args: Any, levels: Any = None, **keywords: Any) -> Any
     if (labels.codes < 0).any() or (levels is not None and not found.isin(levels).all()):
         odd = listed(found.difference(levels)) if levels is not None else "missing values"
         raise DataError(
-            f"C({series.name}) has values outside its levels: {odd}. Add them, or leave those rows out."
+            f"C({series.name}) has values outside its levels: {odd}. Add them, or leave those "
+            "rows out."
         )
     return C(pd.Series(_for_formulaic(labels.recoded(found))), *args, levels=levels, **keywords)
 
@@ -157,7 +158,7 @@ class _Materializer(PandasMaterializer):
 
 
 def check_seen(name: str, levels: pd.Index, trained: pd.Index) -> None:
-    """Refuse levels that the fit has no coefficient for; formulaic would take them for the first."""
+    """Refuse levels that the fit has not seen. formulaic would take them for the first."""
     if len(unseen := levels[trained.get_indexer(levels) < 0]):
         raise DataError(
             f"{name!r} has values that the fit has not seen: {listed(unseen)}. "

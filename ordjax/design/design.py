@@ -90,12 +90,12 @@ def build(
         )
 
     codings, coded = zip(
-        *(code(side, sample.covariates, sample.count) for side in parsed.sides), strict=True
+        *(code(side, sample.covariates, sample.size) for side in parsed.sides), strict=True
     )
     layout = Layout(
         model, found, {name: column.take([]) for name, column in sample.covariates.items()}, codings
     )
-    layout.check_size(sample.count)
+    layout.check_size(sample.size)
     notes = [*parsed.notes, *sample.notes, *(note for own in level_notes for note in own)]
     empty = [
         formulas.label(term) for c in codings for term in c.side.terms if not c.columns.get(term)
@@ -103,7 +103,7 @@ def build(
     notes += [
         f"{name!r} is constant in the rows used and was dropped." for name in dict.fromkeys(empty)
     ]
-    y = np.broadcast_to(np.array(counts, np.int32)[:, None], (len(counts), sample.count))
+    y = np.broadcast_to(np.array(counts, np.int32)[:, None], (len(counts), sample.size))
     if levels is None:
         y = np.stack(
             [outcome.codes(own) for outcome, own in zip(found, sample.outcomes, strict=True)]

@@ -12,8 +12,9 @@ from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
+from formulaic.utils.constraints import LinearConstraints
 
-from ordjax.errors import ModelError
+from ordjax.errors import ModelError, choose
 from ordjax.models import Association, Cumulative, GlobalOdds, Model
 
 
@@ -85,7 +86,8 @@ def _halves(formula: str) -> tuple[str, str]:
     )
     if not found:
         raise ModelError(
-            f'The formula {formula!r} must name one outcome column and its covariates, as in "grade ~ age". '
+            f"The formula {formula!r} must name one outcome column and its covariates, as in "
+            '"grade ~ age". '
             "Compute a derived outcome as a column first; for two outcomes, use oj.GlobalOdds."
         )
     return found[1] or found[2], found[3]
@@ -113,6 +115,20 @@ def term_named(text: str) -> Term:
     return terms[0]
 
 
+def linear_hypothesis(text: str, names: list[str]) -> tuple[Any, float]:
+    """The weights of the names, and the value, in a text such as "a - 2 * b = 1"."""
+    try:
+        parsed = LinearConstraints.from_spec(text, variable_names=names)
+        (weights,), (value,) = parsed.constraint_matrix, parsed.constraint_values
+    except KeyError as error:
+        choose("parameter", error.args[0], names)
+    except (FormulaicError, ValueError, RuntimeError):
+        raise ModelError(
+            f'Cannot read {text!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0".'
+        ) from None
+    return weights, value
+
+
 def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, ...]) -> Side:
     def named(text: str | None, ordering: str = "degree") -> list[Term]:
         terms = _terms(text.strip().removeprefix("~"), columns, ordering) if text else ()
@@ -122,7 +138,8 @@ def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, 
     nominal = named(getattr(part, "nominal", None))
     if both := [term for term in trend if term in nominal]:
         raise ModelError(
-            f"{label(both[0])!r} is both a trend and a nominal term. A nominal term holds any trend: keep one."
+            f"{label(both[0])!r} is both a trend and a nominal term. A nominal term holds any "
+            "trend: keep one."
         )
     offsets = [term for term in main if part and len(term.factors) == 1 and _is_offset(term)]
     terms = sorted(

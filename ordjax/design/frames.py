@@ -62,6 +62,8 @@ Column = Numbers | Labels
 class Frame:
     """The caller's data, which is only ever read."""
 
+    data: Any
+
     def __init__(self, data: Any) -> None:
         if isinstance(data, Frame):
             data = data.data
@@ -105,7 +107,8 @@ class Frame:
         column = self.data[self._keys[name]]
         if isinstance(column, pd.DataFrame):
             raise DataError(
-                f"The data have {column.shape[1]} columns named {name!r}. Rename or drop all but one."
+                f"The data have {column.shape[1]} columns named {name!r}. Rename or drop all but "
+                "one."
             )
         return column if isinstance(column, pd.Series) else _from_polars(column)
 
@@ -113,7 +116,9 @@ class Frame:
         return {name: self.series(name) for name in self.names}
 
     def aligned(self, values: Any, role: str) -> tuple[str, pd.Series]:
-        """An argument that is a column's name or has a value per row: a name for it, and its values."""
+        """An argument that is a column's name or has a value per row: a name for it, and its
+        values.
+        """
         if isinstance(values, str):
             return values, self.series(values)
         if np.ndim(values) != 1 or len(values) != len(self):
@@ -181,7 +186,7 @@ def read_numbers(name: str, series: pd.Series) -> Numbers:
 def read_labels(name: str, series: pd.Series) -> Labels:
     """Any column as levels, which are sorted unless the frame declares them."""
     if isinstance(series.dtype, pd.ArrowDtype) and hasattr(series.dtype.pyarrow_dtype, "ordered"):
-        series = series.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
+        series = series.array.__arrow_array__().to_pandas()
     if isinstance(series.dtype, pd.CategoricalDtype):
         declared: Any = series.array
         codes, levels = declared.codes.astype(np.int32), declared.categories
@@ -192,7 +197,8 @@ def read_labels(name: str, series: pd.Series) -> Labels:
             codes, levels = _factorize(series)
         except TypeError:
             raise DataError(
-                f"Column {name!r} holds values such as {series.iloc[0]!r}, not single numbers or labels."
+                f"Column {name!r} holds values such as {series.iloc[0]!r}, not single numbers or "
+                "labels."
             ) from None
     if levels.dtype == object and levels.inferred_type == "bytes":
         levels = levels.str.decode("utf-8", "backslashreplace")

@@ -42,7 +42,8 @@ def group_codes(design: Design, by: Any, role: str) -> np.ndarray:
     codes = design.kept(labels.codes)
     if missing := np.count_nonzero(codes < 0):
         raise DataError(
-            f"{name!r} is missing in {missing:,} of the fit's rows. Fill it in, or fit without those rows."
+            f"{name!r} is missing in {missing:,} of the fit's rows. Fill it in, or fit without "
+            "those rows."
         )
     return pd.factorize(codes, sort=True)[0]
 

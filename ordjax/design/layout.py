@@ -17,7 +17,7 @@ from ordjax.design.frames import Column, Frame, Labels, Numbers, read, read_labe
 from ordjax.design.outcomes import Outcome
 from ordjax.design.sample import check_finite
 from ordjax.design.structure import Structure, structure
-from ordjax.errors import DataError
+from ordjax.errors import DataError, listed
 from ordjax.models import Model
 
 
@@ -115,6 +115,11 @@ class Layout:
 
         If `lenient`, a level that the fit has not seen counts as missing.
         """
+        if absent := [name for name in self.covariates if name not in frame]:
+            raise DataError(
+                f"The model needs {listed(absent)}, but the data have only "
+                f"{listed(frame.names, 12)}."
+            )
         columns = {
             name: like(name, frame.series(name), trained, lenient)
             for name, trained in self.covariates.items()
@@ -152,5 +157,6 @@ def like(name: str, series: pd.Series, trained: Column, lenient: bool = False) -
     if series.isna().all():
         return Numbers(np.full(len(series), np.nan), trained.kind)
     raise DataError(
-        f"Column {name!r} held {trained.kind}s in the fit, but its type is now {series.dtype}. Convert it back."
+        f"Column {name!r} held {trained.kind}s in the fit, but its type is now {series.dtype}. "
+        "Convert it back."
     )

@@ -39,14 +39,14 @@ def check_nominal(outcome: str, levels: int) -> None:
     if levels > LEVELS_FOR_NOMINAL:
         raise ModelError(
             f"The outcome {outcome!r} has {levels:,} levels, so each nominal column would get "
-            f"{levels - 1:,} parameters. Nominal terms allow up to {LEVELS_FOR_NOMINAL} levels: use "
-            "trend= or scale= instead, or group the outcome."
+            f"{levels - 1:,} parameters. Nominal terms allow up to {LEVELS_FOR_NOMINAL} levels: "
+            "use trend= or scale= instead, or group the outcome."
         )
 
 
 def check_pair(outcomes: Sequence[str], levels: Sequence[int], per_pair: bool) -> None:
     pairs = math.prod(count - 1 for count in levels)
-    sizes = f"The outcomes {outcomes[0]!r} and {outcomes[1]!r} have {levels[0]:,} and {levels[1]:,} levels"
+    sizes = f"{outcomes[0]!r} and {outcomes[1]!r} have {levels[0]:,} and {levels[1]:,} levels"
     if per_pair and pairs > CUT_PAIRS:
         raise ModelError(
             f"{sizes}, so a free baseline or a nominal association term would get {pairs:,} "
@@ -54,5 +54,6 @@ def check_pair(outcomes: Sequence[str], levels: Sequence[int], per_pair: bool) -
         )
     if math.prod(levels) > CELLS:
         raise ModelError(
-            f"{sizes}, which make {math.prod(levels):,} cells; the limit is {CELLS:,}. Group the outcomes."
+            f"{sizes}, which make {math.prod(levels):,} cells; the limit is {CELLS:,}. Group the "
+            "outcomes."
         )

@@ -67,8 +67,8 @@ def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:
             f"The outcome {name!r} has no stated order. {cause} Or state the order with levels=."
         ) from None
     raise DataError(
-        f"The outcome {name!r} is text with no stated order. List its levels from lowest to highest, "
-        f"as in {how} but in the right order, or make it an ordered categorical."
+        f"The outcome {name!r} is text with no stated order. List its levels from lowest to "
+        f"highest, as in {how} but in the right order, or make it an ordered categorical."
     )
 
 

@@ -20,7 +20,7 @@ class Sample(NamedTuple):
     weights: np.ndarray | None
     rows: np.ndarray | None
     """Their positions in the frame, or None for all."""
-    count: int
+    size: int
     notes: list[str]
 
 
@@ -38,8 +38,8 @@ def check_weights(name: str, values: np.ndarray) -> None:
     for fault, wrong in (("negative", values < 0), ("infinite", values == np.inf)):
         if wrong.any():
             raise DataError(
-                f"The weights {name!r} are {fault} in {np.count_nonzero(wrong):,} rows. Correct them, "
-                "or set them to zero to leave those rows out."
+                f"The weights {name!r} are {fault} in {np.count_nonzero(wrong):,} rows. Correct "
+                "them, or set them to zero to leave those rows out."
             )
 
 
@@ -59,7 +59,7 @@ def draw_sample(
     if absent and all(rows is not None for rows in absent):
         gaps = {" and ".join(outcomes): reduce(np.logical_and, absent), **gaps}  # type: ignore[arg-type]
     suspect = {name: rows for name, rows in gaps.items() if rows is not None}
-    dropped, notes = reduce(np.logical_or, suspect.values(), np.False_), []
+    dropped, notes = np.any([*suspect.values()], axis=0), []
     if dropped.any():
         counts = ", ".join(
             f"{name}: {rows.sum():,}" for name, rows in suspect.items() if rows.any()
@@ -95,7 +95,8 @@ def draw_sample(
 def check_finite(name: str, values: np.ndarray) -> None:
     if count := np.count_nonzero(np.isinf(values)):
         raise DataError(
-            f"Column {name!r} is infinite in {count:,} rows. Correct them, or make them missing to leave them out."
+            f"Column {name!r} is infinite in {count:,} rows. Correct them, or make them missing "
+            "to leave them out."
         )
 
 

@@ -32,7 +32,8 @@ def structure(
     outcomes: tuple[tuple[str, bytes], ...],
 ) -> Structure:
     """Each side comes with its terms' numbers of columns, and each outcome with its used levels."""
-    numbers, columns, roles = count(), [], []
+    numbers, columns = count(), []
+    roles: list[dict[str, Any]] = []
     for side, widths in sides:
         own = {
             term: list(islice(numbers, width))
@@ -83,14 +84,16 @@ def _trend_scores(
         by_term = {term_named(name): own for name, own in scores}
         for term in by_term.keys() - set(terms):
             raise ModelError(
-                f"scores names {label(term)!r}, which is not a trend term. {suggestion(label(term), map(label, terms))}"
+                f"scores names {label(term)!r}, which is not a trend term. "
+                f"{suggestion(label(term), map(label, terms))}"
             )
         scores = [by_term.get(term, default) for term in terms]
     elif scores is None or np.ndim(scores[0]) == 0:
         scores = [default if scores is None else scores] * len(terms)
     if len(scores) != len(terms):
         raise ModelError(
-            f"There are {len(scores)} lists of scores for {len(terms)} trend terms. Give one list, or one per term."
+            f"There are {len(scores)} lists of scores for {len(terms)} trend terms. Give one "
+            "list, or one per term."
         )
     return [_at_cuts(own, outcome, used) for own in scores]
 
@@ -98,7 +101,7 @@ def _trend_scores(
 def _at_cuts(scores: Any, outcome: str, used: np.ndarray) -> np.ndarray:
     if len(scores) != len(used) - 1:
         raise ModelError(
-            f"There are {len(scores)} scores, but {outcome!r} has {len(used):,} levels, and "
-            "needs a score for each cut between two of them. State levels that no row has with levels=."
+            f"There are {len(scores)} scores, but {outcome!r} has {len(used):,} levels, and needs "
+            "a score for each cut between two of them. State levels that no row has with levels=."
         )
     return np.asarray(scores, float)[remaining_cuts(used)]

@@ -36,8 +36,8 @@ def check_not_numbers(name: str, labels: Labels) -> None:
 
     if mostly(_DATE):
         raise DataError(
-            f"Column {name!r} holds dates as text, such as {listed(list(values)[:3])}. Convert it with "
-            f"pd.to_datetime, or write C({name}) to use it as a factor."
+            f"Column {name!r} holds dates as text, such as {listed(list(values)[:3])}. Convert it "
+            f"with pd.to_datetime, or write C({name}) to use it as a factor."
         )
     if mostly(_NUMBER):
         odd = [value for value in labels.levels[counts > 0].tolist() if not _is_plain(value)]
@@ -48,8 +48,8 @@ def check_not_numbers(name: str, labels: Labels) -> None:
             else f"such as {listed(list(values)[:3])}"
         )
         raise DataError(
-            f"Column {name!r} holds numbers as text, {cause}. Convert it with pd.to_numeric, or read "
-            f"the file with na_values= and decimal=. To use it as a factor, write C({name})."
+            f"Column {name!r} holds numbers as text, {cause}. Convert it with pd.to_numeric, or "
+            f"read the file with na_values= and decimal=. To use it as a factor, write C({name})."
         )
 
 
@@ -68,6 +68,7 @@ def check_spelling(name: str, labels: Labels) -> None:
             spellings[" ".join(str(level).split()).casefold()].append(level)
     if clashes := [listed(group) for group in spellings.values() if len(group) > 1]:
         raise DataError(
-            f"Column {name!r} has labels that differ only in case or spaces: {'; '.join(clashes[:4])}. "
-            "Merge them with .str.strip().str.lower(), or rename them if they are distinct."
+            f"Column {name!r} has labels that differ only in case or spaces: "
+            f"{'; '.join(clashes[:4])}. Merge them with .str.strip().str.lower(), or rename them "
+            "if they are distinct."
         )

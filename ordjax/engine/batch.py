@@ -103,7 +103,7 @@ class Batch:
 
     def weight(self, levels: Sequence[int]) -> np.ndarray:
         """Each lane's weight on the rows that have some outcome."""
-        seen = (self.y < np.array(levels)[:, None]).any(0).astype(np.int32)
+        seen: Any = (self.y < np.array(levels)[:, None]).any(0).astype(np.int32)
         return Batch((), 1 - seen[None], self.weights, self.sizes).counts([1])[0][:, 0]
 
     def sample(self, count: int) -> np.ndarray:

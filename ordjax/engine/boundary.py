@@ -14,6 +14,7 @@ from ordjax.engine.ascent import Ascent
 from ordjax.engine.batch import Batch
 from ordjax.engine.kernel import Order, Report, jit
 from ordjax.engine.rowwise import map_rows
+from ordjax.engine.shrinking import with_ridge
 from ordjax.engine.task import Task
 
 _WEIGHTS = (1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
@@ -27,7 +28,8 @@ def constrain(
 ) -> tuple[Report, np.ndarray]:
     """The constrained fits of lanes whose `ordinary` estimates are not valid.
 
-    Also returns the root of the inverse observed information there, which ignores the barrier.
+    Also returns the root of the inverse observed information there, which ignores the barrier;
+    it is NaN where that information is singular.
     """
     likelihood, (count, size) = task.likelihood, rows.weights.shape
     lanes, used = (
@@ -54,7 +56,9 @@ def constrain(
             break
     at_summit = orders._replace(start=params, guess=params)
     plain = Ascent(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
-    root = np.where((plain.damping == 0)[:, None, None], plain.root, np.nan)
+    variance = ((plain.root * orders.goal.free[..., None])[:, likelihood.band :] ** 2).sum((1, 2))
+    definite = (plain.damping == 0) & (variance * orders.goal.weight < 1e8)
+    root = np.where(definite[:, None, None], plain.root, np.nan)
     return found._replace(summit=found.summit._replace(objective=plain.objective)), root
 
 
@@ -71,7 +75,9 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     iterations = 0
     for weight in _WEIGHTS:
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
-        found = Ascent(batch, None, task.plan).climb(lanes, orders, 100, weight == _WEIGHTS[-1])
+        found = Ascent(batch, None, task.plan).climb(
+            lanes, with_ridge(orders, weight / 1000), 100, weight == _WEIGHTS[-1]
+        )
         orders = orders._replace(guess=found.summit.params)
         iterations += found.summit.iterations
     # So close to the barrier, a search that can gain nothing more has arrived.

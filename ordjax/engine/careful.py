@@ -14,6 +14,7 @@ from ordjax.engine.levels import Census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import power_of_two
 from ordjax.engine.restarts import best_of, other_starts
+from ordjax.engine.shrinking import follow_ridge
 from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
     BOUNDARY,
@@ -28,11 +29,11 @@ from ordjax.engine.task import (
 )
 from ordjax.engine.whitening import whiten
 
-ITERATIONS = 300
+ITERATIONS = 150
 
 
 def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic | None) -> Solution:
-    """Fit each lane of `rows` in its own coordinates, from several starts, within the constraint."""
+    """Fit each lane in its own coordinates, from several starts, within the constraint."""
     likelihood = task.likelihood
     white = whiten(task, rows, census.free, linear=penalty is not None)
     census = census._replace(free=census.free & ~white.aliased)
@@ -51,6 +52,10 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
         if likelihood.can_have_several_maxima:
             lanes, orders = other_starts(task, rows, white.distance, orders)
         found = ascent.climb(lanes, orders, ITERATIONS)
+        invalid = (found.slack < -rounding(float)).any(1) & task.constrain
+        lost = np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)
+        if len(lost):
+            found = with_rows(found, lost, follow_ridge(ascent, lanes[lost], rows_of(orders, lost)))
     tight = found.slack < -rounding(float)
     bound = np.flatnonzero(tight.any(1) & task.constrain)
     ordinary_root = found.summit.root.copy()
@@ -107,7 +112,7 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
 
 
 def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report:
-    """Solve the adjusted score equations, and report the ordinary likelihood and information there."""
+    """Solve the adjusted score equations, and report the plain likelihood there."""
     lanes, plan = np.arange(len(orders.start)), task.plan
     # The adjustment needs the whole information, so a long data set cannot go in shards.
     plan = plan._replace(
@@ -130,13 +135,13 @@ def _split(
 
     In orthonormal coordinates, an ordinary direction has a variance of a few times 1 / weight.
     Along a separation the information dies away while the search runs on. A search that did
-    converge has a finite maximum, unless rounding or a barrier is all that stopped it.
+    converge has a finite maximum, unless rounding, a ridge or a barrier is all that stopped it.
     """
     root = np.nan_to_num(found.summit.root * orders.goal.free[..., None], posinf=0, neginf=0)
     dense = root[:, likelihood.band :]
     variances, axes = np.linalg.eigh(dense.mT @ dense * orders.goal.weight[:, None, None])
     trusted = (found.summit.status == Status.CONVERGED) & ~constrained
-    is_flat = (variances > np.where(trusted, 1e12, 1e6)[:, None])[:, None]
+    is_flat = (variances > np.where(trusted, 1e10, 1e6)[:, None])[:, None]
     root = root @ axes
     return root * ~is_flat, root * is_flat
 

@@ -33,8 +33,8 @@ class Padding(NamedTuple):
         size, band, goal = self.likelihood.size, self.likelihood.band, orders.goal
         rest = self.params[self.band :] - band
 
-        def placed(values: np.ndarray, size: int, *where: np.ndarray) -> np.ndarray:
-            wide = np.zeros((len(values), *[size] * len(where)), values.dtype)
+        def placed(values: np.ndarray, size: int, *where: Any) -> np.ndarray:
+            wide: Any = np.zeros((len(values), *[size] * len(where)), values.dtype)
             wide[:, *where] = values
             return wide
 

@@ -9,7 +9,7 @@ from ordjax.engine import resources
 from ordjax.engine.kernel import Style
 from ordjax.engine.padding import Padding, pad, split
 
-_SMALL_LANE, _SMALL_JOB = 8000, 100_000
+_SMALL_LANE, _SMALL_JOB = 8000, 150_000
 """Up to so many rows in a data set and in all, the wait is for compilation, not arithmetic."""
 SHARD_ROWS = 4096
 """The fewest rows that are worth a thread or a device of their own."""
@@ -34,7 +34,7 @@ class Plan(NamedTuple):
         return self.devices[0].platform == "cpu"
 
     def splits(self, size: int) -> bool:
-        """Is it worth giving a lone data set to several workers? Each would return all the levels."""
+        """Should several workers share a lone data set? Each would return all the levels."""
         return size >= max(2 * SHARD_ROWS, 16 * self.padding.likelihood.band)
 
     def general(self, likelihood: Likelihood, size: int) -> "Plan":

@@ -61,11 +61,12 @@ def devices(rows: float) -> tuple[Any, ...]:
     chosen = _current.get().devices
     if chosen is not None:
         return chosen
-    default = jax.config.jax_default_device
+    config: Any = jax.config
+    default = config.jax_default_device
     if default is not None:
         return (jax.local_devices(backend=default)[0] if isinstance(default, str) else default,)
     # A small job is over on the CPU before a GPU has started on it.
-    if rows < 200_000 and "cpu" in (jax.config.jax_platforms or "cpu"):
+    if rows < 200_000 and "cpu" in (config.jax_platforms or "cpu"):
         return (jax.local_devices(backend="cpu")[0],)
     return tuple(jax.local_devices())
 

@@ -1,5 +1,7 @@
 """The estimator of every frame-level call: a quick pass over all lanes, then care where needed."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -82,7 +84,7 @@ def _solve_quickly(
         orders = orders._replace(guess=np.where(np.isfinite(guess).all(1)[:, None], guess, start))
     else:
         orders = _first_guess(task, batch, ascent, coordinates, orders)
-    complete = np.ones(len(batch), bool)
+    complete: Any = np.ones(len(batch), bool)
     if task.plan.style.own is not None:
         complete = np.concatenate(census.counts, axis=1).all(1)
     # Lanes in step wait for the slowest, so one that is not closing in leaves early.

@@ -35,7 +35,7 @@ class Task(NamedTuple):
 
 
 class Options(NamedTuple):
-    """The settings that may differ by lane: each is None, or has an axis for one lane or for all."""
+    """Settings that may differ by lane: an array has an axis for one lane, or for all."""
 
     guess: Any = None
     """Parameters to try first."""
@@ -50,7 +50,7 @@ class Options(NamedTuple):
 
 
 class Standard(NamedTuple):
-    """A fit in standard coordinates, where it is finite and well conditioned whatever its status."""
+    """A fit in standard coordinates, where it is finite whatever its status."""
 
     coordinates: Coordinates
     params: Any

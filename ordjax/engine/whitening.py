@@ -1,6 +1,6 @@
 """Orthonormal coordinates for each data set, which also reveal its aliased columns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
             for column in (c for c in order if c in (term.columns or ())):
                 first = term.params[0] + (column - term.columns[0]) * term.width  # type: ignore[index]
                 params = slice(first, first + term.width)
-                wanted = free[:, params].any(1)
+                wanted: Any = free[:, params].any(1)
                 recipe, kept = basis.add(column - own[0], wanted)
                 aliased[:, params] = (wanted & ~kept)[:, None]
                 if mixable and centred[column]:
@@ -69,7 +69,7 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
 
 def _parts(likelihood: Likelihood, seen: np.ndarray) -> list[tuple[Predictor, np.ndarray, bool]]:
     """Each predictor, with the rows that say something about it, and whether its columns mix."""
-    parts = []
+    parts: list[Any] = []
     for i, margin in enumerate(likelihood.margins):
         parts.append((margin.location, seen[:, i], True))
         # A dummy of the scale stays a dummy, which keeps a divergence along it straight.
@@ -90,10 +90,10 @@ def _triangular(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
         (z[..., i : i + step] - mean[..., None]) * np.sqrt(shares[:, None, i : i + step])
         for i in range(0, z.shape[2], step)
     )
-    uppers = [np.linalg.qr(block.mT, mode="r") for block in blocks]
-    return mean, uppers[0] if len(uppers) == 1 else np.linalg.qr(
-        np.concatenate(uppers, 1), mode="r"
-    )
+    uppers: list[Any] = [np.linalg.qr(block.mT, mode="r") for block in blocks]
+    if len(uppers) > 1:
+        uppers = [np.linalg.qr(np.concatenate(uppers, 1), mode="r")]
+    return mean, uppers[0]
 
 
 class _Basis:

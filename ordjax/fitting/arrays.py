@@ -23,7 +23,8 @@ class Arrays(NamedTuple):
 def arrays(fit: Fitted, data: Any = None) -> Arrays:
     """The fit's family, estimates and rows, such that `core.loglik(*fit.arrays()[:5])` is its own.
 
-    With `data`, x holds those rows, with NaN where one is incomplete, and y and the weights are None.
+    With `data`, x holds those rows, with NaN where one is incomplete, and y and the weights are
+    None.
     """
     (family, width, likelihood, reads), design = fit.layout.structure, fit.design
     names = {read: source.name for read, source in zip(reads, fit.layout.sources, strict=True)}
@@ -41,5 +42,5 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
             np.full((len(frame), width), np.nan),
             fit.layout.code(covariates, len(complete)),
         )
-    x[np.ix_(complete, reads)] = stacked(columns, len(complete)).T
+    x[np.ix_(complete, np.array(reads, int))] = stacked(columns, len(complete)).T
     return Arrays(family, fit.point.copy(), x, y, weights, [names[i] for i in range(width)])

@@ -31,15 +31,17 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         )
     if aliased := [p.name for p in dropped if p.name not in scores]:
         messages.append(
-            f"Dropped as constant, or as aliased with other columns, in the rows used: {listed(aliased, 20)}."
+            "Dropped as constant, or as aliased with other columns, in the rows used: "
+            f"{listed(aliased, 20)}."
         )
     if solution.status == SEPARATED:
         unbounded = called(np.isnan(solution.params) & ~solution.dropped)
         messages.append(_separation(unbounded))
     if solution.status == NOT_CONVERGED:
         messages.append(
-            "The search did not reach a checked maximum, so the estimates are only its last point and "
-            "have no standard errors. Look for extreme covariate values, or simplify the model."
+            "The search did not reach a checked maximum, so the estimates are only its last "
+            "point and have no standard errors. Look for extreme covariate values, or simplify "
+            "the model."
         )
     if solution.tight.any():
         parts = [*(outcome.name for outcome in layout.outcomes), "association"]
@@ -48,13 +50,15 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         terms = listed(dict.fromkeys(_term_name(p, layout) for p in at_fault), 20)
         if solution.status == BOUNDARY or (solution.status == SEPARATED and solution.constrained):
             messages.append(
-                f"The ordinary maximum gives some rows a negative probability, through the terms {terms}. "
-                "These estimates are the maximum at which none is negative, and lie on that boundary, "
-                "so standard errors and tests are approximate. Consider simpler terms."
+                "The ordinary maximum gives some rows a negative probability, through the terms "
+                f"{terms}. These estimates are the maximum at which none is negative, and lie on "
+                "that boundary, so standard errors and tests are approximate. Consider simpler "
+                "terms."
             )
         elif not solution.constrained:
             messages.append(
-                f"With constrain=False, the terms {terms} give some rows a negative probability, where predictions are NaN."
+                f"With constrain=False, the terms {terms} give some rows a negative probability, "
+                "where predictions are NaN."
             )
     return messages
 
@@ -76,7 +80,7 @@ def _separation(unbounded: list[names.Parameter]) -> str:
         named += " and intercepts"
     if all(p.part == "association" for p in unbounded):
         cause = "Empty cells make the association infinite, or leave it undetermined"
-        remedy = "Merge sparse levels, simplify the association, or add penalty=oj.Smooth(...) or oj.Ridge(...)"
+        remedy = "Merge sparse levels, simplify the association, or add a penalty"
     else:
         cause = "The data are separated, so the likelihood has no unique finite maximum"
         remedy = (

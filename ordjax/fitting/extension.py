@@ -48,7 +48,8 @@ def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extens
             return own
         if part == 2:
             raise ModelError(
-                "The association has no trend terms: add the columns to a margin, or as proportional terms."
+                "The association has no trend terms: add the columns to a margin, or as "
+                "proportional terms."
             )
         scores = [*([] if own.scores is None else own.scores), *[trend_scores(fit, part)] * count]
         return replace(own, trend=own.trend + added, scores=np.array(scores))
@@ -73,7 +74,7 @@ def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extens
 
 
 def trend_scores(fit: Fitted, part: int) -> np.ndarray:
-    """The scores that a new trend term gets: the model's own if it has one list, else 0, 1, 2, ..."""
+    """The scores of a new trend term: the model's own if it has one list, else 0, 1, 2, ..."""
     scores, used = fit.model.margins[part].scores, fit.layout.outcomes[part].used
     shared = scores is not None and not isinstance(scores, ScoresByTerm) and np.ndim(scores[0]) == 0
     return np.array(scores if shared else range(len(used) - 1), float)[remaining_cuts(used)]

@@ -126,8 +126,9 @@ class Fitted:
         """Refuse what rests on the likelihood's own curvature or height, where those mislead."""
         if self.sampling.robust:
             raise ModelError(
-                f"{purpose} would assume that the likelihood is right and the rows independent, which "
-                "this fit's robust errors do not. Use a Wald test or a bootstrap, or fit without them."
+                f"{purpose} would assume that the likelihood is right and the rows independent, "
+                "which this fit's robust errors do not. Use a Wald test or a bootstrap, or fit "
+                "without them."
             )
         if self.settings.penalty is not None:
             raise ModelError(
@@ -167,7 +168,9 @@ class Fitted:
         return int(np.flatnonzero(self.shown)[self.index.get_loc(name)])
 
     def part(self, name: str | None, association: bool = False) -> int:
-        """The number of an outcome, or 2 for the association. The name may be left out if there is one."""
+        """The number of an outcome, or 2 for the association. The name may be left out if there is
+        one.
+        """
         parts = [outcome.name for outcome in self.layout.outcomes]
         parts += ["association"] * (association and len(parts) == 2)
         if name is None and len(parts) > 1:

@@ -90,5 +90,5 @@ def _band_sandwich(fit: Fitted, meat: Any) -> np.ndarray:
 @jit
 def _tridiagonal_sandwich(band: tuple[Any, Any], meat: tuple[Any, Any]) -> Any:
     """A^-1 M A^-1 is minus the derivative of A^-1 in the direction M."""
-    free = np.ones(len(band[0]), bool)
-    return -jax.jvp(lambda *band: factor_band(*band, free).inverse_diagonal(), band, meat)[1]
+    free: Any = np.ones(len(band[0]), bool)
+    return -jax.jvp(lambda a, b: factor_band(a, b, free).inverse_diagonal(), band, meat)[1]

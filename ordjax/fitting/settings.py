@@ -1,7 +1,6 @@
 """The choices of a fit that its refits inherit, and what they mean to the engine."""
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -38,14 +37,16 @@ class Settings:
     def __post_init__(self) -> None:
         if not isinstance(self.penalty, Penalty | None):
             raise ModelError(
-                f"penalty must be oj.Firth(), oj.Ridge(strength) or oj.Smooth(strength), not {self.penalty!r}."
+                "penalty must be oj.Firth(), oj.Ridge(strength) or oj.Smooth(strength), not "
+                f"{self.penalty!r}."
             )
 
     def task(self, layout: Layout, plan: Plan) -> Task:
         firth = isinstance(self.penalty, Firth)
         if firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
             raise ModelError(
-                f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use oj.Ridge here."
+                f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use "
+                "oj.Ridge here."
             )
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
         if firth and plan.style.own is not None:
@@ -92,21 +93,23 @@ def _roughness(layout: Layout, order: int) -> np.ndarray:
     return matrix
 
 
+def _kron(factors: list[np.ndarray]) -> np.ndarray:
+    return factors[0] if len(factors) == 1 else np.kron(*factors)
+
+
 def _differences(outcomes: list[Outcome], order: int) -> np.ndarray:
     """The sum of squared differences along each outcome's cuts, where unused levels leave gaps."""
     units = [np.eye(len(outcome.declared) - 1) for outcome in outcomes]
     steps = (
-        reduce(
-            np.kron,
+        _kron(
             [np.diff(unit, order, axis=0) if i == along else unit for i, unit in enumerate(units)],
         )
         for along in range(len(units))
     )
     live = (
-        reduce(
-            np.kron,
+        _kron(
             [unit[remaining_cuts(o.used)].sum(0) for unit, o in zip(units, outcomes, strict=True)],
         )
         > 0
     )
-    return eliminated(sum(step.T @ step for step in steps), live)[np.ix_(live, live)]  # type: ignore[arg-type]
+    return eliminated(np.sum([step.T @ step for step in steps], axis=0), live)[np.ix_(live, live)]

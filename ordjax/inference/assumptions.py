@@ -1,7 +1,7 @@
 """Checks of proportional odds and of a constant association."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,8 @@ def _tests(
     """Likelihood ratio tests among three nested forms."""
     loglik, rows = np.where(status == NOT_CONVERGED, np.nan, loglik), {}
     for a, b in ((0, 1), (1, 2), (0, 2)):
+        if df[a] == df[b] and (a, b) != (0, 2):  # With few cuts, two of the forms are one.
+            continue
         test = chi_square(np.maximum(2 * (loglik[b] - loglik[a]), 0), round(df[b] - df[a]))
         rows[f"{forms[a]} vs {forms[b]}"] = {name: value.item() for name, value in test.items()} | {
             "status": STATUS_NAMES[max(status[a], status[b])]
@@ -39,12 +41,13 @@ def _tests(
 def _require_few_levels(fit: Fitted, purpose: str) -> None:
     if fit.likelihood.band or max(fit.likelihood.levels) < 3:
         raise ModelError(
-            f"{purpose} needs an outcome with 3 to 31 levels. With more, add a trend or scale term and test that."
+            f"{purpose} needs an outcome with 3 to 31 levels. With more, add a trend or scale "
+            "term and test that."
         )
 
 
 class TermForms(NamedTuple):
-    """Fits with one term in its proportional, trend and nominal form, and the others as they were."""
+    """Fits with one term in its proportional, trend and nominal form, and the rest unchanged."""
 
     found: Solution
     """Three lanes for each term."""
@@ -68,7 +71,9 @@ class TermForms(NamedTuple):
 
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
-    """One batch, in which each lane takes a term out of the model and puts it back in spare columns."""
+    """One batch, in which each lane takes a term out of the model and puts it back in spare
+    columns.
+    """
     positions = [term_positions(fit)[fit.layout.outcomes[part].name, term] for term in terms]
     names = [list(dict.fromkeys(fit.parameters[i].column for i in own)) for own in positions]
     effects, rows, lanes = by_cut(fit, part), _location(fit, part)[0], 3 * len(terms)
@@ -110,7 +115,8 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
     """
     fit.require_maximum("A likelihood ratio test")
     _require_few_levels(fit, "check_odds")
-    rows, forms = {}, ["proportional", "trend", "nominal"]
+    rows: dict[tuple[str, str, str], Any] = {}
+    forms = ["proportional", "trend", "nominal"]
     for part, outcome in enumerate(fit.layout.outcomes):
         terms = [
             term
@@ -205,7 +211,9 @@ def binary_fits(fit: Fitted, *, outcome: str | None = None, level: float = 0.95)
 
 @checks_keywords
 def brant_test(fit: Fitted, *, outcome: str | None = None) -> pd.DataFrame:
-    """Brant's (1990) test that the binary logit fits at all cuts have the same slopes, overall and by term."""
+    """Brant's (1990) test that the binary logit fits at all cuts have the same slopes, overall and
+    by term.
+    """
     fit.require_maximum("The Brant test")
     fit = _margin(fit, outcome)
     _require_few_levels(fit, "The Brant test")
@@ -217,7 +225,8 @@ def brant_test(fit: Fitted, *, outcome: str | None = None) -> pd.DataFrame:
     found = _binary(fit, "logit")
     if (found.status != CONVERGED).any() or found.dropped.any():
         raise ModelError(
-            "A binary fit at some cut is separated, so the Brant test does not exist. Use check_odds."
+            "A binary fit at some cut is separated, so the Brant test does not exist. Use "
+            "check_odds."
         )
     x = stacked([design.x[row] for row in rows.values()], design.size)
     p = scipy.special.expit(
@@ -252,14 +261,17 @@ def brant_test(fit: Fitted, *, outcome: str | None = None) -> pd.DataFrame:
 
 @checks_keywords
 def score_test(fit: Fitted, *, outcome: str | None = None) -> pd.Series:
-    """The score test against the model in which every term is nominal, as SAS PROC LOGISTIC prints it."""
+    """The score test against the model in which every term is nominal, as SAS PROC LOGISTIC prints
+    it.
+    """
     fit.require_maximum("A score test")
     fit = _margin(fit, outcome)
     _require_few_levels(fit, "The score test")
     margin, (rows, offset) = fit.likelihood.margins[0], _location(fit)
     if fit.status != "converged" or margin.scale is not None:
         raise ModelError(
-            "The score test needs an ordinary maximum of a model without scale terms. Use check_odds."
+            "The score test needs an ordinary maximum of a model without scale terms. Use "
+            "check_odds."
         )
     family = CumulativeFamily(
         margin.levels,

@@ -172,7 +172,8 @@ def marginal_effects(
     }
     if variables is None:
         variables = [name for name in fit.design.covariates if name not in offsets]
-    found, shared = {}, None
+    found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    shared = None
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
         if (values := factor_values(fit, variable)) is not None:

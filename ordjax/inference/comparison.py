@@ -48,8 +48,8 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
             embedding = _embedding(small, large)
             if embedding is None or large.shown.sum() == small.shown.sum():
                 raise ModelError(
-                    f"{name!r} is not a special case of {other!r} with fewer parameters, so no test applies. "
-                    "Pass test=None to compare them by AIC and BIC."
+                    f"{name!r} is not a special case of {other!r} with fewer parameters, so no "
+                    "test applies. Pass test=None to compare them by AIC and BIC."
                 )
             row |= chi_square(
                 _statistic(test, small, large, *embedding), large.shown.sum() - small.shown.sum()
@@ -67,8 +67,9 @@ def _require_same_rows(name: str, small: Fitted, other: str, large: Fitted) -> N
         and (not comparable or labels[0].equals(labels[1]))
     ):
         raise ModelError(
-            f"{name!r} and {other!r} were not fitted to the same outcomes, rows and weights ({a.size:,} and "
-            f"{b.size:,} rows). If missing values differ, drop those rows first and fit both again."
+            f"{name!r} and {other!r} were not fitted to the same outcomes, rows and weights "
+            f"({a.size:,} and {b.size:,} rows). If missing values differ, drop those rows first "
+            "and fit both again."
         )
 
 
@@ -81,7 +82,8 @@ def _statistic(
         return max(2 * (large.loglik - small.loglik), 0)
     if large.likelihood.band:
         raise ModelError(
-            "With this many levels, compare fits by likelihood ratio, or use wald_test on the larger."
+            "With this many levels, compare fits by likelihood ratio, or use wald_test on the "
+            "larger."
         )
     if test == "score":
         small.require_maximum("A score test")

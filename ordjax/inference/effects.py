@@ -27,7 +27,7 @@ def above(likelihood: Likelihood, params: Any, x: Any, part: int) -> Any:
 
 
 def level_scores(fit: Fitted, part: int, scores: Sequence[float] | None) -> np.ndarray:
-    """The value of each level: as given, or its own number, or its rank from 1 among the declared."""
+    """The value of each level: as given, or its own number, or its declared rank from 1."""
     outcome = fit.layout.outcomes[part]
     if scores is None:
         numeric = outcome.levels.dtype.kind in "iufb"
@@ -151,7 +151,9 @@ def mean(
     outcome: str | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The mean outcome for each row of `data`. Levels that are not numbers score 1, 2, ... by default."""
+    """The mean outcome for each row of `data`. Levels that are not numbers score 1, 2, ... by
+    default.
+    """
     part, at = fit.part(outcome), points(fit, data)
     estimate, se = with_errors(
         fit, _kernel("mean", part), 1, at.x, shared=(level_scores(fit, part, scores),)
@@ -224,7 +226,9 @@ def quantiles(
 
 
 def _interpolated(q: np.ndarray, below: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Liu, Shepherd, Li and Harrell (2017): a blend that moves from each level to the next as q rises."""
+    """Liu, Shepherd, Li and Harrell (2017): a blend that moves from each level to the next as q
+    rises.
+    """
     share = (below - below[0]) / max(below[-1] - below[0], np.finfo(float).tiny)
     blended = [values[0], *((1 - share) * values[:-1] + share * values[1:]), values[-1]]
     return np.interp(q, [0, *below, 1], blended)

@@ -37,12 +37,14 @@ def influence_values(fit: Fitted, positions: np.ndarray) -> np.ndarray:
 def _require_smooth(fit: Fitted) -> None:
     if fit.status != "converged" or isinstance(fit.settings.penalty, Firth):
         raise ModelError(
-            "This needs a converged maximum of the likelihood, or of a ridge penalty. Use oj.jackknife."
+            "This needs a converged maximum of the likelihood, or of a ridge penalty. Use "
+            "oj.jackknife."
         )
 
 
 def influence(fit: Fitted, standardize: bool = False) -> pd.DataFrame:
-    """How much each coefficient rises per unit of each row's weight; in standard errors if `standardize`.
+    """How much each coefficient rises per unit of each row's weight; in standard errors if
+    `standardize`.
 
     Rows not used are NaN. The intercepts of an outcome with 32 levels or more are left out.
     """
@@ -58,7 +60,9 @@ def influence(fit: Fitted, standardize: bool = False) -> pd.DataFrame:
 def _without_each(
     likelihood: Likelihood, params: Any, root: Any, x: Any, y: Any, share: Any
 ) -> tuple[Any, Any]:
-    """One Newton step of the fit without a row. Woodbury's identity keeps it within the row's slots."""
+    """One Newton step of the fit without a row. Woodbury's identity keeps it within the row's
+    slots.
+    """
     row, cuts = row_derivatives(likelihood, params, Rows(x, y, share))
     loadings = jnp.stack(slot_loadings(likelihood, root, x, cuts))
     slots = range(len(loadings))
@@ -80,7 +84,7 @@ def _without_each(
 
 
 def leave_one_out(fit: Fitted) -> LeaveOneOut:
-    """Approximate each leave-one-out fit by one Newton step. `oj.jackknife` does the real refits."""
+    """Approximate each leave-one-out fit by one Newton step. `oj.jackknife` really refits."""
     _require_smooth(fit)
     if fit.likelihood.band:
         raise ModelError(

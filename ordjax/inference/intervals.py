@@ -43,7 +43,8 @@ def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) 
     (position,) = _positions(fit, [parameter])
     if position < fit.likelihood.band or np.isnan(fit.solution.se[position]):
         raise ModelError(
-            f"{parameter!r} cannot be profiled: it has no finite estimate, or is one of many intercepts."
+            f"{parameter!r} cannot be profiled: it has no finite estimate, or is one of many "
+            "intercepts."
         )
     path = _Path(fit, np.full(points, position))
     wanted = np.linspace(-1.1, 1.1, points) * critical(level)
@@ -84,7 +85,9 @@ class _Path:
     def visit(
         self, lanes: np.ndarray, distance: np.ndarray, slope: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Aim at a distance where about that slope is expected: the distance, root deviance and slope found."""
+        """Aim at a distance where about that slope is expected: the distance, root deviance and
+        slope found.
+        """
         fit, count, band = self.fit, np.arange(len(lanes)), self.fit.likelihood.band
         own, estimate, se = self.positions[lanes], self.estimate[lanes], self.se[lanes]
         anchor, rest = distance + slope / _STIFFNESS, fit.likelihood.size - band

@@ -21,7 +21,9 @@ from ordjax.models import Cumulative, GlobalOdds
 
 
 def effect_weights(layout: Layout, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each column of a margin, its parameters and their weights (cuts, parameters) in its effect."""
+    """For each column of a margin, its parameters and their weights (cuts, parameters) in its
+    effect.
+    """
     location = layout.likelihood.margins[part].location
     found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for term in location.terms:
@@ -57,7 +59,8 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
     """
     if any(margin.link != "logit" or margin.scale for margin in fit.likelihood.margins):
         raise ModelError(
-            "Coefficients are log odds ratios only under the logit link without scale terms. Use marginal_effects."
+            "Coefficients are log odds ratios only under the logit link without scale terms. Use "
+            "marginal_effects."
         )
     keys, estimates, errors = [], [np.empty(0)], [np.empty(0)]
     for part, outcome in enumerate(fit.layout.outcomes):
@@ -71,10 +74,11 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
                     np.vstack([weights, np.eye(len(positions))[-1]]),
                 )
             estimate, half = linear(fit, np.eye(len(positions)), positions)
-            absent = (weights[:, np.isnan(half[:, 0])] != 0).any(1)
+            absent, unsure = ((weights[:, np.isnan(a)] != 0).any(1) for a in (estimate, half[:, 0]))
             estimate, half = np.nan_to_num(estimate), np.nan_to_num(half)
             estimates.append(np.where(absent, np.nan, weights @ estimate))
-            errors.append(np.sqrt(((weights @ (half @ half.T)) * weights).sum(1)))
+            variances = ((weights @ (half @ half.T)) * weights).sum(1)
+            errors.append(np.where(unsure, np.nan, np.sqrt(variances)))
             keys += [(outcome.name, name, label) for label in labels]
     return ratio_table(
         np.concatenate(estimates),
@@ -118,7 +122,7 @@ def observed_odds(
     frame, margins = Frame(data), [Cumulative(f"`{name}` ~ 1") for name in outcomes]
     groups = {} if by is None else read_groups(frame, by)
     design = build(
-        margins[0] if len(margins) == 1 else GlobalOdds(*margins),
+        margins[0] if len(margins) == 1 else GlobalOdds(margins[0], margins[1]),
         frame,
         read_weights(frame, weights),
         groups,

@@ -51,7 +51,7 @@ def points(fit: Fitted, data: Any) -> Points:
     x = (
         fit.layout.code(covariates, len(complete))
         if len(complete)
-        else [[]] * fit.likelihood.columns
+        else [np.empty(0)] * fit.likelihood.columns
     )
     return Points(fit.standardised(x, len(complete)), complete, frame.index)
 
@@ -84,11 +84,14 @@ def with_errors(
     *arrays: np.ndarray,
     shared: tuple[Any, ...] = (),
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Values (rows, outputs) of `function(likelihood, params, *shared, x, ...)`, and their standard errors."""
+    """Values (rows, outputs) of `function(likelihood, params, *shared, x, ...)`, and their standard
+    errors.
+    """
     size = outputs * fit.likelihood.size
     if size > 4_000_000:
         raise ModelError(
-            f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, quantiles or mean."
+            f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, "
+            "quantiles or mean."
         )
     blocks = each_block(
         _differentiated(function),
@@ -121,13 +124,15 @@ def _differentiated(function: Callable[..., Any]) -> Any:
 def warn_of_invalid(at: Points, invalid: np.ndarray) -> None:
     if invalid.any():
         warn(
-            f"{invalid.sum():,} rows are NaN: at their covariates, the model's trend, nominal or association "
-            f"terms would give a negative probability. The rows are {listed(at.index[at.complete[invalid]], 10)}."
+            f"{invalid.sum():,} rows are NaN: at their covariates, the model's trend, nominal or "
+            "association terms would give a negative probability. The rows are "
+            f"{listed(at.index[at.complete[invalid]], 10)}."
         )
 
 
 def predict(fit: Fitted, data: Any = None) -> pd.DataFrame:
-    """The probability of each level, or of each cell, for each row of `data` (by default the fit's).
+    """The probability of each level, or of each cell, for each row of `data` (by default the
+    fit's).
 
     A row is NaN if it lacks a covariate, or lies where the model is not valid.
     """

@@ -1,5 +1,7 @@
 """A test of each term."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -24,7 +26,7 @@ def term_positions(fit: Fitted) -> dict[tuple[str, str], list[int]]:
 
 
 def term_index(
-    fit: Fitted, keys: list[tuple[str, ...]], names: tuple[str, ...] = ("term",)
+    fit: Fitted, keys: Sequence[tuple[str, ...]], names: tuple[str, ...] = ("term",)
 ) -> pd.Index:
     """An index whose first level, the part, is left out for one outcome."""
     index = pd.MultiIndex.from_tuples(keys, names=["part", *names])

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy
-from formulaic.errors import FormulaicError
-from formulaic.utils.constraints import LinearConstraints
 
+from ordjax.design.formulas import linear_hypothesis
 from ordjax.errors import ModelError
 from ordjax.fitting.fitted import Fitted
 
@@ -100,15 +99,7 @@ def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, p
     weights, values, names = np.zeros((len(each), len(fit.index))), np.zeros(len(each)), []
     for i, one in enumerate(each):
         if isinstance(one, str) and one not in fit.index:
-            try:
-                parsed = LinearConstraints.from_spec(one, variable_names=list(fit.index))
-                (weights[i],), (values[i],) = parsed.constraint_matrix, parsed.constraint_values
-            except KeyError as error:
-                fit.position(error.args[0])
-            except (FormulaicError, ValueError, RuntimeError):
-                raise ModelError(
-                    f'Cannot read {one!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0".'
-                ) from None
+            weights[i], values[i] = linear_hypothesis(one, list(fit.index))
         else:
             for name, weight in ({one: 1} if isinstance(one, str) else one).items():
                 weights[i, np.count_nonzero(fit.shown[: fit.position(name)])] = weight

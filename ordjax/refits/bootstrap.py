@@ -48,14 +48,16 @@ class Bootstrap(Fits):
     def confint(
         self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
     ) -> pd.DataFrame:
-        """Intervals, "percentile" or "bca", for the parameters or for a `function` as in `apply`."""
+        """Intervals, "percentile" or "bca", for the parameters or a `function` as in `apply`."""
         return self.summary(level, method, function)[["lower", "upper"]]
 
     @checks_keywords
     def summary(
         self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
     ) -> pd.DataFrame:
-        """Estimates with their bootstrap bias, standard error and interval, and the replicates that failed."""
+        """Estimates with their bootstrap bias, standard error and interval, and the replicates that
+        failed.
+        """
         choose("method", method, ["percentile", "bca"])
         observed = self.fit.params if function is None else _flat(function(self.fit))
         values = self._usable if function is None else self.apply(function)
@@ -126,7 +128,7 @@ def _gradients(fit: Fitted, function: Statistic) -> np.ndarray:
         raise ModelError(
             'BCa intervals of a function take a call per parameter. Use method="percentile".'
         )
-    for position in positions:
+    for position in positions.tolist():
         step = (
             np.eye(1, len(fit.shown), position)[0]
             * 1e-6

@@ -24,7 +24,8 @@ def as_range(replicates: int | range) -> range:
     lanes = range(replicates) if isinstance(replicates, Integral) else replicates
     if not isinstance(lanes, range) or lanes.step != 1 or lanes.start < 0 or not lanes:
         raise ModelError(
-            f"replicates must be a positive count, or a range such as range(1000, 2000), not {replicates!r}."
+            "replicates must be a positive count, or a range such as range(1000, 2000), not "
+            f"{replicates!r}."
         )
     return lanes
 
@@ -55,7 +56,8 @@ def counts(fit: Fitted, purpose: str) -> np.ndarray:
     weights = np.ones(fit.design.size) if fit.sampling.weighted else fit.design.frequencies()
     if (weights % 1).any():
         raise DataError(
-            f"{purpose} needs whole frequency weights. If they come from a survey, fit with sampling_weights=."
+            f"{purpose} needs whole frequency weights. If they come from a survey, fit with "
+            "sampling_weights=."
         )
     return weights.astype(np.int64)
 
@@ -64,7 +66,8 @@ def written_out(repeats: np.ndarray) -> np.ndarray:
     """The row of each observation."""
     if repeats.sum() > MOST_ROWS:
         raise DataError(
-            f"This needs a row for each of {repeats.sum():,} observations, and the limit is {MOST_ROWS:,}."
+            f"This needs a row for each of {repeats.sum():,} observations, and the limit is "
+            f"{MOST_ROWS:,}."
         )
     return np.repeat(np.arange(len(repeats)), repeats)
 

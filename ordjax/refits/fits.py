@@ -57,7 +57,9 @@ class Fits:
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
-        """Join chunks, or runs over different ranges of replicates, with parameters aligned by name."""
+        """Join chunks, or runs over different ranges of replicates, with parameters aligned by
+        name.
+        """
         parts = list(parts)
         frames = {
             name: pd.concat([getattr(part, name) for part in parts])
@@ -114,7 +116,8 @@ class Fits:
         text = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
         reduced = np.count_nonzero(self.table["dropped"][self.table["status"] != "one level"])
         return text + (
-            f"; {reduced:,} lack some parameter, through an absent level or a constant or aliased column"
+            f"; {reduced:,} lack some parameter, through an absent level or a constant or aliased "
+            "column"
             if reduced
             else ""
         )

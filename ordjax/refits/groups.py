@@ -1,6 +1,7 @@
 """Data sets that are groups of the rows of one frame."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def fit_groups(
     edges = np.flatnonzero(np.diff(classes, prepend=-1, append=np.inf))
     parts = [
         chunk
-        for a, b in zip(edges[:-1], edges[1:], strict=True)
+        for a, b in pairwise(edges)
         for chunk in chunks(
             design.layout.likelihood, range(a, b), int(sizes[a:b].mean()), int(sizes[a:b].max())
         )

@@ -137,7 +137,8 @@ def _held_out(fit: Fitted, solution: Solution, weights: np.ndarray) -> np.ndarra
 def cross_validate(
     fit: Fitted, folds: int = 10, seed: int | None = None, *, cluster: Any = None
 ) -> pd.DataFrame:
-    """Each fold's log-likelihood under the fit to the other folds, with its size and that fit's status.
+    """Each fold's log-likelihood under the fit to the other folds, with its size and that fit's
+    status.
 
     It is NaN where that fit failed, and -inf where the fold holds a level that the others lack.
     """
@@ -201,7 +202,8 @@ def penalty_path(
     loss = loss[np.isfinite(loss) & table["status"].isin(["converged", "boundary"])]
     if loss.empty:
         raise ModelError(
-            f"No strength gives a finite {criterion}. If a level has a single row, merge it or choose by AIC."
+            f"No strength gives a finite {criterion}. If a level has a single row, merge it or "
+            "choose by AIC."
         )
     settings = Settings(fit.settings.constrain, replace(unit, strength=float(loss.idxmin())))
     return PenaltyPath(

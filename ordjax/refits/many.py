@@ -41,7 +41,8 @@ def fit_many(
         model: A formula, a `Cumulative` or a `GlobalOdds`.
         data: A frame; or the data sets themselves, as a list, a mapping or an iterator of frames.
         by: The column or columns whose values tell the frame's data sets apart.
-        weights: Frequency weights. A matrix, with a row per data row, makes a data set of each column.
+        weights: Frequency weights. A matrix, with a row per data row, makes a data set of each
+            column.
         outcomes: A matrix whose columns stand in turn for the outcome; a pair for two outcomes.
         constrain: As for `fit`.
         penalty: As for `fit`.
@@ -58,7 +59,8 @@ def fit_many(
     ways = [frames, by is not None, np.ndim(weights) == 2, outcomes is not None]
     if sum(ways) != 1:
         raise ModelError(
-            "Give the data sets in exactly one way: by=, several frames, a matrix of weights=, or outcomes=."
+            "Give the data sets in exactly one way: by=, several frames, a matrix of weights=, "
+            "or outcomes=."
         )
     index: pd.Index | None = None
     if frames:

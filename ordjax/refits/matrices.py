@@ -36,7 +36,8 @@ class Matrix:
         if len(shape) != 2 or shape[0] != len(frame) or not shape[1]:
             hint = " Transpose it." if shape[::-1][:1] == (len(frame),) and len(shape) == 2 else ""
             raise DataError(
-                f"{role} must have the data's {len(frame):,} rows and a column for each, but has shape {shape}.{hint}"
+                f"{role} must have the data's {len(frame):,} rows and a column for each, but has "
+                f"shape {shape}.{hint}"
             )
         if self.table is None:
             self.index = pd.RangeIndex(shape[1])
@@ -54,7 +55,9 @@ class Matrix:
         ).to_numpy()
 
     def numbers(self, which: range, rows: np.ndarray | None) -> np.ndarray:
-        """Some columns of the rows used, with NaN where missing. They may be a view of the caller's."""
+        """Some columns of the rows used, with NaN where missing. They may be a view of the
+        caller's.
+        """
         block = self.columns(which)
         block = block if rows is None else block[rows]
         if block.dtype.kind in "fiub":
@@ -63,7 +66,8 @@ class Matrix:
         for name, column in zip(self.index[which.start :], block.T, strict=False):
             if any(isinstance(value, str) for value in column):
                 raise DataError(
-                    f"Column {name!r} of {self.role} holds text. Convert it with pd.to_numeric, or code it as dummies."
+                    f"Column {name!r} of {self.role} holds text. Convert it with pd.to_numeric, "
+                    "or code it as dummies."
                 )
         return block.astype(float)
 
@@ -101,7 +105,8 @@ def fit_outcome_columns(
     names, count = formulas.parse(model, frame.names).outcomes, len(matrices[0].index)
     if len(matrices) != len(names) or any(len(matrix.index) != count for matrix in matrices):
         raise DataError(
-            f"outcomes must be a matrix, or for two outcomes a pair of equal width; the model has {len(names)}."
+            "outcomes must be a matrix, or for two outcomes a pair of equal width; the model has "
+            f"{len(names)}."
         )
     levels = [
         _levels(name, matrix, margin.levels)

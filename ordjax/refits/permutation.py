@@ -37,7 +37,10 @@ class PermutationTest:
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
-        return f"Likelihood ratio {self.statistic:.3f}, p = {self.p:.4g} ({len(self.null):,} permutations: {counts})\nExchanged: {self.exchanged}"
+        return (
+            f"Likelihood ratio {self.statistic:.3f}, p = {self.p:.4g} "
+            f"({len(self.null):,} permutations: {counts})\nExchanged: {self.exchanged}"
+        )
 
 
 @checks_keywords

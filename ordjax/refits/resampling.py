@@ -88,7 +88,7 @@ def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
             copies[:, members] = rng.multinomial(own.sum(), own / own.sum(), count)
         return copies
     if not units.strata.any():
-        chosen = rng.integers(total, size=(count, total), dtype=np.int32)
+        chosen: Any = rng.integers(total, size=(count, total), dtype=np.int32)
         chosen = chosen if total == size else np.repeat(np.arange(size), units.copies)[chosen]
     else:
         order = np.argsort(units.strata, kind="stable")
@@ -125,7 +125,8 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
     """The fit of outcomes drawn from itself. Outcomes that were missing stay so."""
     if fit.sampling.robust:
         raise ModelError(
-            "A parametric bootstrap assumes the model and independent rows, which this fit does not. Resample rows."
+            "A parametric bootstrap assumes the model and independent rows, which this fit does "
+            "not. Resample rows."
         )
     design, levels = fit.design, np.array(fit.likelihood.levels, np.int32)[:, None]
     cells, missing = int(levels.prod()), design.y == levels
@@ -166,7 +167,7 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
 
 
 def as_fits(fit: Fitted, solution: Solution, index: pd.Index) -> Fits:
-    """A parameter that stands in for a lost column no longer means what the fit's does, and is NaN."""
+    """A parameter that stands in for a lost column has another meaning now, and is NaN."""
     params, se = (
         np.where(solution.confounded, np.nan, values) for values in (solution.params, solution.se)
     )

@@ -39,7 +39,7 @@ def chi_square_tail(
         chances,
         weights,
         ((directions @ rest) * directions).sum(1),
-        radius,
+        float(radius),
     )
     # The ratio of the chi-square tail to the normal tail, in a form that does not underflow.
     factor = 2 if real.sum() == 1 else 2 / scipy.special.erfcx(radius / np.sqrt(2))

@@ -60,7 +60,8 @@ def scan(
         raise ModelError("A trend needs an outcome with three levels or more.")
     if test == "score" and fit.status != "converged":
         raise ModelError(
-            f'A score test needs an ordinary maximum, and this fit is {fit.status!r}. Use test="lr".'
+            f"A score test needs an ordinary maximum, and this fit is {fit.status!r}. Use "
+            'test="lr".'
         )
     wider, lanes = (
         extend(fit, number, 1, ("slope", "trend") if term == "trend" else ("slope",)),
@@ -74,7 +75,8 @@ def scan(
         for i in np.flatnonzero(np.isnan(columns["statistic"])):
             if np.isinf(values[:, i]).any():
                 raise DataError(
-                    f"The candidate {matrix.index[own[i]]!r} has infinite values. Correct them, or make them missing."
+                    f"The candidate {matrix.index[own[i]]!r} has infinite values. Correct them, "
+                    "or make them missing."
                 )
         return pd.DataFrame(columns, matrix.index[own.start : own.stop].rename("candidate"))
 

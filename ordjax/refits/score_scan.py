@@ -111,7 +111,7 @@ class ScoreTest:
         }
 
     def newton_step(self, candidates: np.ndarray) -> np.ndarray:
-        """Where Newton's method goes first from the fit, with each candidate; at most a short way."""
+        """Newton's first step from the fit with each candidate, if that step is short."""
         fit, (score, variance, _, _, half) = self.fit, self._moments(candidates, None)
         variance = np.where(np.isfinite(variance), variance, 0)
         new = (np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(score)[..., None]).mT
@@ -122,7 +122,9 @@ class ScoreTest:
         return params
 
     def _moments(self, candidates: np.ndarray, device: Any) -> tuple[np.ndarray, ...]:
-        """Per candidate: the score, its variance, that variance were the fit known, the mean, and g'B root."""
+        """Per candidate: the score, its variance, that variance were the fit known, the mean, and
+        g'B root.
+        """
         df, count = len(self.new), candidates.shape[1]
         if device is None:
             step = max(8, 100_000 // len(candidates)) if candidates.flags.f_contiguous else count
@@ -156,7 +158,9 @@ class ScoreTest:
 
     @cached_property
     def _law(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Under the fit: chances (rows, cells), and the new and old scores (parameters, rows, cells)."""
+        """Under the fit: chances (rows, cells), and the new and old scores (parameters, rows,
+        cells).
+        """
         size = self.fit.design.size
         if self.fit.likelihood.band:
             # With many levels, all rows' residuals have nearly one law, which their quantiles give.
@@ -188,7 +192,9 @@ class ScoreTest:
         return chances, scores[self.new], np.tensordot(np.linalg.inv(lower), old, 1)
 
     def _far_from_normal(self, centred: np.ndarray, statistic: np.ndarray) -> np.ndarray:
-        """Would the score's skewness and kurtosis move the p-value by over 2%, by Edgeworth's series?"""
+        """Would the score's skewness and kurtosis move the p-value by over 2%, by Edgeworth's
+        series?
+        """
         total, squares = self.fit.nobs, centred * centred
         spread = self.weights @ squares / total
         third, fourth = (
@@ -206,7 +212,9 @@ class ScoreTest:
         ) / total > 0.02
 
     def _saddlepoint(self, column: np.ndarray, score: np.ndarray) -> float:
-        """Rows at the candidate's usual value, if most are, add little each and are taken as normal."""
+        """Rows at the candidate's usual value, if most are, add little each and are taken as
+        normal.
+        """
         chances, new, old = self._law
         efficient, mass = column[:, None] * new, chances * self.weights[:, None]
         if old is not None:

@@ -98,7 +98,7 @@ def with_progress(
     with tqdm(
         total=total,
         unit=f" {unit}",
-        unit_scale=True,
+        unit_scale=(total or 0) > 9999,
         delay=0 if progress else 2,
         disable=progress is False,
         leave=bool(progress),

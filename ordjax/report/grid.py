@@ -19,7 +19,7 @@ def number(value: float, digits: int = 4) -> str:
         return "-"
     return (
         f"{value:.{digits}f}"
-        if value == 0 or 10.0 ** (1 - digits) <= abs(value) < 1e6
+        if value == 0 or min(1e-3, 10.0 ** (1 - digits)) <= abs(value) < 1e6
         else f"{value:.2e}"
     )
 
@@ -84,7 +84,8 @@ class Grid:
             "<p>" + "<br>\n".join(map(text, lines)) + "</p>" if lines else ""
             for lines in (self.lines, self.notes)
         )
-        return f"<div>{above}\n<table>\n<thead>{head}</thead>\n<tbody>{body}</tbody>\n</table>\n{below}</div>"
+        table = f"<table>\n<thead>{head}</thead>\n<tbody>{body}</tbody>\n</table>"
+        return f"<div>{above}\n{table}\n{below}</div>"
 
     def to_latex(self) -> str:
         """A tabular for the booktabs package, with the lines above it and the notes below."""

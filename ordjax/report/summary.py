@@ -87,7 +87,8 @@ def _equations(fit: Fitted) -> list[str]:
                     fit.layout.sources[column].term for column in term.columns or ()
                 )
                 lines.append(
-                    f"  Scores t_i of {', '.join(names)}: {_listing([f'{t:g}' for t in term.scores[0]], ', ')}"
+                    f"  Scores t_i of {', '.join(names)}: "
+                    f"{_listing([f'{t:g}' for t in term.scores[0]], ', ')}"
                 )
     if isinstance(fit.model, GlobalOdds) and fit.likelihood.association is not None:
         roles = {term.role for term in fit.likelihood.association.terms}
@@ -96,7 +97,8 @@ def _equations(fit: Fitted) -> list[str]:
         ]
         lines += [f"association ~ {fit.model.association.formula.strip(' ~')}"]
         lines += [
-            f"  log global odds ratio = {' + '.join([_BASELINES[fit.model.association.baseline], *terms])}"
+            "  log global odds ratio = "
+            f"{' + '.join([_BASELINES[fit.model.association.baseline], *terms])}"
         ]
     return lines
 
@@ -110,7 +112,7 @@ def _errors(fit: Fitted) -> str:
 
 @checks_keywords
 def summary(fit: Fitted, level: float = 0.95) -> Grid:
-    """The model, its coefficients by part, fit statistics and notes. It prints, and shows as HTML."""
+    """The model, its coefficients by part, fit statistics and notes. As text or HTML."""
     table, rows, band = (
         normal_table(fit.params.to_numpy(), fit.se.to_numpy(), fit.index, level).to_numpy(),
         [],
@@ -143,7 +145,8 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
         + ", or a stronger positive association." * two
         + "." * (not two),
         f"Status: {fit.status}   Observations: {fit.nobs:,.10g}   Standard errors: {_errors(fit)}",
-        f"Log-likelihood: {fit.loglik:,.3f}   AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   Parameters: {fit.df:.6g}",
+        f"Log-likelihood: {fit.loglik:,.3f}   AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   "
+        f"Parameters: {fit.df:.6g}",
         *([] if fit.settings.penalty is None else [f"Penalty: {fit.settings.penalty}"]),
     ]
     header = [
@@ -161,14 +164,17 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
 @checks_keywords
 def side_by_side(*fits: Fitted | Mapping[str, Fitted], digits: int = 3) -> Grid:
     """Several fits in one table, with `to_text`, `to_html` and `to_latex`."""
-    named, cells = labelled(fits), {}
+    named = labelled(fits)
+    # Models of one outcome share their rows, whatever the outcome.
+    by_part = any(len(fit.layout.outcomes) == 2 for fit in named.values())
+    cells: dict[str, dict[str, list[str]]] = {}
     for i, fit in enumerate(named.values()):
         for parameter, row in list(zip(_shown(fit), tidy(fit).itertuples(), strict=True))[
             fit.likelihood.band :
         ]:
-            own = cells.setdefault(parameter.part, {}).setdefault(
-                parameter.label, [""] * 3 * len(named)
-            )
+            own = cells.setdefault(
+                parameter.part if by_part else _HEADINGS[parameter.role], {}
+            ).setdefault(parameter.label, [""] * 3 * len(named))
             own[3 * i : 3 * i + 3] = (
                 number(row.estimate, digits),
                 number(row.se, digits),
@@ -181,12 +187,24 @@ def side_by_side(*fits: Fitted | Mapping[str, Fitted], digits: int = 3) -> Grid:
     ]
     rows.append(["Fit"])
     for label, form in (
+        ("Outcome", "{1}"),
         ("Observations", "{0.nobs:,.10g}"),
         ("Log-likelihood", "{0.loglik:,.2f}"),
         ("AIC", "{0.aic:,.2f}"),
     ):
         rows.append(
-            [label, *(text for fit in named.values() for text in (form.format(fit), "", ""))]
+            [
+                label,
+                *(
+                    text
+                    for fit in named.values()
+                    for text in (
+                        form.format(fit, ", ".join(o.name for o in fit.layout.outcomes)),
+                        "",
+                        "",
+                    )
+                ),
+            ]
         )
     header = [
         ["", *(text for name in named for text in (str(name), "", ""))],

@@ -178,9 +178,11 @@ def _measures(
             np.maximum(used - 1, 0)[:, None],
         )
         low, median, high = (
-            sum(
-                np.take_along_axis(ordered, side(ranks).astype(int), 1)
-                for side in (np.floor, np.ceil)
+            np.add.reduce(
+                [
+                    np.take_along_axis(ordered, side(ranks).astype(int), 1)
+                    for side in (np.floor, np.ceil)
+                ]
             ).T
             / 2
         )
@@ -266,7 +268,8 @@ def _probabilities(run: Run, data: Any) -> _Quantities:
         )  # Its probabilities are conditional.
     if len(frame) * len(cells) > 1000 or layout.likelihood.band:
         raise ModelError(
-            f"That is {len(frame) * len(cells):,} probabilities. Give a few rows of covariates as data=."
+            f"That is {len(frame) * len(cells):,} probabilities. Give a few rows of covariates as "
+            "data=."
         )
     table = (
         scenario.probabilities(frame)

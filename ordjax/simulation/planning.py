@@ -161,7 +161,8 @@ def sample_size(
     replicates: int | None = None,
     seed: int | None = None,
 ) -> int:
-    """The smallest total sample size that reaches a power. The other arguments are those of `oj.power`.
+    """The smallest total sample size that reaches a power. The other arguments are those of
+    `oj.power`.
 
     With `replicates`, the instant answer is refined in three rounds of simulation.
     """

@@ -37,7 +37,8 @@ def expected_table(scenario: Scenario) -> tuple[pd.DataFrame, np.ndarray]:
     cells = every_cell(truth.likelihood.levels)
     if len(covariates) * cells.shape[1] > draws.MOST_ROWS:
         raise DataError(
-            f"The expected table would have {len(covariates) * cells.shape[1]:,} rows. Simulate instead."
+            f"The expected table would have {len(covariates) * cells.shape[1]:,} rows. Simulate "
+            "instead."
         )
     rows = covariates.iloc[np.arange(len(covariates)).repeat(cells.shape[1])].reset_index(drop=True)
     return scenario.with_outcomes(rows, np.tile(cells, len(covariates))), draws.valid_probabilities(

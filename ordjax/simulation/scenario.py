@@ -60,7 +60,8 @@ class Scenario:
         model, generator = as_model(model), covariates if callable(covariates) else None
         if any(margin.levels is None for margin in model.margins):
             raise ModelError(
-                'A scenario needs its outcome\'s levels, as in oj.Cumulative("y ~ x", levels=[0, 1, 2]).'
+                'A scenario needs its outcome\'s levels, as in oj.Cumulative("y ~ x", levels=[0, '
+                "1, 2])."
             )
         if generator and (n is None or weights is not None):
             raise ModelError("Covariates that are drawn anew need n=, and take no weights.")
@@ -133,14 +134,17 @@ class Scenario:
         global_odds_ratio: Any = 1.0,
         n: int | Sequence[int] = 100,
     ) -> "Scenario":
-        """Two groups, x = 0 and x = 1, with an outcome y, or two outcomes y and z, of levels 0, 1, ...
+        """Two groups, x = 0 and x = 1, with an outcome y, or two outcomes y and z, of levels 0, 1,
+        ...
 
         Args:
-            control: The control group's level probabilities from the lowest up; a pair for two outcomes.
+            control: The control group's level probabilities from the lowest up; a pair for two
+                outcomes.
             odds_ratio: The treated group's odds of a higher outcome over the control's. For one
                 outcome it may be a list with a value per cut; for two, a value per outcome.
             trend: The factor by which the odds ratio grows from each cut to the next; or a pair.
-            global_odds_ratio: For two outcomes: one value, or the control's and the treated group's.
+            global_odds_ratio: For two outcomes: one value, or the control's and the treated
+                group's.
             n: The size of each group, or the two sizes.
         """
         two = np.ndim(control[0]) > 0
@@ -148,9 +152,10 @@ class Scenario:
         ratios, trends = (
             list(v) if two and np.ndim(v) else [v] * len(controls) for v in (odds_ratio, trend)
         )
-        margins, params = [], {}
-        for name, *own in zip("yz", controls, ratios, trends, strict=False):
-            margin, values = _two_groups(name, *own)
+        margins = []
+        params: dict[str, float] = {}
+        for name, chances, ratio, factor in zip("yz", controls, ratios, trends, strict=False):
+            margin, values = _two_groups(name, chances, ratio, factor)
             margins.append(margin)
             params |= {f"{name}:" * two + label: value for label, value in values.items()}
         model: Model = margins[0]
@@ -263,8 +268,9 @@ class Scenario:
             )
             cell = cell_names(truth.layout).tolist()[chances.argmin()]
             raise ModelError(
-                f"The scenario is impossible: at {where}, level {cell!r} has the probability {chances.min():.3g}"
-                f"{f', and {len(invalid) - 1:,} more rows are like it' if len(invalid) > 1 else ''}. Weaken the trend or nominal terms."
+                f"The scenario is impossible: at {where}, level {cell!r} has the probability "
+                f"{chances.min():.3g} (rows with a negative one: {len(invalid):,}). "
+                "Weaken the trend or nominal terms."
             )
         return at.x
 
@@ -274,7 +280,8 @@ class Scenario:
             if self.generator
             else f"fixed, with {len(self.covariates):,} distinct rows"
         )
-        return f"Scenario of {self.n:,} subjects, covariates {design}\n{self.truth.model!r}\n{self.params.to_string(max_rows=40)}"
+        params = self.params.to_string(max_rows=40)
+        return f"{self.n:,} subjects, covariates {design}\n{self.truth.model!r}\n{params}"
 
 
 def _size(n: Any) -> int:
@@ -295,7 +302,8 @@ def _two_groups(
     chances, cuts = np.asarray(control, float), range(1, len(control))
     if len(chances) < 2 or not (chances > 0).all() or abs(chances.sum() - 1) > 0.011:
         raise ModelError(
-            f"control must hold two or more positive probabilities that sum to 1, not {chances.tolist()}."
+            "control must hold two or more positive probabilities that sum to 1, not "
+            f"{chances.tolist()}."
         )
     intercepts = LINKS["logit"].quantile(1 - chances.cumsum()[:-1] / chances.sum(), np)
     params, levels = (
@@ -305,7 +313,8 @@ def _two_groups(
     if np.ndim(ratio):
         if len(ratio) != len(cuts) or trend is not None:
             raise ModelError(
-                f"A list of odds ratios needs a value for each of the {len(cuts)} cuts, and no trend."
+                f"A list of odds ratios needs a value for each of the {len(cuts)} cuts, and no "
+                "trend."
             )
         params |= {
             f"x[>={k}]": value for k, value in zip(cuts, _log("odds_ratio", ratio), strict=True)
@@ -327,7 +336,8 @@ def _truth(design: Design, params: dict[str, float]) -> Fit:
     for margin in likelihood.margins:
         if not margin.can_cross and (np.diff(values[margin.location.terms[0].params]) > 0).any():
             raise ModelError(
-                "The intercepts must fall from cut to cut, or some level has a negative probability."
+                "The intercepts must fall from cut to cut, or some level has a negative "
+                "probability."
             )
     standard, covariance = given(likelihood, values)
     solution = Solution(

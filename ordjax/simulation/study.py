@@ -101,7 +101,8 @@ def true_values(scenario: Scenario, layout: Layout) -> np.ndarray:
 
 
 def _nulls(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """The parameters that each likelihood ratio test holds at zero, and each parameter's test or -1.
+    """The parameters that each likelihood ratio test holds at zero, and each parameter's test or
+    -1.
 
     A trend is tested by itself, and any other coefficient with the rest of its term.
     """
@@ -193,7 +194,8 @@ def study(
         scenario: A `Scenario` or a fit; or a grid of them, as a list or a mapping from names.
         replicates: A count, or a range of replicate numbers.
         seed: With a seed, a replicate depends only on its number. A grid's scenarios share it.
-        models: The analysis models, as one, a list or a mapping from names; by default the true one.
+        models: The analysis models, as one, a list or a mapping from names; by default the true
+            one.
         lr: Also refit without each term, to add the power of likelihood ratio tests
             (`power_lr`) to the summary.
         constrain: As for `fit`.

@@ -1,0 +1,99 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from ordjax import core
+from tests.support import PAIR, sample
+
+DATA = sample(120)
+X, Y = DATA[["a", "b"]].to_numpy(), DATA["y"].to_numpy()
+
+
+def difference(function, point, direction, step=1e-4):
+    up, down = (
+        function(jax.tree.map(lambda p, d, s=s: p + s * d, point, direction)) for s in (step, -step)
+    )
+    return (up - down) / (2 * step)
+
+
+def dot(a, b):
+    return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, a, b)))
+
+
+def test_gradients_through_the_fit(x64):
+    """In the covariates, an offset, the weights, the scores and the penalty."""
+    rng = np.random.default_rng(0)
+    point = (
+        np.column_stack([X, rng.normal(0, 0.3, 120)]),
+        rng.integers(0, 3, 120) + 0.5,
+        np.array([0, 1, 2.5]),
+        0.7,
+    )
+    direction = jax.tree.map(lambda a: rng.normal(size=np.shape(a)), point)
+
+    @jax.jit
+    def outputs(point):
+        x, weights, scores, ridge = point
+        found = core.estimate(
+            core.CumulativeFamily(4, trend=[0], scores=scores, offset=2), x, Y, weights, ridge=ridge
+        )
+        return jnp.concatenate([found.params, found.se, found.loglik[None]])
+
+    expected = difference(outputs, point, direction)
+    assert_allclose(jax.jvp(outputs, (point,), (direction,))[1], expected, rtol=1e-4, atol=1e-6)
+    assert_allclose(
+        dot(jax.grad(lambda p: outputs(p).sum())(point), direction), expected.sum(), rtol=1e-5
+    )
+
+
+def test_second_order(x64):
+    gradient = jax.jit(
+        jax.grad(lambda w: core.estimate(core.CumulativeFamily(4), X, Y, w).params[3])
+    )
+    weights, direction = np.ones(120), np.random.default_rng(1).normal(size=120)
+    assert_allclose(
+        jax.jvp(gradient, (weights,), (direction,))[1],
+        difference(gradient, weights, direction),
+        atol=1e-7,
+    )
+
+
+def test_a_failed_lane_is_marked_and_leaves_the_others_alone(x64):
+    separated, lost = np.digitize(X[:, 0], [-1, 0, 1]), np.where(Y == 1, 2, Y)
+
+    @jax.jit
+    @jax.value_and_grad
+    def total(x, y, counted):
+        found = jax.vmap(lambda y: core.estimate(core.CumulativeFamily(4), x, y))(y)
+        good = found.status == core.Status.CONVERGED
+        return jnp.where(counted, found.params[:, 3], 0).sum() + 1000 * good.sum()
+
+    value, gradient = total(X, np.stack([Y, separated, lost]), np.ones(3, bool))
+    alone, expected = total(X, np.stack([Y, Y, Y]), np.arange(3) == 0)
+    assert (value < 2000, alone > 3000) == (True, True)
+    assert np.any(expected)
+    assert_allclose(gradient, expected, atol=1e-12)
+
+
+def test_float32_converges_to_its_own_accuracy():
+    fit = oj.fit("y ~ a + b", DATA.assign(b=DATA["b"] + 2000))
+    found = core.estimate(*(lambda a: (a.family, a.x, a.y))(fit.arrays()))
+    assert (found.params.dtype, found.status) == (np.float32, core.Status.CONVERGED)
+    assert_allclose(found.params, fit.params, rtol=2e-3)
+    assert_allclose(found.se, fit.se, rtol=2e-3)
+    assert (
+        core.estimate(core.CumulativeFamily(4), X, np.digitize(X[:, 0], [-1, 0, 1])).status
+        != core.Status.CONVERGED
+    )
+
+
+def test_two_outcomes_equal_the_frame_level_fit(x64):
+    fit = oj.fit(PAIR, DATA.assign(z=DATA["z"].mask(DATA.index < 9)))
+    family, params, x, y, weights, _ = fit.arrays()
+    found = core.estimate(family, x, y)
+    assert_allclose(found.params, params, rtol=1e-8)
+    assert_allclose(found.cov, fit.cov, rtol=1e-4, atol=1e-8)
+    assert core.loglik(family, params, x, y, weights) == pytest.approx(fit.loglik)

@@ -1,0 +1,153 @@
+"""Compilations, threads, several devices, several processes, and GPUs."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from ordjax.engine import kernel, plan, resources
+from tests.support import PAIR, TREND, quietly, sample
+
+
+def test_other_rows_levels_and_columns_do_not_compile_again(caplog):
+    oj.fit("y ~ a", sample(100)), oj.fit("a ~ b", sample(300))
+    with jax.log_compiles():
+        for rows, levels, formula in [
+            (503, 4, "y ~ a"),
+            (513, 5, "y ~ a + g"),
+            (2049, 3, "y ~ a * t"),
+            (303, 4, "a ~ b"),
+        ]:
+            oj.fit(formula, sample(rows, levels=levels))
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text
+
+
+def work():
+    """A long fit, a batch with failures, and a bootstrap."""
+    data = sample(12_000).assign(
+        site=lambda d: d.index // 600, y=lambda d: d["y"].mask((d.index < 600) & (d["t"] == 1), 3)
+    )
+    fits = quietly(oj.fit_many, "y ~ a + t", data, by="site")
+    replicates = oj.bootstrap(oj.fit("y ~ a + t", data[-300:]), 9, 0)
+    return np.concatenate(
+        [
+            oj.fit("y ~ a + t", data).params,
+            fits.params.to_numpy().ravel(),
+            replicates.params.to_numpy().ravel(),
+        ]
+    )
+
+
+def elsewhere(tmp_path, setup, arguments=((),)):
+    """`work` in other processes, each with two CPU devices."""
+    script = f"""
+import sys, jax, numpy
+jax.config.update("jax_num_cpu_devices", 2)
+{setup}
+import ordjax
+from tests.engine.test_devices import work
+with ordjax.using(jax.devices()):
+    numpy.save(sys.argv[1], work())
+"""
+    paths, environment = (
+        [tmp_path / f"{i}.npy" for i in range(len(arguments))],
+        os.environ | {"JAX_PLATFORMS": "cpu"},
+    )
+    processes = [
+        subprocess.Popen([sys.executable, "-c", script, path, *own], env=environment)
+        for path, own in zip(paths, arguments, strict=True)
+    ]
+    try:
+        assert [process.wait(240) for process in processes] == [0] * len(processes)
+    finally:
+        for process in processes:
+            process.kill()
+    return [np.load(path) for path in paths]
+
+
+def test_several_devices(tmp_path):
+    assert_allclose(*elsewhere(tmp_path, ""), work(), rtol=1e-7)
+
+
+def test_two_processes_on_loopback(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+    setup = (
+        f"jax.distributed.initialize({address!r}, 2, int(sys.argv[2]), "
+        f"coordinator_bind_address={address!r}, cluster_detection_method='deactivate')"
+    )
+    for result in elsewhere(tmp_path, setup, [["0"], ["1"]]):
+        assert_allclose(result, work(), rtol=1e-7)
+
+
+def test_threads_and_memory_do_not_change_the_results():
+    with oj.using(threads=1, memory=1e5):
+        frugal = work()
+    assert_allclose(frugal, work(), rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("model", "own", "firth"),
+    [
+        ("y ~ a", None, False),
+        (TREND, (0,), False),
+        (PAIR, None, False),
+        (PAIR, (), False),
+        ("a ~ b", None, False),
+        ("y ~ a", None, True),
+    ],
+)
+def test_every_kernel_lowers_for_cuda(model, own, firth, x64, monkeypatch):
+    from ordjax.core.likelihood import Rows, SharedX
+
+    likelihood = oj.fit(model, sample()).likelihood
+    monkeypatch.setattr(resources, "devices", lambda _: (type("Card", (), {"platform": "gpu"}),))
+    chosen = plan.plan_for(likelihood, 500, 4096, own)
+    padded, x = chosen.padding.likelihood, np.zeros((chosen.padding.likelihood.columns, 1024))
+    rows = Rows(
+        x if own is None else SharedX(x, dict.fromkeys(own, x[:1])),
+        np.zeros((len(padded.levels), 1024), np.int32),
+        x[0],
+    )
+    orders = np.zeros(
+        (chosen.lanes, kernel.length(kernel.templates(padded.size, padded.band, padded.levels)[0]))
+    )
+    climb = kernel.compiled(chosen.style._replace(firth=firth), None)
+    lowered = climb.trace(padded, rows, orders, np.zeros((chosen.lanes + 1, 4), np.int32)).lower(
+        lowering_platforms=("cuda",)
+    )
+    assert chosen.style.width >= 256
+    assert "stablehlo.while" in lowered.as_text()
+    assert "lapack" not in lowered.as_text()
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+@pytest.mark.parametrize("model", ["y ~ a + t", TREND, PAIR, "a ~ b + t"])
+def test_a_gpu_gives_the_cpus_results(model):
+    def results():
+        data, rng = sample(3000).assign(site=lambda d: d.index // 300), np.random.default_rng(0)
+        fit, part = oj.fit(model, data), "y" if model is PAIR else None
+        scans = [
+            oj.scan(fit, rng.normal(size=(3000, 70)), test, part=part)["statistic"]
+            for test in ("score", "wald")
+        ]
+        many = [
+            quietly(oj.fit_many, model, data, by="site").se,
+            quietly(oj.bootstrap, fit, 70, 0).params,
+        ]
+        return np.concatenate(
+            [np.ravel(a) for a in (fit.params, fit.se, fit.predict(data[:5]), *scans, *many)]
+        )
+
+    with oj.using(jax.devices("gpu")):
+        on_gpu = results()
+    with oj.using(jax.devices("cpu")):
+        assert_allclose(on_gpu, results(), rtol=1e-5, atol=1e-7)

@@ -1,0 +1,268 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import ordjax as oj
+from ordjax.__main__ import infarcts
+from tests.support import PAIR, TREND, fit_case, quietly, sample
+
+DATA = sample(400)
+NEW = DATA.head(2)
+
+
+def by_differences(fit, function):
+    """A function of a fit, with its delta-method errors by central differences."""
+    steps = np.diag(fit.se / 1000)
+    gradients = np.array(
+        [function(fit.at(fit.point + s)) - function(fit.at(fit.point - s)) for s in steps]
+    ) / (2 * steps.sum(1, keepdims=True))
+    return [function(fit), np.sqrt(np.einsum("ij,ik,kj->j", gradients, fit.cov, gradients))]
+
+
+def test_contrasts_delta_and_odds_ratios_agree():
+    fit = oj.fit(TREND, DATA)
+    weights = pd.Series({"t": 1, "t[trend]": 2}).reindex(fit.params.index, fill_value=0)
+    estimate, se = weights @ fit.params, np.sqrt(weights @ fit.cov @ weights)
+    for table in (
+        fit.contrast("t + 2 * `t[trend]`"),
+        fit.contrast({"t": 1, "t[trend]": 2}),
+        fit.delta(lambda p: jnp.log(jnp.exp(p["t"]) * jnp.exp(p["t[trend]"]) ** 2)),
+    ):
+        assert_allclose(table.iloc[0, :2], [estimate, se])
+    assert_allclose(
+        np.log(fit.odds_ratios().loc[("t", ">=3")][:3]),
+        estimate + se * stats.norm.ppf([0.5, 0.025, 0.975]),
+    )
+    assert fit.odds_ratios().loc[("t", "trend"), "estimate"] == pytest.approx(
+        np.exp(fit.params["t[trend]"])
+    )
+    assert fit.wald_test(["t", "t[trend]"])["statistic"] == pytest.approx(
+        fit.test_terms().loc["t", "statistic"]
+    )
+    with pytest.raises(oj.ModelError, match="Did you mean"):
+        fit.contrast("aa - b")
+
+
+@pytest.mark.parametrize("test", ["wald", "score", "lr"])
+def test_a_term_is_tested_alike_within_and_between_fits(test):
+    large = oj.fit("y ~ a + g", DATA)
+    between = oj.compare(oj.fit("y ~ I(2 * a + 1)", DATA), large, test=test)
+    assert between["statistic"].iloc[1] == pytest.approx(
+        large.test_terms(test).loc["g", "statistic"], rel=1e-5
+    )
+
+
+def test_the_score_test_of_a_binary_table_is_pearsons():
+    data = DATA.assign(y=DATA["y"] > 1)
+    expected = stats.chi2_contingency(pd.crosstab(data["y"], data["g"])).statistic
+    assert oj.fit("y ~ g", data).test_terms("score").loc["g", "statistic"] == pytest.approx(
+        expected
+    )
+
+
+def test_comparisons_that_would_mislead_are_refused():
+    fit, robust = oj.fit("y ~ a", DATA), oj.fit("y ~ a + b", DATA, robust=True)
+    for other, words in (
+        (oj.fit("y ~ a + b", DATA[1:]), "same outcomes, rows"),
+        (oj.fit("y ~ b + t", DATA), "not a special case"),
+        (robust, "robust"),
+    ):
+        with pytest.raises(oj.ModelError, match=words):
+            oj.compare(fit, other)
+    assert oj.compare(fit, robust, test="wald")["statistic"].iloc[1] == pytest.approx(
+        robust.tidy().loc["b", "z"] ** 2
+    )
+    with pytest.raises(oj.ModelError, match="robust"):
+        robust.confint(method="profile")
+
+
+def test_sampling_weights():
+    weights = DATA["b"]
+    fit = oj.fit("y ~ a", DATA, sampling_weights=weights * 1000)
+    fractional = oj.fit("y ~ a", DATA, weights=weights, cluster=DATA.index)
+    assert "sampling_weights" in fractional.notes[0]
+    assert fit.nobs == pytest.approx(400)
+    assert_allclose(fit.se, fractional.se * np.sqrt(399 / 400), rtol=1e-6)
+
+
+def test_the_global_odds_papers_table_1():
+    table = infarcts()
+    ratios = oj.observed_odds(table, "gross", "micro", weights="n")["estimate"]
+    assert_allclose(ratios["global odds ratio"], [2.9656, 4.1848, 2.9478, 4.4098], atol=5e-5)
+    assert_allclose(ratios["odds"], [399 / 736, 202 / 933, 324 / 811, 120 / 1015])
+    fit = fit_case("infarcts_constant", "global_odds")
+    for row in (
+        fit.check_association().loc["constant vs free"],
+        fit.goodness_of_fit().loc["deviance"],
+    ):
+        assert_allclose(row[["statistic", "df", "p"]].astype(float), [5.63, 3, 0.13], atol=0.005)
+    assert_allclose(
+        fit_case("infarcts_free", "global_odds").global_odds_ratios(table[:1])["estimate"],
+        ratios["global odds ratio"],
+    )
+
+
+def test_binary_fits_are_the_observed_odds_ratios():
+    observed = oj.observed_odds(DATA, "y", by="t").loc[1].loc["odds ratio against 0"]
+    assert_allclose(
+        np.exp(oj.fit("y ~ t", DATA).binary_fits().loc["t", ["estimate", "lower", "upper"]]),
+        observed.iloc[:, :3],
+        rtol=1e-6,
+    )
+
+
+def test_check_odds_is_the_refits_one_would_make():
+    fit = oj.fit(TREND, DATA)
+    for test, other in (
+        ("proportional vs trend", "y ~ a + b + t"),
+        ("trend vs nominal", oj.Cumulative("y ~ a + b", nominal="t")),
+    ):
+        assert fit.check_odds().loc[("t", test), "statistic"] == pytest.approx(
+            2 * abs(fit.loglik - oj.fit(other, DATA).loglik), rel=1e-6
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "outcome", "from_table"),
+    [
+        ("joint", None, lambda t: t),
+        ("marginal", "z", lambda t: t.sum(1)),
+        ("cumulative", "y", lambda t: 1 - t.sum(2).cumsum(1)[:, :-1]),
+        ("conditional", "y", lambda t: t / t.sum(1, keepdims=True)),
+    ],
+)
+def test_probabilities_of_two_outcomes(kind, outcome, from_table):
+    fit = oj.fit(PAIR, DATA)
+    expected = by_differences(
+        fit, lambda fit: from_table(fit.predict(NEW).to_numpy().reshape(2, 4, 3)).ravel()
+    )
+    assert_allclose(
+        fit.probabilities(NEW, kind, outcome=outcome)[["estimate", "se"]].T, expected, rtol=1e-5
+    )
+
+
+def test_exceedance():
+    fit = oj.fit("y ~ a", DATA)
+    table = fit.exceedance(NEW, [0, 1.5, 9]).loc[0]
+    assert_allclose(
+        table.iloc[1],
+        fit.probabilities(NEW, "cumulative").loc[(0, ">=2"), ["estimate", "lower", "upper"]],
+    )
+    assert table["estimate"].iloc[[0, 2]].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "y ~ bs(a, df=4) + log(b) * t",
+        oj.Cumulative("y ~ a + b", link="probit", trend="a", nominal="t", scale="b"),
+    ],
+)
+def test_marginal_effects_go_through_the_formula(model):
+    fit = oj.fit(model, DATA)
+    expected = by_differences(
+        fit,
+        lambda fit: (
+            (
+                fit.predict(DATA.assign(b=DATA["b"] + 1e-4))
+                - fit.predict(DATA.assign(b=DATA["b"] - 1e-4))
+            )
+            .mean()
+            .to_numpy()
+            / 2e-4
+        ),
+    )
+    assert_allclose(
+        fit.marginal_effects().loc["b", ["estimate", "se"]].T, expected, rtol=1e-3, atol=1e-7
+    )
+
+
+def test_treatment_effect():
+    def effects(fit):
+        treated, control = (fit.predict(DATA.assign(t=t)).mean().to_numpy() for t in (1, 0))
+        return np.append(treated - control, treated @ (np.tri(4) - np.eye(4) / 2) @ control)
+
+    fit = oj.fit(TREND, DATA)
+    assert_allclose(
+        fit.treatment_effect("t").loc[["level", "superiority"], ["estimate", "se"]].T,
+        by_differences(fit, effects),
+        rtol=1e-5,
+    )
+
+
+def test_residuals_and_goodness_of_fit():
+    data = sample(4000)
+    fit = oj.fit("y ~ a + b + t", data)
+    below = fit.predict().to_numpy() @ np.sign(np.arange(4) - np.arange(4)[:, None])
+    assert_allclose(fit.residuals(), below[np.arange(4000), data["y"]], atol=1e-12)
+    assert stats.kstest(fit.residuals("surrogate", seed=0), "logistic").pvalue > 0.05
+    assert (
+        fit.goodness_of_fit()["p"].item()
+        > 0.01
+        > oj.fit("y ~ exp(2 * a)", data).goodness_of_fit()["p"].item()
+    )
+
+
+@pytest.mark.parametrize("model", [TREND, PAIR])
+def test_influence_and_leave_one_out_against_refits(model):
+    fit = oj.fit(model, DATA)
+    approximate, nudged = (
+        fit.leave_one_out(),
+        oj.fit(model, DATA, weights=1 + 1e-4 * (DATA.index == 0)),
+    )
+    assert_allclose(fit.influence().iloc[0], (nudged.params - fit.params) / 1e-4, atol=1e-5)
+    for row in range(3):
+        without = oj.fit(model, DATA.drop(row))
+        cell = tuple(DATA.loc[row, ["y", "z"]]) if model is PAIR else DATA.loc[row, "y"]
+        assert_allclose(
+            approximate.params.loc[row],
+            without.params,
+            atol=0.02 * abs(without.params - fit.params).max(),
+        )
+        assert approximate.loglik[row] == pytest.approx(
+            np.log(without.predict(DATA).loc[row, cell]), abs=2e-3
+        )
+
+
+def test_firth_adds_a_half_to_a_separated_table():
+    table = pd.DataFrame({"t": [0, 0, 1], "y": [0, 1, 1], "n": [7, 3, 6]})
+    fit = oj.fit("y ~ t", table, weights="n", penalty=oj.Firth())
+    assert fit.params["t"] == pytest.approx(
+        special.logit(6.5 / 7) - special.logit(3.5 / 11), rel=1e-5
+    )
+    assert fit_case("complete-separation", "hard", penalty=oj.Firth()).status == "converged"
+
+
+def test_firth_removes_most_of_the_bias():
+    covariates = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=[*"abc"])
+    truth = {"Intercept[>=1]": 0.8, "Intercept[>=2]": -0.8, "a": 1, "b": 0, "c": -0.5}
+    scenario = oj.Scenario(oj.Cumulative("y ~ a + b + c", levels=range(3)), truth, covariates)
+    plain, reduced = (
+        oj.study(scenario, 1000, 0, penalty=p).summary()["bias"].iloc[2] for p in (None, oj.Firth())
+    )
+    assert abs(reduced) < plain / 4
+
+
+def test_smoothing_runs_from_nominal_to_trend_or_proportional_odds():
+    nominal = oj.Cumulative("y ~ a + b", nominal="t")
+    for towards, limit in (("proportional", "y ~ a + b + t"), ("trend", TREND)):
+        fit, target = oj.fit(nominal, DATA, penalty=oj.Smooth(1e7, towards)), oj.fit(limit, DATA)
+        assert_allclose([fit.loglik, fit.df], [target.loglik, target.df], atol=1e-3)
+    free, constant = (
+        fit_case(f"infarcts_{name}", "global_odds", penalty=p)
+        for name, p in (("free", oj.Smooth(1e7)), ("constant", None))
+    )
+    assert free.aic == pytest.approx(constant.aic, abs=1e-3)
+
+
+@pytest.mark.parametrize("criterion", ["aic", "cv"])
+def test_a_path_of_strengths(criterion):
+    path = quietly(
+        oj.penalty_path, oj.fit("y ~ a + b + g", DATA), [0.01, 3, 1e4], criterion, seed=0
+    )
+    assert path.best.settings.penalty == oj.Ridge(3)
+    assert_allclose(path.params.loc[3], path.best.params, rtol=1e-7)
+    assert_allclose(path.table["df"].iloc[[0, 2]], [7, 3], atol=0.1)

@@ -1,0 +1,89 @@
+"""The models written out plainly in NumPy and SciPy, sharing no code with the package."""
+
+import numpy as np
+from scipy import optimize, stats
+
+G = {
+    "logit": stats.logistic._cdf,
+    "probit": stats.norm._cdf,
+    "cauchit": stats.cauchy._cdf,
+    "cloglog": lambda e: np.exp(-np.exp(-e)),
+    "loglog": lambda e: -np.expm1(-np.exp(e)),
+}
+
+
+def cut_design(x, levels, trend=(), nominal=()):
+    """The design (rows, cuts, parameters): intercepts, slopes, trends, nominal coefficients."""
+    rows, cuts = len(x), levels - 1
+    unit, scores = np.eye(cuts)[None], np.arange(cuts)[None, :, None]
+    slopes = np.delete(x, list(nominal), 1)[:, None]
+    parts = [
+        unit,
+        slopes,
+        x[:, None, list(trend)] * scores,
+        *(x[:, j, None, None] * unit for j in nominal),
+    ]
+    return np.concatenate([np.broadcast_to(p, (rows, cuts, p.shape[2])) for p in parts], 2)
+
+
+def above(predictor, link="logit"):
+    """P(Y >= k) for k = 0 to K."""
+    with np.errstate(over="ignore"):
+        return np.pad(G[link](predictor), [(0, 0), (1, 1)], constant_values=[(0, 0), (1, 0)])
+
+
+def level_probabilities(predictor, link="logit"):
+    return -np.diff(above(predictor, link))
+
+
+def cell_probabilities(first, second, log_odds):
+    """From both outcomes' P(Y >= k), and log odds ratios (rows, cuts, cuts), by the paper's
+    equation 7.
+    """
+    u, v, r = first[:, :, None], second[:, None], np.exp(np.pad(log_odds, [(0, 0), (1, 1), (1, 1)]))
+    s = 1 + (u + v) * (r - 1)
+    with np.errstate(all="ignore"):
+        root = np.sqrt(np.maximum(s * s - 4 * r * (r - 1) * u * v, 0))
+        both = np.where(s > 0, 2 * r * u * v / (s + root), (s - root) / (2 * (r - 1)))
+    return np.diff(np.diff(both, axis=1), axis=2).reshape(len(u), -1)
+
+
+def loglik(probabilities, cells):
+    own = probabilities[np.arange(len(cells)), cells]
+    return np.log(own).sum() if (own > 0).all() else -1e10
+
+
+def maximise(probabilities, cells, starts, constrained=False):
+    """The best of SciPy's searches from each start, among the valid ones."""
+    constraints = {"type": "ineq", "fun": lambda p: probabilities(p).ravel()} if constrained else ()
+    best = -np.inf
+    with np.errstate(all="ignore"):
+        for start in starts:
+            found = optimize.minimize(
+                lambda p: -loglik(probabilities(p), cells),
+                start,
+                method="SLSQP",
+                constraints=constraints,
+                options={"ftol": 1e-11, "maxiter": 150},
+            )
+            if probabilities(found.x).min() > -1e-9:
+                best = max(best, -found.fun)
+    return best
+
+
+def unbounded(design, y, valid=False):
+    """By linear programs: which parameters have no unique finite estimate.
+
+    Along a direction of recession, no row's upper cut falls and no lower cut rises; if `valid`,
+    no two cuts approach each other either.
+    """
+    rows, (_, cuts, size) = np.arange(len(y)), design.shape
+    cone = [design[rows, y - 1][y > 0], -design[rows, np.minimum(y, cuts - 1)][y < cuts]]
+    cone = np.vstack(cone + [-np.diff(design, axis=1).reshape(-1, size)] * valid)
+
+    def moves(objective):
+        return optimize.linprog(-objective, -cone, np.zeros(len(cone)), bounds=(-1, 1)).fun < -1e-7
+
+    if not moves(cone.sum(0)) and np.linalg.matrix_rank(cone) == size:
+        return np.zeros(size, bool)
+    return np.array([moves(unit) or moves(-unit) for unit in np.eye(size)])

@@ -1,0 +1,153 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from tests.support import PAIR, TREND, quietly, sample
+
+
+def assert_each_equals_its_own(fits, model, frames, **options):
+    for key, frame in frames.items():
+        own = quietly(oj.fit, model, frame, **options)
+        assert fits.status[key] == own.status
+        assert fits.loglik[key] == pytest.approx(own.loglik, rel=1e-7, abs=1e-7)
+        for found, wanted in ((fits.params, own.params), (fits.se, own.se)):
+            assert_allclose(found.loc[key], wanted.reindex(found.columns), rtol=2e-5, atol=1e-7)
+
+
+def troubled():
+    """Data sets of uneven sizes, most with a trouble of their own."""
+    frames = {
+        name: sample(rows, seed)
+        for seed, (name, rows) in enumerate(
+            {
+                "plain": 150,
+                "long": 3000,
+                "separated": 90,
+                "top": 200,
+                "middle": 200,
+                "bottom": 200,
+                "constant": 120,
+                "boundary": 100,
+                "far": 150,
+            }.items()
+        )
+    }
+    frames["separated"].loc[lambda d: d["a"] > -9, "y"] = np.digitize(
+        frames["separated"]["a"], [-1, 0, 1]
+    )
+    for name, level in (("top", 3), ("middle", 1), ("bottom", 0)):
+        frames[name] = frames[name][frames[name]["y"] != level]
+    frames["constant"]["t"], frames["far"]["a"] = 1, frames["far"]["a"] + 1.7e6
+    frames["boundary"] = frames["boundary"].query("not (t == 1 and 0 < y < 3)")
+    return {
+        name: frame.astype({"y": pd.CategoricalDtype(range(4), ordered=True)})
+        for name, frame in frames.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "model",
+    ["y ~ a + b + t", "y ~ scale(b) + t", TREND, oj.Cumulative("y ~ a + t", link="cauchit"), PAIR],
+    ids=["plain", "stateful", "trend", "cauchit", "pair"],
+)
+def test_each_group_equals_its_own_fit(model):
+    frames = troubled()
+    data = pd.concat(frames, names=["site"]).reset_index("site").sample(frac=1, random_state=0)
+    fits = quietly(oj.fit_many, model, data, by="site")
+    assert list(fits.params.index) == sorted(frames)
+    assert_each_equals_its_own(fits, model, frames)
+    assert model is not TREND or set(fits.counts.index) == {"converged", "boundary", "separated"}
+
+
+def test_hundreds_of_short_groups_in_step():
+    data = (
+        sample(9000)
+        .assign(site=lambda d: d.index // 30)
+        .astype({"y": pd.CategoricalDtype(range(4), ordered=True)})
+    )
+    data.loc[:29, "y"], data.loc[30:59, "t"] = 2, data["y"][30:60].eq(3).astype(int)
+    with pytest.warns(oj.OrdjaxWarning, match="separated, 1 one level"):
+        fits = oj.fit_many("y ~ a + t", data, by="site")
+    assert fits.params.loc[0].isna().all()
+    assert_each_equals_its_own(
+        fits, "y ~ a + t", {site: data.query("site == @site") for site in (1, 2, 150, 299)}
+    )
+
+
+def test_a_lost_reference_level_moves_to_the_next():
+    frames = [sample(), sample(seed=1).query("g != 'p'")]
+    assert_each_equals_its_own(
+        oj.fit_many("y ~ a * g", frames), "y ~ a * g", dict(enumerate(frames))
+    )
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        list,
+        iter,
+        lambda frames: map(pl.from_pandas, frames),
+        lambda frames: dict(enumerate(frames)),
+    ],
+)
+def test_frames(form):
+    frames = [sample(100 + 50 * seed, seed).assign(w=1 + seed) for seed in range(3)]
+    assert_each_equals_its_own(
+        oj.fit_many("y ~ a", form(frames), weights="w"),
+        "y ~ a",
+        dict(enumerate(frames)),
+        weights="w",
+    )
+
+
+@pytest.mark.parametrize("model", [TREND, PAIR])
+def test_a_matrix_of_weights(model):
+    data = sample(400).astype({"y": pd.CategoricalDtype(range(4), ordered=True)})
+    weights = np.random.default_rng(0).poisson(1, (400, 300))
+    weights[data["y"] == 1, 1] = weights[data["t"] == 1, 2] = 0
+    fits = quietly(oj.fit_many, model, data, weights=weights)
+    assert_each_equals_its_own(
+        fits, model, {i: data.assign(w=weights[:, i]) for i in (0, 1, 2, 299)}, weights="w"
+    )
+
+
+def test_a_matrix_of_outcomes():
+    data, rng = sample(), np.random.default_rng(0)
+    outcomes = pd.DataFrame(
+        {
+            name: data["y"].mask(rng.random(300) < share)
+            for name, share in (("few", 0), ("many", 0.4))
+        }
+    )
+    fits = oj.fit_many("y ~ a + t", data.drop(columns="y"), outcomes=outcomes)
+    assert_each_equals_its_own(
+        fits, "y ~ a + t", {name: data.assign(y=outcomes[name]) for name in outcomes}
+    )
+    pairs = oj.fit_many(PAIR, data, outcomes=(outcomes, data[["z", "z"]].to_numpy()))
+    assert_each_equals_its_own(pairs, PAIR, {"many": data.assign(y=outcomes["many"])})
+
+
+@pytest.mark.parametrize("penalty", [oj.Ridge(2), oj.Firth()])
+def test_penalties_in_a_batch(penalty):
+    frames = {name: frame for name, frame in troubled().items() if name != "long"}
+    assert_each_equals_its_own(
+        oj.fit_many("y ~ a + b", frames, penalty=penalty), "y ~ a + b", frames, penalty=penalty
+    )
+
+
+def test_results_as_frames_and_in_chunks(capsys):
+    data = sample(1200)
+    fits = oj.fit_many("y ~ a", data, by=["g", "t"], progress=True)
+    assert "fits/s" in capsys.readouterr().err
+    assert (
+        fits.tidy().loc[("q", 1, "a"), "se"]
+        == fits.wide().loc[("q", 1), "se(a)"]
+        == fits.se.loc[("q", 1), "a"]
+    )
+    with oj.using(memory=1e5):
+        parts = list(oj.fit_many("y ~ a", data, by=["g", "t"], chunked=True))
+    assert len(parts) == 6
+    assert_allclose(oj.Fits.concat(parts).params.sort_index(), fits.params)

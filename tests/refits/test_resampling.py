@@ -1,0 +1,163 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import ordjax as oj
+from tests.support import PAIR, TREND, quietly, sample
+
+DATA = sample(400)
+
+
+@pytest.mark.parametrize("parametric", [False, True])
+@pytest.mark.parametrize("model", [TREND, PAIR, "a ~ b + t"], ids=["trend", "pair", "continuous"])
+def test_bootstrap_errors_are_near_the_models(model, parametric):
+    fit = oj.fit(model, DATA)
+    table = oj.bootstrap(fit, 200, 0, parametric=parametric).summary(method="bca")
+    assert_allclose(table["se"][-2:], fit.se[-2:], rtol=0.2)
+    assert (abs(table["bias"][-2:]) < fit.se[-2:] / 3).all()
+
+
+@pytest.mark.parametrize("parametric", [False, True])
+def test_a_replicate_depends_only_on_the_seed_and_its_number(parametric):
+    fit = oj.fit(TREND, DATA)
+    whole = oj.bootstrap(fit, 300, 5, parametric=parametric)
+    with oj.using(memory=1e6):
+        parts = [
+            oj.bootstrap(fit, own, 5, parametric=parametric) for own in (range(7), range(7, 40))
+        ]
+    pd.testing.assert_frame_equal(oj.Bootstrap.concat(parts).params, whole.params[:40], rtol=1e-7)
+    assert not np.allclose(oj.bootstrap(fit, 7, 6).params, parts[0].params)
+
+
+def test_counts_clusters_and_strata():
+    table = DATA.groupby(["t", "y"], as_index=False).size()
+    counted = oj.fit("y ~ t", table, weights="size")
+    for options in ({}, {"parametric": True}):
+        found = oj.bootstrap(counted, 1000, 0, **options)
+        assert (found.nobs == 400).all()
+        assert_allclose(found.params.std(), counted.se, rtol=0.1)
+    assert oj.bootstrap(counted, 200, 0, strata=["t", "y"]).params.std().max() < 1e-9
+    doubled = oj.fit("y ~ a", pd.concat([DATA] * 4).rename_axis("id").reset_index(), cluster="id")
+    assert_allclose(oj.bootstrap(doubled, 60, 0).params.std(), doubled.se, rtol=0.3)
+
+
+def test_bca_is_scipys_for_a_log_odds():
+    y = np.arange(200) < 15
+    found = oj.bootstrap(oj.fit("y ~ 1", {"y": y}), 20_000, 0)
+    wanted = stats.bootstrap(
+        (y,), lambda y, axis: special.logit(y.mean(axis)), n_resamples=20_000, random_state=0
+    )
+    assert_allclose(found.confint(method="bca").iloc[0], wanted.confidence_interval, atol=0.06)
+
+
+def test_a_function_of_the_fit_and_failed_resamples():
+    data = DATA.assign(rare=DATA.index.isin(DATA.groupby("y").head(1).index))
+    with pytest.warns(oj.OrdjaxWarning, match="separated"):
+        found = oj.bootstrap(oj.fit("y ~ a + rare", data), 200, 0)
+    failed = found.summary()["failed"]
+    assert (
+        failed["rare"]
+        == (found.status == "separated").sum() + (found.table["dropped"] > 0).sum()
+        > failed["a"]
+        == 0
+    )
+    for method in ("percentile", "bca"):
+        assert_allclose(
+            found.confint(0.9, method, lambda fit: 3 * fit.params["rare"]).iloc[0],
+            3 * found.confint(0.9, method).loc["rare"],
+            rtol=1e-4,
+        )
+
+
+def test_jackknife_and_cross_validation():
+    data = DATA[:60]
+    fit, without = oj.fit("y ~ a", data), [oj.fit("y ~ a", data.drop(i)) for i in data.index]
+    estimates = np.array([own.params for own in without])
+    assert_allclose(oj.jackknife(fit).summary()["se"], estimates.std(0) * np.sqrt(59), rtol=1e-7)
+    held_out = sum(np.log(own.predict(data).loc[i, data["y"][i]]) for i, own in enumerate(without))
+    assert oj.cross_validate(fit, 60, 0)["loglik"].sum() == pytest.approx(held_out)
+
+
+def test_a_permutation_test_is_fishers_exact_test():
+    table = pd.DataFrame({"t": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [9, 3, 4, 8]})
+    found = oj.permutation_test(oj.fit("y ~ t", table, weights="n"), "t", 4000, 0)
+    assert found.p == pytest.approx(stats.fisher_exact([[9, 3], [4, 8]]).pvalue, abs=0.015)
+    assert "the values of 't', among all observations" in str(found)
+
+
+def test_permutations_respect_covariates_and_clusters():
+    data = DATA.assign(near=DATA["a"] + 0.2 * np.random.default_rng(0).normal(size=400))
+    found = oj.permutation_test(oj.fit("y ~ a + near", data), "near", 200, 0)
+    assert found.p == pytest.approx(stats.chi2.sf(found.statistic, 1), abs=0.1)
+    clustered = oj.permutation_test(
+        oj.fit("y ~ t", pd.concat([DATA[:100]] * 4).reset_index(), cluster="index"), "t", 200, 0
+    )
+    assert "whole clusters" in clustered.exchanged
+    assert 3 < clustered.null.mean() < 5.5
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "wider"),
+    [
+        ("y ~ a", {}, "y ~ a + c"),
+        ("y ~ a", {"term": "trend"}, oj.Cumulative("y ~ a", trend="c")),
+        (PAIR, {"part": "z"}, oj.GlobalOdds(PAIR.first, "z ~ a + c", "t")),
+        (PAIR, {"part": "association"}, oj.GlobalOdds(PAIR.first, PAIR.second, "t + c")),
+    ],
+    ids=["plain", "trend", "margin", "association"],
+)
+@pytest.mark.parametrize("test", ["score", "wald", "lr"])
+def test_a_scan_is_the_test_of_each_wider_fit(model, options, wider, test):
+    rng = np.random.default_rng(1)
+    candidates = pd.DataFrame(
+        {
+            "plain": DATA["b"],
+            "stamp": 1.7e9 + rng.normal(size=400),
+            "holed": DATA["b"].mask(DATA.index < 40),
+            "same": 2.0,
+            "none": np.nan,
+        }
+    )
+    table = oj.scan(oj.fit(model, DATA), candidates, test, **options)
+    assert table["status"].tolist() == ["converged"] * 3 + ["constant"] * 2
+    assert table["missing"].tolist() == [0, 0, 40, 0, 400]
+    for name in ("plain", "stamp", "holed"):
+        column = candidates[name] - candidates[name].mean()
+        data = DATA.assign(c=column.fillna(0) if test == "score" else column).dropna()
+        expected = oj.compare(oj.fit(model, data), oj.fit(wider, data), test=test)[
+            "statistic"
+        ].iloc[1]
+        assert table.loc[name, "statistic"] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("model", ["y ~ a", "b ~ a"])
+def test_memory_mapped_int8_candidates(model, tmp_path):
+    stored = np.memmap(tmp_path / "variants", np.int8, "w+", shape=(400, 300))
+    stored[:] = np.random.default_rng(0).binomial(2, 0.3, stored.shape)
+    fit = oj.fit(model, DATA)
+    score, wald = (oj.scan(fit, stored, test)["statistic"] for test in ("score", "wald"))
+    assert_allclose(score, wald, rtol=0.06)
+    assert wald[7] == pytest.approx(
+        oj.fit(model + " + c", DATA.assign(c=stored[:, 7])).tidy().loc["c", "z"] ** 2, rel=1e-5
+    )
+    assert (
+        oj.scan(fit, DATA[["a"]] * 2)["status"].item()
+        == oj.scan(fit, DATA[["a"]] * 2, "lr")["status"].item()
+        == "aliased"
+    )
+
+
+def test_the_score_scan_is_calibrated_for_rare_variants():
+    rng, rows = np.random.default_rng(0), 1000
+    a = rng.normal(size=rows)
+    fit = oj.fit(
+        "y ~ a", {"a": a, "y": np.digitize(0.5 * a + rng.logistic(size=rows), [2.5, 3.5, 4.5])}
+    )
+    variants = (rng.random((rows, 60_000), np.float32) < 0.01).view(np.int8)
+    table = quietly(oj.scan, fit, variants, progress=False)
+    assert (stats.chi2.sf(table["statistic"], 1) < 1e-4).sum() > 60
+    for level in (1e-2, 1e-3, 1e-4):
+        assert (table["p"] < level).sum() < stats.poisson.ppf(0.995, 60_000 * level * 1.2)
+    assert (table["p"] < 1e-3).sum() > 25
