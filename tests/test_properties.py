@@ -120,4 +120,4 @@ def test_a_fit_can_be_pickled():
 def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
     results = [fuzz.disagreement(kind + len(fuzz.KINDS) * i) for i in range(12)]
     assert [fault for *_, fault in results if fault] == []
-    assert len({status for _, status, _ in results} - {"skipped"}) > 1
+    assert sum(status != "skipped" for _, status, _ in results) >= 6

@@ -58,37 +58,44 @@ def log_probability(levels: Sequence[Interval], association: Sequence[Number] = 
 def _level(level: Interval) -> Scaled:
     flip = level.lowest | (~level.highest & (value_of(level.upper) + value_of(level.lower) > 0))
     sign = jnp.where(flip, -1.0, 1.0).astype(value_of(level.upper).dtype)
-    mantissas, exponent = _oriented(level, flip, jets.stack([sign, -sign]))
+    mantissas, exponent = _oriented(level, flip, (sign, -sign))
     return Scaled(jets.total(mantissas), exponent)
 
 
 def _oriented(
-    level: Interval, flip: Array, signs: Array | float = 1.0
+    level: Interval, flip: Array, signs: tuple[Array, Array] | None = None
 ) -> tuple[list[Number], Array]:
     """P(above), or P(below) where flipped, at both cuts: two mantissas and their exponent."""
-    infinite = jets.stack([level.lowest, level.highest])
-    larger = jnp.where(flip, value_of(level.lower), value_of(level.upper))
+    cuts, link = (value_of(level.upper), value_of(level.lower)), level.link
+    larger = jnp.where(flip, cuts[1], cuts[0])
     small_side = ((larger >= 0) == flip) & ~jnp.where(flip, level.highest, level.lowest)
-    order = level.link.tail(larger).order
+    order = link.tail(larger).order
     exponent = jnp.where(small_side & (order < math.log(jnp.finfo(order.dtype).eps)), order, 0)
 
-    cuts = lax.stop_gradient(jets.stack([level.upper, level.lower]))
-    in_tail, order = _positive(cuts, infinite) == flip, level.link.tail(cuts).order
-    # Only crossed cuts can be so far above the unit; their negative difference stays finite.
-    unit = jnp.where(infinite, 0, jnp.where(order - exponent > 30, order - 30, exponent))
-    factor = jnp.where(infinite, 0, jnp.where(in_tail, signs, -signs)).astype(cuts.dtype)
-    unit, factor = jets.pin((unit, factor))
+    def mantissa_near(cut: Array, infinite: Array, is_upper: Any, sign: Array) -> Any:
+        """All choices are made here among constants, which keeps them out of the derivatives."""
+        order = lax.stop_gradient(link.tail(cut).order)
+        in_tail = jnp.where(infinite, is_upper, cut >= 0) == flip
+        # Only crossed cuts can be so far above the unit; their negative difference stays finite.
+        unit = jnp.where(infinite, 0, jnp.where(order - exponent > 30, order - 30, exponent))
+        factor = jnp.where(infinite, 0, jnp.where(in_tail, sign, -sign))
+        if isinstance(level.upper, jets.Jet):
+            unit, factor = jets.pin((unit, factor))
+        return lambda cut: jnp.where(in_tail, 0, sign) + factor * link.tail(cut, unit).value
 
-    def mantissa(cuts: Array) -> Array:
-        # All choices were made among constants, which keeps them out of the derivatives.
-        return jnp.where(in_tail, 0, signs) + factor * level.link.tail(cuts, unit).value
-
+    infinite, signs = (level.lowest, level.highest), signs or (jnp.ones_like(larger),) * 2
+    if not isinstance(level.upper, jets.Jet):  # Kept apart, the two cuts fuse into one pass.
+        each = zip(cuts, infinite, (True, False), signs, strict=True)
+        return [mantissa_near(*own)(own[0]) for own in each], exponent
+    mantissa = mantissa_near(
+        jets.stack(cuts), jets.stack(infinite), _is_upper(flip), jets.stack(signs)
+    )
     return jets.stage_each(mantissa, [(level.upper,), (level.lower,)]), exponent
 
 
-def _positive(cuts: Array, infinite: Array) -> Array:
-    is_upper = (jnp.arange(2) == 0).reshape(2, *[1] * (cuts.ndim - 1))
-    return jnp.where(infinite, is_upper, cuts >= 0)
+def _is_upper(like: Array) -> Array:
+    """Tells a level's two cuts apart, on a first axis."""
+    return (jnp.arange(2) == 0).reshape(2, *[1] * like.ndim)
 
 
 class _Sides(NamedTuple):
@@ -101,7 +108,7 @@ class _Sides(NamedTuple):
 def _sides(level: Interval) -> _Sides:
     cuts = jets.stack([level.upper, level.lower])
     infinite = jets.stack([level.lowest, level.highest])
-    cuts = jnp.where(infinite, jnp.where(_positive(cuts, infinite), jnp.inf, -jnp.inf), cuts)
+    cuts = jnp.where(infinite, jnp.where(_is_upper(level.lowest), jnp.inf, -jnp.inf), cuts)
     return jets.pin(_Sides(*level.link.sides(lax.stop_gradient(cuts))))
 
 

@@ -42,11 +42,7 @@ class Labels(NamedTuple):
         return self.codes < 0 if self.codes.min(initial=0) < 0 else None
 
     def used(self) -> np.ndarray:
-        used = np.zeros(len(self.levels) + 1, bool)
-        used[self.codes[:: len(self.codes) // 1000 + 1]] = True
-        if not used[:-1].all():
-            used[self.codes] = True
-        return used[:-1]
+        return _occurring(self.codes, len(self.levels))
 
     def recoded(self, levels: pd.Index) -> "Labels":
         """The same values as codes into other levels; those not among them become missing."""
@@ -210,15 +206,25 @@ def read_labels(name: str, series: pd.Series) -> Labels:
     return labels.recoded(labels.levels.dropna()) if labels.levels.hasnans else labels
 
 
+def _occurring(codes: np.ndarray, count: int) -> np.ndarray:
+    """Which of the codes from zero occur. A thin sample usually shows that all do."""
+    found = np.zeros(count + 1, bool)
+    found[codes[:: len(codes) // (1000 + 8 * count) + 1]] = True
+    if not found[:-1].all():
+        found[codes] = True
+    return found[:-1]
+
+
 def _factorize(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind == "i" and len(series):
         values = series.to_numpy()
-        lowest = int(values.min())
-        # Counting is several times quicker than hashing.
-        if int(values.max()) - lowest < 4 * len(values):
-            shifted = np.subtract(values, lowest, dtype=np.intp) if lowest else values
-            found = np.bincount(shifted) > 0
-            codes = shifted if found.all() else (found.cumsum() - 1)[shifted]
+        lowest, highest = int(values.min()), int(values.max())
+        # Small integers are their own codes, which is several times quicker than hashing them.
+        if highest - lowest < min(4 * len(values), 2**31):
+            codes = np.empty(len(values), np.int32)
+            np.subtract(values, lowest, out=codes, dtype=np.int64, casting="unsafe")
+            found = _occurring(codes, highest - lowest + 1)
+            codes = codes if found.all() else (found.cumsum() - 1)[codes]
             return codes, pd.Index(np.flatnonzero(found) + lowest)
     return series.factorize(sort=True)
 

@@ -27,7 +27,7 @@ from ordjax.engine.task import (
     Task,
     report,
 )
-from ordjax.engine.whitening import whiten
+from ordjax.engine.whitening import EXTREME, whiten
 
 ITERATIONS = 150
 
@@ -49,7 +49,8 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     if task.firth:
         found = _reduce_bias(task, rows, ascent, orders)
     else:
-        if likelihood.can_have_several_maxima:
+        # An extreme value makes a plateau, which a start from the other rows' fit is past.
+        if likelihood.can_have_several_maxima or white.distance.max() >= EXTREME:
             lanes, orders = other_starts(task, rows, white.distance, orders)
         found = ascent.climb(lanes, orders, ITERATIONS)
         invalid = (found.slack < -rounding(float)).any(1) & task.constrain

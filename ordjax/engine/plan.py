@@ -13,8 +13,8 @@ _SMALL_LANE, _SMALL_JOB = 8000, 150_000
 """Up to so many rows in a data set and in all, the wait is for compilation, not arithmetic."""
 SHARD_ROWS = 4096
 """The fewest rows that are worth a thread or a device of their own."""
-_FEW_PARAMETERS = 40
-"""Up to here, lanes gain from advancing in step."""
+_FEW_PARAMETERS, _SHORT_LANE = 40, 320
+"""Up to so many parameters and rows, lanes gain from advancing in step."""
 
 
 class Plan(NamedTuple):
@@ -31,15 +31,15 @@ class Plan(NamedTuple):
 
     @property
     def on_cpu(self) -> bool:
-        return self.devices[0].platform == "cpu"
+        return are_cpus(self.devices)
 
     def splits(self, size: int) -> bool:
         """Should several workers share a lone data set? Each would return all the levels."""
         return size >= max(2 * SHARD_ROWS, 16 * self.padding.likelihood.band)
 
-    def general(self, likelihood: Likelihood, size: int) -> "Plan":
-        """A plan for the few lanes that this one has left over."""
-        return plan_for(likelihood, size, 1)
+
+def are_cpus(devices: tuple[Any, ...]) -> bool:
+    return devices[0].platform == "cpu"
 
 
 def power_of_two(at_least: float) -> int:
@@ -55,48 +55,59 @@ def plan_for(
     """
     devices = resources.devices(size * lanes)
     few = likelihood.size <= _FEW_PARAMETERS and not likelihood.band
-    in_step = few and size <= 320 and lanes >= 256
+    in_step = few and size <= _SHORT_LANE and lanes >= 256
     small = size <= _SMALL_LANE and size * lanes <= _SMALL_JOB and not in_step
     if small or not few or lanes < 64 or size > 100_000 or likelihood.can_have_several_maxima:
         own = None
     padding = pad(likelihood, generously=small) if own is None else split(likelihood, own)
-    padded = padding.likelihood
-    dense = padded.size - padded.band
-    per_lane = 3 * padded.size * (dense + 4)
-    if devices[0].platform != "cpu":
-        per_row = 8 * (4 * dense + 60 * len(padded.margins) ** 2)
-        rows = power_of_two(4 * resources.memory() / per_row)
-        block = min(power_of_two(max(size, 8)), rows)
-        width = min(
-            power_of_two(lanes / len(devices) / 4)
-            if lanes > 1024
-            else power_of_two(lanes / len(devices)),
-            rows // block,
-            power_of_two(resources.memory() / per_lane / 64),
-        )
-        return Plan(
-            Style(block, width, own=own),
-            width,
-            max(width * block, min(power_of_two(size), 1 << 26)),
-            devices,
-            padding,
-        )
-    # Under 4 MB, a buffer is cheap to allocate for a fit that touches only its first rows.
-    rows = max(8192, 480_000 // max(padded.columns, 6))
-    if 16 * padded.band > size > 4096:
-        rows = max(rows, power_of_two(size))
-    if in_step or own is not None:
-        # Lanes in step share the cost of each operation's dispatch, and perhaps their products.
-        block = next(
-            (step for step in (8, 12, 20, 32, 48) if step >= size),
-            64 if own is None or size < 200 else 120,
-        )
-        width = power_of_two((400 if own is None else 2048) / block)
-        groups = min(16, max(1, 250_000 // per_lane // width)) if size <= 320 else 2
-        rows = (
-            rows if own is None else groups * width * max(power_of_two(size), 2048 * (size > 320))
-        )
-        return Plan(Style(block, width, own=own), groups * width, rows, devices, padding)
-    return Plan(
-        Style(CPU_BLOCK, 1, small), min(max(50_000 // per_lane, 1), 160), rows, devices, padding
-    )
+    if not are_cpus(devices):
+        shapes = _wide(padding.likelihood, size, lanes / len(devices), own)
+    elif in_step or own is not None:
+        shapes = _in_step(padding.likelihood, size, own)
+    else:
+        shapes = _in_turn(padding.likelihood, size, small)
+    return Plan(*shapes, devices, padding)
+
+
+def _numbers_per_lane(likelihood: Likelihood) -> int:
+    """About how many go into and come out of the kernel."""
+    return 3 * likelihood.size * (likelihood.size - likelihood.band + 4)
+
+
+def _cheap_rows(likelihood: Likelihood) -> int:
+    """Under 4 MB, a buffer is cheap to allocate for a fit that touches only its first rows."""
+    return max(8192, 480_000 // max(likelihood.columns, 6))
+
+
+def _in_turn(likelihood: Likelihood, size: int, small: bool) -> tuple[Style, int, int]:
+    """On a CPU, one data set at a time stays in the cache and stops as soon as it is done."""
+    whole = power_of_two(size) if 16 * likelihood.band > size > SHARD_ROWS else 0
+    lanes = min(max(50_000 // _numbers_per_lane(likelihood), 1), 160)
+    return Style(CPU_BLOCK, 1, small), lanes, max(_cheap_rows(likelihood), whole)
+
+
+def _in_step(
+    likelihood: Likelihood, size: int, own: tuple[int, ...] | None
+) -> tuple[Style, int, int]:
+    """Small groups share the cost of each operation's dispatch, and perhaps their products."""
+    longest = 64 if own is None or size < 200 else 120
+    block = next((step for step in (8, 12, 20, 32, 48) if step >= size), longest)
+    width = power_of_two((400 if own is None else 2048) / block)
+    groups, room = 2, max(power_of_two(size), 2048)
+    if size <= _SHORT_LANE:
+        groups = min(max(250_000 // _numbers_per_lane(likelihood) // width, 1), 16)
+        room = power_of_two(size)
+    rows = _cheap_rows(likelihood) if own is None else groups * width * room
+    return Style(block, width, own=own), groups * width, rows
+
+
+def _wide(
+    likelihood: Likelihood, size: int, lanes: float, own: tuple[int, ...] | None
+) -> tuple[Style, int, int]:
+    """An accelerator takes whole data sets, and as many at once as the memory budget allows."""
+    per_row = 8 * (4 * (likelihood.size - likelihood.band) + 60 * len(likelihood.margins) ** 2)
+    rows = power_of_two(resources.memory() / per_row / 2)
+    block = min(power_of_two(max(size, 8)), rows)
+    fitting = power_of_two(resources.memory() / _numbers_per_lane(likelihood) / 64)
+    width = min(power_of_two(lanes), rows // block, fitting)
+    return Style(block, width, own=own), width, max(width * block, min(power_of_two(size), 1 << 26))

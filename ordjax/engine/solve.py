@@ -15,6 +15,7 @@ from ordjax.engine.careful import solve_carefully
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census, take_census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
+from ordjax.engine.plan import plan_for
 from ordjax.engine.task import CONVERGED, ONE_LEVEL, Options, Solution, Standard, Task, report
 
 _QUICK_ITERATIONS = 11
@@ -52,8 +53,10 @@ def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solu
     if not len(rest):
         return solution
     guess, penalty = jax.tree.map(lambda a: a[rest % len(a)], (options.guess, options.penalty))
-    if shared:
-        task = task._replace(plan=task.plan.general(task.likelihood, int(batch.sizes[0])))
+    if shared:  # The few lanes left over are not worth the compilation of a style for many.
+        task = task._replace(
+            plan=plan_for(task.likelihood, int(batch.sizes[0]), min(len(rest), 255))
+        )
         better = _cascade(
             task,
             batch.take(rest),

@@ -76,7 +76,7 @@ class Stacks:
     def _runs(self) -> Iterator[range]:
         """Consecutive lanes whose rows fit one device's buffers, in whole groups where possible."""
         batch, width, first = self.batch, self.plan.style.width, 0
-        even = -(-len(batch) // len(self.plan.devices))
+        even = min(-(-len(batch) // len(self.plan.devices)), self.plan.lanes)
         if batch.sizes.min() > 2048 and width == 1:
             even = -(-even // resources.threads())
         stacked = batch.starts.any(1)

@@ -10,6 +10,8 @@ from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.predictors import Predictor
 from ordjax.engine.task import Task
 
+EXTREME = 1e5
+"""Typical deviations from the bulk."""
 _ALIASED = 1e-7
 """A column is aliased if the others leave less than this share of its spread unexplained."""
 
@@ -40,6 +42,8 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
     # No few rows may set the coordinates, or the rest would look constant beside them.
     weights = rows.weights / np.maximum(1, distance / 10) ** 2
     centre, mix = robust.centre.copy(), np.tile(np.eye(columns), (lanes, 1, 1))
+    # Mixing would spread an extreme value over the other columns, and drown them.
+    tame = distance.max(1) < EXTREME
     order = np.arange(columns) if task.preference is None else task.preference
     for predictor, informative, mixable in _parts(likelihood, seen):
         own = [column for term in predictor.terms for column in term.columns or ()]
@@ -57,7 +61,7 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
                 recipe, kept = basis.add(column - own[0], wanted)
                 aliased[:, params] = (wanted & ~kept)[:, None]
                 if mixable and centred[column]:
-                    mix[:, span, column] = recipe * kept[:, None]
+                    mix[tame, span, column] = (recipe * kept[:, None])[tame]
                     centre[:, column] += mean[:, column - own[0]] / robust.scale[:, column]
                 if aliased[:, first].any():
                     confounded |= (

@@ -9,7 +9,7 @@ from ordjax.core.likelihood import BANDED_FROM
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import Outcome, remaining_cuts
 from ordjax.engine.orders import eliminated
-from ordjax.engine.plan import Plan
+from ordjax.engine.plan import Plan, plan_for
 from ordjax.engine.task import Quadratic, Task
 from ordjax.errors import ModelError
 from ordjax.penalties import Firth, Penalty, Ridge, Smooth
@@ -50,7 +50,7 @@ class Settings:
             )
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
         if firth and plan.style.own is not None:
-            plan = plan.general(layout.likelihood, plan.rows // plan.style.width)
+            plan = plan_for(layout.likelihood, plan.rows // plan.lanes, plan.lanes)
         return Task(
             layout.likelihood,
             plan,

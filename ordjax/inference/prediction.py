@@ -18,7 +18,7 @@ from ordjax.errors import ModelError, listed, warn
 from ordjax.fitting.fitted import Fitted
 
 _NEGATIVE = -1e-10
-"""Above this, a negative probability is a zero on the boundary, rounded."""
+"""Above this, a negative slack is a zero on the boundary, rounded."""
 
 _probabilities, _slack = jit(Likelihood.probabilities), jit(validity.slack)
 
@@ -72,8 +72,7 @@ def invalid_rows(fit: Fitted, x: np.ndarray) -> np.ndarray:
 def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     """The probabilities (rows, cells) at standard x, NaN in rows where one would be negative."""
     found = raw_probabilities(fit, x)
-    if fit.likelihood.can_be_invalid:
-        found[:, found.min(0) < _NEGATIVE] = np.nan
+    found[:, invalid_rows(fit, x)] = np.nan
     return np.maximum(found, 0, out=found).T
 
 

@@ -64,9 +64,9 @@ class Bootstrap(Fits):
         z, used = critical(level) * np.array([[-1], [1]]), values.count()
         if method == "bca":
             with np.errstate(all="ignore"):
-                bias = scipy.special.ndtri(
-                    (((values < observed).sum() + (values <= observed).sum()) / 2 / used).to_numpy()
-                )
+                # Discrete data give ties, which count half.
+                side = np.sign(((values - observed) / values.std()).round(7))
+                bias = scipy.special.ndtri(((1 - side.mean()) / 2).to_numpy())
                 z = bias + (bias + z) / (1 - self._acceleration(function) * (bias + z))
         shares = np.broadcast_to(scipy.special.ndtr(z), (2, len(observed))).T
         columns = (column[~np.isnan(column)] for column in values.to_numpy().T)

@@ -26,18 +26,18 @@ def fit_groups(
     (labels,) = groups.values()
     design = build(model, frame, read_weights(frame, weights), groups)
     codes = design.kept(labels.codes)
-    sizes = np.bincount(codes, minlength=len(labels.levels))
+    count, grouped = len(labels.levels), (codes[1:] >= codes[:-1]).all()
+    if grouped:
+        sizes = np.diff(np.searchsorted(codes, np.arange(count + 1, dtype=codes.dtype)))
+    else:
+        sizes = np.bincount(codes, minlength=count)
     classes = np.ceil(np.log2(np.maximum(sizes, 8)) / 2)
     if sizes.max() <= 2 * sizes.min():
         classes[:] = 0
     order = np.argsort(classes, kind="stable")
-    ranks = np.argsort(order).astype(np.int32)[codes] if classes.any() else codes
-    in_order = (ranks[1:] >= ranks[:-1]).all()
-    rows = (
-        None
-        if in_order
-        else np.argsort(ranks.astype(np.min_scalar_type(len(order))), kind="stable")
-    )
+    rows = None
+    if classes.any() or not grouped:
+        rows = np.argsort(np.argsort(order).astype(np.min_scalar_type(count))[codes], kind="stable")
     sizes, classes = sizes[order], classes[order]
     ends = np.concatenate([[0], np.cumsum(sizes)])
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ordjax.engine import resources
 from ordjax.engine.batch import Batch
+from ordjax.engine.plan import are_cpus
 from ordjax.engine.solve import solve
 from ordjax.engine.task import NOT_CONVERGED, STATUS_NAMES, Options, Task
 from ordjax.errors import DataError, ModelError, checks_keywords, choose
@@ -93,7 +94,7 @@ def scan(
         def score(i: int) -> pd.DataFrame:
             own, device = lanes[i : i + step], devices[i // step % len(devices)]
             with np.errstate(all="ignore"):
-                local = device.platform != "cpu" and device.process_index == jax.process_index()
+                local = not are_cpus(devices) and device.process_index == jax.process_index()
                 return table(
                     own, values := read(own), score_test(values, device if local else None)
                 )

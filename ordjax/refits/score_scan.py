@@ -65,9 +65,7 @@ class ScoreTest:
         score, variance, raw, means, _ = self._moments(candidates, device)
         missing, flag = np.zeros(count, int), np.full(count, TESTED, object)
         # Missing values and large means are rare, and are only dealt with where they show.
-        again = np.flatnonzero(
-            ~(np.linalg.det(variance) > 1e-5**df * np.prod(np.einsum("cii->ci", raw), 1))
-        )
+        again = np.flatnonzero(~(variance[:, 0, 0] > 1e-3 * raw[:, 0, 0]))
         centred = np.array(candidates[:, again], float)
         if len(again):
             gaps = np.isnan(centred)
@@ -80,13 +78,13 @@ class ScoreTest:
             score[again], variance[again], raw[again], means[again], _ = self._moments(
                 centred, None
             )
-            singular = abs(np.linalg.det(variance[again])) <= 1e-11 * abs(
-                np.prod(np.einsum("cii->ci", raw[again]), 1)
-            )
-            flag[again] = np.select([~centred.any(0), singular], [CONSTANT, ALIASED], TESTED)
-        tested = flag == TESTED
+            explained = abs(variance[again, 0, 0]) <= 1e-5 * abs(raw[again, 0, 0])
+            flag[again] = np.select([~centred.any(0), explained], [CONSTANT, ALIASED], TESTED)
+        tested = (flag == TESTED) & np.isfinite(variance).all((1, 2))
         variance[~tested] = np.eye(df)
-        definite = np.linalg.eigvalsh(variance)[:, 0] > 0
+        spreads = np.linalg.eigvalsh(variance)
+        definite = spreads[:, 0] > 1e-12 * spreads[:, -1]
+        variance[~definite] = np.eye(df)
         statistic = np.where(
             tested & definite,
             (score * np.linalg.solve(variance, score[..., None])[..., 0]).sum(1),

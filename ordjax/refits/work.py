@@ -76,8 +76,8 @@ def solve_chunks(
 
 
 def run(work: Callable[[Chunk], Item], parts: Sequence[Chunk]) -> Iterator[Item]:
-    # A few threads are enough to keep a GPU fed, and each holds a chunk in its memory.
-    return resources.spread(work, parts, None if all(part.plan.on_cpu for part in parts) else 8)
+    # A few threads are enough to keep a GPU fed.
+    return resources.spread(work, parts, None if all(part.plan.on_cpu for part in parts) else 4)
 
 
 def joined(solutions: Iterable[Item]) -> Item:

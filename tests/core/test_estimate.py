@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,15 +67,14 @@ def test_a_failed_lane_is_marked_and_leaves_the_others_alone(x64):
     separated, lost = np.digitize(X[:, 0], [-1, 0, 1]), np.where(Y == 1, 2, Y)
 
     @jax.jit
-    @jax.value_and_grad
+    @partial(jax.grad, has_aux=True)
     def total(x, y, counted):
         found = jax.vmap(lambda y: core.estimate(core.CumulativeFamily(4), x, y))(y)
-        good = found.status == core.Status.CONVERGED
-        return jnp.where(counted, found.params[:, 3], 0).sum() + 1000 * good.sum()
+        return jnp.where(counted, found.params[:, 3], 0).sum(), found.status
 
-    value, gradient = total(X, np.stack([Y, separated, lost]), np.ones(3, bool))
-    alone, expected = total(X, np.stack([Y, Y, Y]), np.arange(3) == 0)
-    assert (value < 2000, alone > 3000) == (True, True)
+    gradient, status = total(X, np.stack([Y, separated, lost]), np.ones(3, bool))
+    expected, _ = total(X, np.stack([Y, Y, Y]), np.arange(3) == 0)
+    assert (status == core.Status.CONVERGED).tolist() == [True, False, False]
     assert np.any(expected)
     assert_allclose(gradient, expected, atol=1e-12)
 

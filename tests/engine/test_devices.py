@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
-from ordjax.engine import kernel, plan, resources
+from ordjax.engine import kernel, plan
 from tests.support import PAIR, TREND, quietly, sample
 
 
@@ -88,6 +88,16 @@ def test_two_processes_on_loopback(tmp_path):
         assert_allclose(result, work(), rtol=1e-7)
 
 
+def test_a_gpus_shapes_give_the_same_results(monkeypatch):
+    def more():
+        fit = oj.fit("y ~ a + t", sample(600))
+        return np.append(work(), oj.bootstrap(fit, 300, 0, progress=False).params)
+
+    expected = more()
+    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
+    assert_allclose(more(), expected, rtol=1e-7)
+
+
 def test_threads_and_memory_do_not_change_the_results():
     with oj.using(threads=1, memory=1e5):
         frugal = work()
@@ -109,7 +119,7 @@ def test_every_kernel_lowers_for_cuda(model, own, firth, x64, monkeypatch):
     from ordjax.core.likelihood import Rows, SharedX
 
     likelihood = oj.fit(model, sample()).likelihood
-    monkeypatch.setattr(resources, "devices", lambda _: (type("Card", (), {"platform": "gpu"}),))
+    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
     chosen = plan.plan_for(likelihood, 500, 4096, own)
     padded, x = chosen.padding.likelihood, np.zeros((chosen.padding.likelihood.columns, 1024))
     rows = Rows(

@@ -39,7 +39,8 @@ def test_empty_cells_make_the_association_infinite():
     with pytest.warns(oj.OrdjaxWarning, match="Empty cells.*association:Intercept"):
         fit = oj.fit(oj.GlobalOdds("y ~ 1", "z ~ 1"), table, weights="n")
     assert_allclose(fit.params[:2], special.logit([25 / 45, 15 / 45]), rtol=1e-6)
-    assert oj.fit(PAIR, data).params["association:t"] > 1
+    params = quietly(oj.fit, PAIR, data).params
+    assert list(params.index[params.isna()]) == ["association:t"]
 
 
 @pytest.mark.parametrize("outlier", [1e6, -1e6, 1e12])

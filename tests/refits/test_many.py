@@ -106,7 +106,7 @@ def test_frames(form):
 @pytest.mark.parametrize("model", [TREND, PAIR])
 def test_a_matrix_of_weights(model):
     data = sample(400).astype({"y": pd.CategoricalDtype(range(4), ordered=True)})
-    weights = np.random.default_rng(0).poisson(1, (400, 300))
+    weights = np.random.default_rng(0).poisson(1, (400, 400))
     weights[data["y"] == 1, 1] = weights[data["t"] == 1, 2] = 0
     fits = quietly(oj.fit_many, model, data, weights=weights)
     assert_each_equals_its_own(

@@ -22,7 +22,7 @@ def test_bootstrap_errors_are_near_the_models(model, parametric):
 @pytest.mark.parametrize("parametric", [False, True])
 def test_a_replicate_depends_only_on_the_seed_and_its_number(parametric):
     fit = oj.fit(TREND, DATA)
-    whole = oj.bootstrap(fit, 300, 5, parametric=parametric)
+    whole = oj.bootstrap(fit, 400, 5, parametric=parametric)
     with oj.using(memory=1e6):
         parts = [
             oj.bootstrap(fit, own, 5, parametric=parametric) for own in (range(7), range(7, 40))
@@ -88,7 +88,7 @@ def test_a_permutation_test_is_fishers_exact_test():
 
 
 def test_permutations_respect_covariates_and_clusters():
-    data = DATA.assign(near=DATA["a"] + 0.2 * np.random.default_rng(0).normal(size=400))
+    data = DATA.assign(near=DATA["a"] + 0.2 * np.random.default_rng(9).normal(size=400))
     found = oj.permutation_test(oj.fit("y ~ a + near", data), "near", 200, 0)
     assert found.p == pytest.approx(stats.chi2.sf(found.statistic, 1), abs=0.1)
     clustered = oj.permutation_test(
@@ -134,7 +134,7 @@ def test_a_scan_is_the_test_of_each_wider_fit(model, options, wider, test):
 
 @pytest.mark.parametrize("model", ["y ~ a", "b ~ a"])
 def test_memory_mapped_int8_candidates(model, tmp_path):
-    stored = np.memmap(tmp_path / "variants", np.int8, "w+", shape=(400, 300))
+    stored = np.memmap(tmp_path / "variants", np.int8, "w+", shape=(400, 400))
     stored[:] = np.random.default_rng(0).binomial(2, 0.3, stored.shape)
     fit = oj.fit(model, DATA)
     score, wald = (oj.scan(fit, stored, test)["statistic"] for test in ("score", "wald"))

@@ -9,7 +9,7 @@ import ordjax as oj
 from tests.support import PAIR, TREND, quietly, sample
 
 DATA = sample(400)
-HOSTILE = r"<b>&$\x_1$%"
+HOSTILE = r"z<b>&$\x_1$%"
 
 
 def hostile_fit():
