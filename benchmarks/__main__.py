@@ -13,7 +13,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-PEER_SECONDS = 120
+PEER_SECONDS = 45
 
 
 def in_python(name, contender, options, environment):
