@@ -82,7 +82,7 @@ def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
 def _typical(
     design: Design, settings: Settings, parts: Sequence[Chunk], batch: Any
 ) -> np.ndarray | None:
-    """The median estimate of a few data sets, if they agree well enough for it to save a step."""
+    """The mean estimate of a few data sets, if they agree well enough for it to save a step."""
     lanes, plan, _ = max(parts, key=lambda chunk: len(chunk.lanes))
     if (
         sum(len(chunk.lanes) for chunk in parts) < 20 * _PILOT
