@@ -1,1 +1,1 @@
-"""Scenarios, simulation studies, power and latent distributions."""
+"""Scenarios, simulation studies and power."""

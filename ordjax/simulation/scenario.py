@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.core.links import LINKS
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame
 from ordjax.design.groups import patterns
@@ -19,9 +18,10 @@ from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed
 from ordjax.fitting.fitted import Fitted, given
 from ordjax.fitting.settings import Settings
 from ordjax.inference.prediction import invalid_rows, points, raw_probabilities
-from ordjax.models import Cumulative, GlobalOdds, Model, as_model
+from ordjax.models import GlobalOdds, Model, as_model
 from ordjax.refits import draws
 from ordjax.results import Fit
+from ordjax.simulation.two_groups import two_groups
 
 Generator = Callable[[np.random.Generator, int], Any]
 
@@ -147,25 +147,7 @@ class Scenario:
                 group's.
             n: The size of each group, or the two sizes.
         """
-        two = np.ndim(control[0]) > 0
-        controls = control if two else [control]
-        ratios, trends = (
-            list(v) if two and np.ndim(v) else [v] * len(controls) for v in (odds_ratio, trend)
-        )
-        margins = []
-        params: dict[str, float] = {}
-        for name, chances, ratio, factor in zip("yz", controls, ratios, trends, strict=False):
-            margin, values = _two_groups(name, chances, ratio, factor)
-            margins.append(margin)
-            params |= {f"{name}:" * two + label: value for label, value in values.items()}
-        model: Model = margins[0]
-        if two:
-            first, second = _log("global_odds_ratio", np.broadcast_to(global_odds_ratio, 2))
-            varies = np.ndim(global_odds_ratio) > 0
-            model = GlobalOdds(margins[0], margins[1], "x" if varies else "1")
-            params |= {"association:Intercept": first} | (
-                {"association:x": second - first} if varies else {}
-            )
+        model, params = two_groups(control, odds_ratio, trend, global_odds_ratio)
         sizes = [_size(size) for size in np.broadcast_to(n, 2)]
         return cls(model, params, pd.DataFrame({"x": [0, 1]}), weights=sizes)
 
@@ -288,42 +270,6 @@ def _size(n: Any) -> int:
     if not (isinstance(n, int | float | np.number) and n >= 1 and n == int(n)):
         raise ModelError(f"n must be a whole number of subjects, not {n!r}.")
     return int(n)
-
-
-def _log(name: str, values: Any) -> Any:
-    if not (np.isfinite(values) & (np.asarray(values) > 0)).all():
-        raise ModelError(f"{name} must be positive, not {values}.")
-    return np.log(values)
-
-
-def _two_groups(
-    name: str, control: Sequence[float], ratio: Any, trend: float | None
-) -> tuple[Cumulative, dict[str, float]]:
-    chances, cuts = np.asarray(control, float), range(1, len(control))
-    if len(chances) < 2 or not (chances > 0).all() or abs(chances.sum() - 1) > 0.011:
-        raise ModelError(
-            "control must hold two or more positive probabilities that sum to 1, not "
-            f"{chances.tolist()}."
-        )
-    intercepts = LINKS["logit"].quantile(1 - chances.cumsum()[:-1] / chances.sum(), np)
-    params, levels = (
-        {f"Intercept[>={k}]": value for k, value in zip(cuts, intercepts, strict=True)},
-        range(len(chances)),
-    )
-    if np.ndim(ratio):
-        if len(ratio) != len(cuts) or trend is not None:
-            raise ModelError(
-                f"A list of odds ratios needs a value for each of the {len(cuts)} cuts, and no "
-                "trend."
-            )
-        params |= {
-            f"x[>={k}]": value for k, value in zip(cuts, _log("odds_ratio", ratio), strict=True)
-        }
-        return Cumulative(f"{name} ~ x", nominal="x", levels=levels), params
-    params |= {"x": _log("odds_ratio", ratio)} | (
-        {} if trend is None else {"x[trend]": _log("trend", trend)}
-    )
-    return Cumulative(f"{name} ~ x", trend=None if trend is None else "x", levels=levels), params
 
 
 def _truth(design: Design, params: dict[str, float]) -> Fit:
