@@ -49,10 +49,6 @@ def _ratio_axis(axis: Any) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def _is_logit(fit: Fit) -> bool:
-    return all(margin.link == "logit" and margin.scale is None for margin in fit.likelihood.margins)
-
-
 @checks_keywords
 def odds_by_cut(
     fit: Fit,
@@ -70,7 +66,7 @@ def odds_by_cut(
         fit.binary_fits(outcome=outcome, level=level).drop("Intercept", level=0),
     )
     choose("column", column, separate.index.unique("column"))
-    own, logit = fit.layout.outcomes[part], _is_logit(fit)
+    own, logit = fit.layout.outcomes[part], fit.likelihood.has_odds_ratios
     term = next(p.term for p in fit.parameters if (p.part, p.column) == (own.name, column))
     shown, at = np.exp if logit else np.positive, np.arange(len(own.levels) - 1)
     estimate, lower, upper = shown(
@@ -209,7 +205,7 @@ def joint(
 @checks_keywords
 def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """The covariates' coefficients with intervals; as odds ratios under the logit link."""
-    table, logit = fit.tidy(level).query("term != 'Intercept'"), _is_logit(fit)
+    table, logit = fit.tidy(level).query("term != 'Intercept'"), fit.likelihood.has_odds_ratios
     estimate, lower, upper = (np.exp if logit else np.positive)(
         table[["estimate", "lower", "upper"]].to_numpy().T
     )

@@ -201,6 +201,11 @@ class Likelihood:
         return association_varies or any(margin.can_cross for margin in self.margins)
 
     @cached_property
+    def has_odds_ratios(self) -> bool:
+        """Are the margins' coefficients log odds ratios?"""
+        return all(m.link == "logit" and m.scale is None for m in self.margins)
+
+    @cached_property
     def can_have_several_maxima(self) -> bool:
         return any(m.scale is not None or not LINKS[m.link].log_concave for m in self.margins)
 

@@ -57,7 +57,7 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
     A trend term also has a row "trend": exp(gamma), the factor by which its odds ratio changes per
     unit of score. With 32 levels or more, a proportional term has the single row "all".
     """
-    if any(margin.link != "logit" or margin.scale for margin in fit.likelihood.margins):
+    if not fit.likelihood.has_odds_ratios:
         raise ModelError(
             "Coefficients are log odds ratios only under the logit link without scale terms. Use "
             "marginal_effects."

@@ -108,7 +108,7 @@ def _fit_frames(
     if not (weights is None or isinstance(weights, str)):
         raise ModelError("With several frames, weights must name a column of theirs.")
     bundle: dict[Any, Any] = {}
-    rows, key = 0, None
+    rows = 0
     for key, frame in frames.items() if isinstance(frames, Mapping) else enumerate(frames):
         if not hasattr(frame, "columns"):
             raise DataError(

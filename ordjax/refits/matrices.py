@@ -91,7 +91,7 @@ def fit_weight_columns(
             for name, own in zip(matrix.index[lanes.start :], weights, strict=False):
                 check_weights(name, own)
             weights = np.nan_to_num(weights)
-        return Batch(design.x, design.y, weights.ravel(), np.full(len(lanes), design.size))
+        return Batch.repeated(design.x, design.y, weights.ravel(), len(lanes))
 
     parts = chunks(design.layout.likelihood, range(len(matrix.index)), design.size, own=())
     options = guesser(whole, np.arange(design.size), len(matrix.index))

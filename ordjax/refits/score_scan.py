@@ -17,7 +17,7 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.scores import as_matrix, scores_along
 from ordjax.refits.saddlepoint import chi_square_tail
 
-FLAGS = TESTED, CONSTANT, ALIASED, INDEFINITE = "converged", "constant", "aliased", "indefinite"
+TESTED, CONSTANT, ALIASED, INDEFINITE = "converged", "constant", "aliased", "indefinite"
 
 
 @jit

@@ -200,11 +200,7 @@ def _measures(
 
 def _odds_ratios(run: Run) -> _Quantities:
     truth, labels, true, weights = run.scenario.truth, [], [], []
-    if any(
-        m.link != "logit" or m.scale
-        for likelihood in (truth.likelihood, run.layout.likelihood)
-        for m in likelihood.margins
-    ):
+    if not (truth.likelihood.has_odds_ratios and run.layout.likelihood.has_odds_ratios):
         raise ModelError(
             "Odds ratios need the logit link without scale terms, in the truth and the analysis."
         )
