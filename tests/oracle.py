@@ -53,9 +53,9 @@ def loglik(probabilities, cells):
     return np.log(own).sum() if (own > 0).all() else -1e10
 
 
-def maximise(probabilities, cells, starts, constrained=False):
-    """The best of SciPy's searches from each start, among the valid ones."""
-    constraints = {"type": "ineq", "fun": lambda p: probabilities(p).ravel()} if constrained else ()
+def maximise(probabilities, cells, starts, slack=None):
+    """The best of SciPy's searches from each start, among those that keep `slack` above zero."""
+    constraints = {"type": "ineq", "fun": lambda p: slack(p).ravel()} if slack else ()
     best = -np.inf
     with np.errstate(all="ignore"):
         for start in starts:
@@ -66,7 +66,7 @@ def maximise(probabilities, cells, starts, constrained=False):
                 constraints=constraints,
                 options={"ftol": 1e-11, "maxiter": 150},
             )
-            if probabilities(found.x).min() > -1e-9:
+            if not slack or slack(found.x).min() > -1e-8:
                 best = max(best, -found.fun)
     return best
 

@@ -121,3 +121,16 @@ def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
     results = [fuzz.disagreement(kind + len(fuzz.KINDS) * i) for i in range(12)]
     assert [fault for *_, fault in results if fault] == []
     assert sum(status != "skipped" for _, status, _ in results) >= 6
+
+
+@pytest.mark.parametrize(
+    ("seed", "status"),
+    [
+        pytest.param(70783, "separated", id="an infinite association of the other sign"),
+        pytest.param(70108, "separated", id="rounding under the weakest ridge"),
+        pytest.param(70127, "separated", id="a curved boundary"),
+        pytest.param(70521, "not converged", id="a ridge that leads to a lower maximum"),
+    ],
+)
+def test_sparse_data_on_which_searches_go_astray(seed, status):
+    assert fuzz.disagreement(seed)[1:] == (status, None)

@@ -76,7 +76,7 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     for weight in _WEIGHTS:
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
         found = Ascent(batch, None, task.plan).climb(
-            lanes, with_ridge(orders, weight / 1000), 100, weight == _WEIGHTS[-1]
+            lanes, with_ridge(orders, weight / 1000), 1000, weight == _WEIGHTS[-1]
         )
         orders = orders._replace(guess=found.summit.params)
         iterations += found.summit.iterations

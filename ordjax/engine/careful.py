@@ -13,8 +13,8 @@ from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import power_of_two
-from ordjax.engine.restarts import best_of, other_starts
-from ordjax.engine.shrinking import follow_ridge
+from ordjax.engine.restarts import FEW_ROWS, best_of, other_starts
+from ordjax.engine.shrinking import rescue
 from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
     BOUNDARY,
@@ -35,6 +35,22 @@ ITERATIONS = 150
 def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic | None) -> Solution:
     """Fit each lane in its own coordinates, from several starts, within the constraint."""
     likelihood = task.likelihood
+    solution = _solve(task, rows, census, penalty, likelihood.can_have_several_maxima)
+    # A small group can be matched by an infinite association of either sign, each a maximum.
+    of_association = likelihood.on_covariates & ~likelihood.marginal
+    unsure = np.isnan(solution.se) & ~solution.dropped & of_association
+    again = np.flatnonzero(unsure.any(1) & ((rows.weights > 0).sum(1) <= FEW_ROWS))
+    if not len(again) or likelihood.can_have_several_maxima:
+        return solution
+    if penalty is not None:
+        penalty = Quadratic(*(part[again % len(part)] for part in penalty))
+    return with_rows(solution, again, _solve(task, *rows_of((rows, census), again), penalty, True))
+
+
+def _solve(
+    task: Task, rows: Rows, census: Census, penalty: Quadratic | None, restart: bool
+) -> Solution:
+    likelihood = task.likelihood
     white = whiten(task, rows, census.free, linear=penalty is not None)
     census = census._replace(free=census.free & ~white.aliased)
     rows = rows._replace(x=white.coordinates.apply(rows.x) * (rows.weights[:, None] > 0))
@@ -50,13 +66,14 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
         found = _reduce_bias(task, rows, ascent, orders)
     else:
         # An extreme value makes a plateau, which a start from the other rows' fit is past.
-        if likelihood.can_have_several_maxima or white.distance.max() >= EXTREME:
+        if restart or white.distance.max() >= EXTREME:
             lanes, orders = other_starts(task, rows, white.distance, orders)
         found = ascent.climb(lanes, orders, ITERATIONS)
         invalid = (found.slack < -rounding(float)).any(1) & task.constrain
         lost = np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)
         if len(lost):
-            found = with_rows(found, lost, follow_ridge(ascent, lanes[lost], rows_of(orders, lost)))
+            rescued = rescue(ascent, lanes[lost], *rows_of((orders, found), lost))
+            found = with_rows(found, lost, rescued)
     tight = found.slack < -rounding(float)
     bound = np.flatnonzero(tight.any(1) & task.constrain)
     ordinary_root = found.summit.root.copy()

@@ -9,6 +9,9 @@ from ordjax.engine.batch import Batch
 from ordjax.engine.kernel import Order
 from ordjax.engine.task import Task
 
+FEW_ROWS = 1000
+"""Up to so many, chance alone can make rival maxima."""
+
 
 def other_starts(
     task: Task, rows: Rows, distance: np.ndarray, orders: Order
@@ -24,7 +27,8 @@ def other_starts(
     roles = np.concatenate([np.full(len(term.params), term.role) for term in likelihood.terms])
     slopes, scales = roles == "slope", roles == "scale"
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
-    pairs = 4 if distance.shape[1] <= 1000 else 1
+    spread = np.where(likelihood.marginal, spread, 4)
+    pairs = 4 if distance.shape[1] <= FEW_ROWS else 1
     moves = np.random.default_rng(0).standard_normal((pairs, len(roles))) * spread
     moves *= np.array([1, 2, 0.5, 3])[:pairs, None]
     guesses = [orders.guess, trimmed.summit.params]

@@ -7,11 +7,14 @@ steps.
 
 import numpy as np
 
-from ordjax.engine.ascent import Ascent
+from ordjax.core.newton import Status
+from ordjax.engine.ascent import Ascent, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 
 _STRENGTHS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
 """Per unit of weight, on the standard parameters."""
+_LEVEL = 1e-6
+"""Per unit of weight, heights within this are the same."""
 
 
 def with_ridge(orders: Order, strength: float) -> Order:
@@ -20,12 +23,31 @@ def with_ridge(orders: Order, strength: float) -> Order:
     return orders._replace(goal=goal._replace(penalty=goal.penalty + ridge))
 
 
-def follow_ridge(ascent: Ascent, lanes: np.ndarray, orders: Order) -> Report:
-    goal, iterations = orders.goal, 0
-    for strength in _STRENGTHS:
+def rescue(ascent: Ascent, lanes: np.ndarray, orders: Order, lost: Report) -> Report:
+    """Finish searches that lost their way, and never end lower than they did."""
+    height = np.nan_to_num(lost.summit.objective, nan=-np.inf) - _LEVEL * orders.goal.weight
+    found = _follow_ridge(ascent, lanes, orders, _STRENGTHS)
+    # A strong ridge can lead to another, lower maximum. A weak one stays on the search's own.
+    if len(lower := np.flatnonzero(found.summit.objective < height)):
+        onward = rows_of(orders._replace(guess=lost.summit.params), lower)
+        found = with_rows(found, lower, _follow_ridge(ascent, lanes[lower], onward, _STRENGTHS[1:]))
+    lower = np.flatnonzero(found.summit.objective < height)
+    return with_rows(found, lower, rows_of(lost, lower))
+
+
+def _follow_ridge(
+    ascent: Ascent, lanes: np.ndarray, orders: Order, strengths: tuple[float, ...]
+) -> Report:
+    weight, heights, iterations = orders.goal.weight, [], 0
+    for strength in strengths:
         found = ascent.climb(lanes, with_ridge(orders, strength), 100)
-        orders = orders._replace(guess=found.summit.params)
-        iterations += found.summit.iterations
-    dense = found.summit.params[:, -goal.tilt.shape[1] :]
-    objective = found.summit.objective + strength * goal.weight * (dense**2).sum(1) / 2
-    return found._replace(summit=found.summit._replace(objective=objective, iterations=iterations))
+        summit = found.summit
+        orders = orders._replace(guess=summit.params)
+        shrunk = summit.params[:, -orders.goal.tilt.shape[1] :]
+        heights.append(summit.objective + strength * weight * (shrunk**2).sum(1) / 2)
+        iterations += summit.iterations
+    # Under the weakest ridge, rounding can keep a search going that has nothing left to gain.
+    level = abs(heights[-1] - heights[-2]) < _LEVEL * weight
+    status = np.where(level & (summit.status == Status.UNFINISHED), Status.FLAT, summit.status)
+    summit = summit._replace(objective=heights[-1], iterations=iterations, status=status)
+    return found._replace(summit=summit)

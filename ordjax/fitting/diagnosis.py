@@ -7,6 +7,9 @@ from ordjax.design.layout import Layout
 from ordjax.engine.task import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
 from ordjax.errors import listed
 
+_EXTREME_LOG_SCALE = 5
+"""Per typical deviation of its column."""
+
 
 def diagnose(layout: Layout, solution: Solution) -> list[str]:
     """What the user must be warned of. The solution is that of one data set."""
@@ -38,11 +41,9 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         unbounded = called(np.isnan(solution.params) & ~solution.dropped)
         messages.append(_separation(unbounded))
     if solution.status == NOT_CONVERGED:
-        messages.append(
-            "The search did not reach a checked maximum, so the estimates are only its last "
-            "point and have no standard errors. Look for extreme covariate values, or simplify "
-            "the model."
-        )
+        assert solution.standard is not None
+        extreme = called(abs(solution.standard.params) > _EXTREME_LOG_SCALE)
+        messages.append(_no_maximum([p.name for p in extreme if p.role == "scale"]))
     if solution.tight.any():
         parts = [*(outcome.name for outcome in layout.outcomes), "association"]
         tight = [part for part, own in zip(parts, solution.tight, strict=False) if own]
@@ -87,3 +88,16 @@ def _separation(unbounded: list[names.Parameter]) -> str:
             "Merge sparse levels, drop those terms, or get finite estimates with penalty=oj.Firth()"
         )
     return f"{cause}: there is no finite estimate for {named}. The other estimates stand. {remedy}."
+
+
+def _no_maximum(collapsing: list[str]) -> str:
+    cause = "Look for extreme covariate values, or simplify the model."
+    if collapsing:
+        cause = (
+            f"The likelihood keeps rising as {listed(collapsing, 20)} drives the scale of some "
+            "rows towards zero. Drop those scale terms, or add penalty=oj.Ridge(strength)."
+        )
+    return (
+        "The search did not reach a checked maximum, so the estimates are only its last point "
+        f"and have no standard errors. {cause}"
+    )

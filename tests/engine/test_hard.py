@@ -78,7 +78,12 @@ def test_the_constraint_on_more_rows_than_get_a_barrier():
     assert fit.predict().min(axis=None, skipna=False) >= 0
     assert fit.loglik < case["expect"]["loglik"]
     assert fit.loglik == pytest.approx(
-        oracle.maximise(lambda p: oracle.level_probabilities(design @ p), y, [params], True),
+        oracle.maximise(
+            lambda p: oracle.level_probabilities(design @ p),
+            y,
+            [params],
+            lambda p: -np.diff(design @ p),
+        ),
         abs=1e-4,
     )
 
