@@ -46,3 +46,15 @@ def terms(data):
 
 def matrix(data):
     return data[terms(data).split(" + ")].to_numpy()
+
+
+def survey(rows, seed=0):
+    """Numbers, factors and two associated outcomes, y of five levels and z of four."""
+    rng = np.random.default_rng(seed)
+    data = frame(rows, 6, pair=True, seed=seed)
+    return data.assign(
+        z=np.minimum(data["z"], 3),
+        arm=rng.choice(["control", "treated"], rows),
+        region=rng.choice(["east", "north", "south", "west"], rows),
+        site=rng.integers(max(rows // 25, 30), size=rows),
+    )
