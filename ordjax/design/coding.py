@@ -14,7 +14,7 @@ from formulaic.parser.types import Factor, Term
 from formulaic.transforms import C
 
 from ordjax.design import limits
-from ordjax.design.formulas import Side, is_lookup, label, names_in
+from ordjax.design.formulas import ONE, Side, is_lookup, label, names_read
 from ordjax.design.frames import Column, Labels, Numbers, read_labels
 from ordjax.errors import DataError, OrdjaxError, listed
 
@@ -29,6 +29,11 @@ class Coding(NamedTuple):
     categorical: frozenset[Term]
 
     @property
+    def widths(self) -> tuple[int, ...]:
+        """The number of columns of each term."""
+        return tuple(len(self.columns.get(term, ())) for term in self.side.terms)
+
+    @property
     def is_stateful(self) -> bool:
         """Do the columns depend on other rows, as those of center() and splines do?"""
         return self.spec is not None and any(self.spec.transform_state.values())
@@ -41,7 +46,7 @@ def code(
     uses = Counter(factor.expr for factor in side.factors)
     names: dict[Term, list[str]] = {}
     values: dict[Term, list[np.ndarray]] = {}
-    categorical, others, spec = set(), [], None
+    categorical, others = set(), []
     for term in side.terms + side.offsets:
         factor = term.factors[0]
         # A column that appears only by itself is quicker to code here, without copies.
@@ -54,15 +59,14 @@ def code(
             limits.check_parameters({factor.expr: len(names[term])}, rows)
             values[term] = [column.codes == level for level in range(1, len(column.levels))]
             categorical.add(term)
+    spec = None
     if others:
         spec, coded = _materialise(others, data, rows, trained and trained.spec)
         for term, scoped, own in (spec.structure or [])[1:]:
-            names[term], values[term] = own, [coded[name] for name in own]
-            if any(
-                spec.encoder_state[f.factor.expr][0] is Factor.Kind.CATEGORICAL
-                for s in scoped
-                for f in s.factors
-            ):
+            names[term] = own
+            values[term] = [coded[name] for name in own]
+            kinds = [spec.encoder_state[f.factor.expr][0] for s in scoped for f in s.factors]
+            if Factor.Kind.CATEGORICAL in kinds:
                 categorical.add(term)
     return Coding(side, names, spec, frozenset(categorical)), values
 
@@ -70,20 +74,13 @@ def code(
 def _materialise(
     terms: list[Term], data: Mapping[str, Column], rows: int, trained: ModelSpec | None
 ) -> tuple[ModelSpec, dict[str, np.ndarray]]:
-    needed = {
-        name for term in terms for f in term.factors for name in names_in(f.expr, is_lookup(f))
-    }
-    frame = pd.DataFrame(
-        {name: _for_formulaic(data[name]) for name in needed if name in data},
-        pd.RangeIndex(rows),
-        copy=False,
-    )
+    needed = names_read(factor for term in terms for factor in term.factors)
+    columns = {name: _for_formulaic(data[name]) for name in needed if name in data}
+    frame = pd.DataFrame(columns, pd.RangeIndex(rows), copy=False)
     materializer = _Materializer(frame, context={"offset": lambda values: values, "C": _factor})
     materializer.trained = trained
     spec = trained or ModelSpec(
-        Formula([Term([Factor("1", eval_method="literal")]), *terms], _ordering="none"),
-        na_action="ignore",
-        output="numpy",
+        Formula([ONE, *terms], _ordering="none"), na_action="ignore", output="numpy"
     )
     try:
         with np.errstate(all="ignore"):  # The columns are checked below, by name.
@@ -106,9 +103,8 @@ def _materialise(
 
 def _for_formulaic(column: Column) -> Any:
     if isinstance(column, Labels):
-        return pd.Categorical.from_codes(
-            column.codes, column.levels, ordered=column.kind == "ordered"
-        )
+        ordered = column.kind == "ordered"
+        return pd.Categorical.from_codes(column.codes, column.levels, ordered=ordered)
     return column.values.astype(bool) if column.kind == "boolean" else column.values
 
 
@@ -141,11 +137,8 @@ class _Materializer(PandasMaterializer):
                 if self.trained is None:
                     limits.check_factor(name, len(levels), self.nrows)
                 elif name in self.trained.encoder_state:
-                    check_seen(
-                        name,
-                        pd.Index(list(levels)),
-                        pd.Index(self.trained.encoder_state[name][1]["categories"]),
-                    )
+                    seen = self.trained.encoder_state[name][1]["categories"]
+                    check_seen(name, pd.Index(list(levels)), pd.Index(seen))
         sizes = {
             label(t): math.prod(max(1, widths.get(f.expr, 2) - 1) for f in t.factors)
             for t in spec.formula

@@ -1,16 +1,17 @@
 """A model and a frame, as the arrays that the engine fits."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ordjax.design import formulas, limits
-from ordjax.design.coding import code
-from ordjax.design.frames import Column, Frame, Labels, Numbers, read_labels
+from ordjax.design.coding import Coding, code
+from ordjax.design.frames import Column, Frame, Labels, Numbers
 from ordjax.design.layout import Layout
-from ordjax.design.outcomes import in_order, observed
+from ordjax.design.outcomes import Outcome, observed, read_outcome
 from ordjax.design.sample import draw_sample
 from ordjax.models import GlobalOdds, Model
 
@@ -33,6 +34,10 @@ class Design(NamedTuple):
     def kept(self, values: Any) -> Any:
         """The used rows of something that has one entry per row of the frame."""
         return values if self.rows is None else values[self.rows]
+
+    def column(self, name: str) -> Any:
+        """The used rows of one of the frame's columns, as the frame holds them."""
+        return self.kept(self.frame.series(name).array)
 
     def among_all(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
         """Values of the used rows, placed among all of the frame's."""
@@ -63,58 +68,46 @@ def build(
     With the outcomes' `levels`, the frame's own outcomes are not read, and y is all missing.
     """
     required = required or {}
-    parsed = formulas.parse(
-        model, tuple(name for name in frame.names if name not in {**weights, **required})
-    )
-    labels = {
-        name: in_order(name, read_labels(name, frame.series(name)), margin.levels)
-        for name, margin in zip(parsed.outcomes, model.margins, strict=True)
-        if levels is None
-    }
+    unused = tuple(name for name in frame.names if name not in weights and name not in required)
+    parsed = formulas.parse(model, unused)
+    labels = {}
+    if levels is None:
+        for name, margin in zip(parsed.outcomes, model.margins, strict=True):
+            labels[name] = read_outcome(frame, name, margin.levels)
     sample = draw_sample(frame, formulas.variables(parsed.sides, frame), labels, weights, required)
-    every = (
-        sample.outcomes
-        if levels is None
-        else [Labels(np.arange(len(own)), own, "ordered") for own in levels]
-    )
-    found, level_notes = zip(*map(observed, parsed.outcomes, every), strict=True)
-    counts = [int(outcome.used.sum()) for outcome in found]
-    for margin, outcome, count in zip(model.margins, found, counts, strict=True):
+    values = sample.outcomes
+    if levels is not None:
+        values = [Labels(np.arange(len(own)), own, "ordered") for own in levels]
+    outcomes, level_notes = zip(*map(observed, parsed.outcomes, values), strict=True)
+    _check_levels(model, outcomes)
+
+    sides = [code(side, sample.covariates, sample.size) for side in parsed.sides]
+    codings, coded = zip(*sides, strict=True)
+    emptied = {name: column.take([]) for name, column in sample.covariates.items()}
+    layout = Layout(model, outcomes, emptied, codings)
+    layout.check_size(sample.size)
+
+    x = layout.arrange(coded)
+    if levels is None:
+        y = np.stack([outcome.codes(own) for outcome, own in zip(outcomes, values, strict=True)])
+    else:
+        missing = np.array([[outcome.used.sum()] for outcome in outcomes], np.int32)
+        y = np.broadcast_to(missing, (len(outcomes), sample.size))
+    notes = [*parsed.notes, *sample.notes, *chain(*level_notes), *_constant_notes(codings)]
+    return Design(layout, frame, sample.rows, sample.covariates, x, y, sample.weights, notes)
+
+
+def _check_levels(model: Model, outcomes: Sequence[Outcome]) -> None:
+    counts = [int(outcome.used.sum()) for outcome in outcomes]
+    for margin, outcome, count in zip(model.margins, outcomes, counts, strict=True):
         if margin.nominal:
             limits.check_nominal(outcome.name, count)
     if isinstance(model, GlobalOdds):
-        limits.check_pair(
-            parsed.outcomes,
-            counts,
-            model.association.baseline == "free" or bool(model.association.nominal),
-        )
+        per_pair = model.association.baseline == "free" or bool(model.association.nominal)
+        limits.check_pair([outcome.name for outcome in outcomes], counts, per_pair)
 
-    codings, coded = zip(
-        *(code(side, sample.covariates, sample.size) for side in parsed.sides), strict=True
-    )
-    layout = Layout(
-        model, found, {name: column.take([]) for name, column in sample.covariates.items()}, codings
-    )
-    layout.check_size(sample.size)
-    notes = [*parsed.notes, *sample.notes, *(note for own in level_notes for note in own)]
-    empty = [
-        formulas.label(term) for c in codings for term in c.side.terms if not c.columns.get(term)
-    ]
-    notes += [
-        f"{name!r} is constant in the rows used and was dropped." for name in dict.fromkeys(empty)
-    ]
-    y = np.broadcast_to(np.array(counts, np.int32)[:, None], (len(counts), sample.size))
-    if levels is None:
-        y = np.stack(
-            [outcome.codes(own) for outcome, own in zip(found, sample.outcomes, strict=True)]
-        )
-    return Design(
-        layout,
-        frame,
-        sample.rows,
-        sample.covariates,
-        layout.arrange(coded),
-        y,
-        sample.weights,
-        notes,
-    )
+
+def _constant_notes(codings: Sequence[Coding]) -> list[str]:
+    empty = [term for c in codings for term in c.side.terms if not c.columns.get(term)]
+    names = dict.fromkeys(map(formulas.label, empty))
+    return [f"{name!r} is constant in the rows used and was dropped." for name in names]

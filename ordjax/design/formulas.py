@@ -3,6 +3,7 @@
 import ast
 import builtins
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ from formulaic.utils.constraints import LinearConstraints
 
 from ordjax.errors import ModelError, choose
 from ordjax.models import Association, Cumulative, GlobalOdds, Model
+
+ONE = Term([Factor("1", eval_method="literal")])
+"""The intercept."""
+_FORMULA = re.compile(r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", re.DOTALL)
+"""An outcome with or without backticks, and the right-hand side."""
 
 
 class Side(NamedTuple):
@@ -40,7 +46,8 @@ class Parsed(NamedTuple):
 
 def parse(model: Model, unused: tuple[str, ...]) -> Parsed:
     """`unused` are the columns that a "." in a formula may stand for, outcomes aside."""
-    return _parse(model, unused if re.search(r"[~+( ]\.(?![\w.])", repr(model)) else ())
+    has_dot = re.search(r"[~+( ]\.(?![\w.])", repr(model))
+    return _parse(model, unused if has_dot else ())
 
 
 @lru_cache(256)
@@ -51,39 +58,32 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
         raise ModelError(
             f"Both margins have the outcome {outcomes[0]!r}. Name two different columns."
         )
-    columns, sides, notes = tuple(name for name in columns if name not in outcomes), [], []
+    columns = tuple(name for name in columns if name not in outcomes)
+    sides, notes = [], []
     for margin, (_, right) in zip(model.margins, halves, strict=True):
         sides += [_side(right, margin, columns), _side(margin.scale or "1", None, columns)]
-        if _ONE not in _terms(right, columns):
+        if ONE not in _terms(right, columns):
             notes.append(
                 f"The intercepts stay in the model, although {margin.formula!r} removes them."
             )
     if isinstance(model, GlobalOdds):
         right = model.association.formula.strip().removeprefix("~")
-        if _ONE not in _terms(right, columns):
+        if ONE not in _terms(right, columns):
             raise ModelError(
                 f"The association always has a baseline: drop the 0 or -1 from {right!r}."
             )
         sides.append(_side(right, model.association, columns))
+    covariates = names_read(factor for side in sides for factor in side.factors)
     for name in outcomes:
-        if any(
-            name in names_in(factor.expr, is_lookup(factor))
-            for side in sides
-            for factor in side.factors
-        ):
+        if name in covariates:
             raise ModelError(
                 f"The outcome {name!r} is also a covariate. Remove it from the right-hand side."
             )
     return Parsed(outcomes, tuple(sides), tuple(notes))
 
 
-_ONE = Term([Factor("1", eval_method="literal")])
-
-
 def _halves(formula: str) -> tuple[str, str]:
-    found = re.fullmatch(
-        r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", formula, re.DOTALL
-    )
+    found = _FORMULA.fullmatch(formula)
     if not found:
         raise ModelError(
             f"The formula {formula!r} must name one outcome column and its covariates, as in "
@@ -109,7 +109,7 @@ def _terms(text: str, columns: tuple[str, ...] = (), ordering: Any = "degree") -
 
 def term_named(text: str) -> Term:
     """The one term that a text stands for."""
-    terms = [term for term in _terms(text) if term != _ONE]
+    terms = [term for term in _terms(text) if term != ONE]
     if len(terms) != 1:
         raise ModelError(f"{text!r} must be a single term.")
     return terms[0]
@@ -132,9 +132,10 @@ def linear_hypothesis(text: str, names: list[str]) -> tuple[Any, float]:
 def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, ...]) -> Side:
     def named(text: str | None, ordering: str = "degree") -> list[Term]:
         terms = _terms(text.strip().removeprefix("~"), columns, ordering) if text else ()
-        return [term for term in terms if term != _ONE]
+        return [term for term in terms if term != ONE]
 
-    main, trend = named(text), named(getattr(part, "trend", None), "none")
+    main = named(text)
+    trend = named(getattr(part, "trend", None), "none")
     nominal = named(getattr(part, "nominal", None))
     if both := [term for term in trend if term in nominal]:
         raise ModelError(
@@ -142,9 +143,8 @@ def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, 
             "trend: keep one."
         )
     offsets = [term for term in main if part and len(term.factors) == 1 and _is_offset(term)]
-    terms = sorted(
-        dict.fromkeys(t for t in main + trend + nominal if t not in offsets), key=lambda t: t.degree
-    )
+    distinct = dict.fromkeys(term for term in main + trend + nominal if term not in offsets)
+    terms = sorted(distinct, key=lambda term: term.degree)
     if misplaced := [term for term in terms + trend + nominal if _is_offset(term)]:
         raise ModelError(
             f"{label(misplaced[0])!r}: an offset must be a term of its own in the main formula."
@@ -167,6 +167,10 @@ def is_lookup(factor: Factor) -> bool:
     return factor.eval_method is Factor.EvalMethod.LOOKUP
 
 
+def names_read(factors: Iterable[Factor]) -> set[str]:
+    return {name for factor in factors for name in names_in(factor.expr, is_lookup(factor))}
+
+
 @lru_cache(4096)
 def names_in(expression: str, lookup: bool) -> tuple[str, ...]:
     """The names that a factor reads. formulaic's own list misses the x in center(x)."""
@@ -175,34 +179,22 @@ def names_in(expression: str, lookup: bool) -> tuple[str, ...]:
     aliases: dict[str, str] = {}
     nodes = list(ast.walk(ast.parse(sanitize_variable_names(expression, {}, aliases), mode="eval")))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
-    names = [
-        node
-        for node in nodes
-        if isinstance(node, ast.Name) and all(node is not c.func for c in calls)
-    ]
+    functions = {call.func for call in calls}
+    names = [node for node in nodes if isinstance(node, ast.Name) and node not in functions]
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    quoted = [
-        ast.literal_eval(call.args[0]) for call in calls if getattr(call.func, "id", "") == "Q"
-    ]
-    return tuple(
-        dict.fromkeys(
-            [aliases.get(node.id, node.id) for node in names if node.id not in local] + quoted
-        )
-    )
+    plain = [aliases.get(node.id, node.id) for node in names if node.id not in local]
+    quoted = [ast.literal_eval(c.args[0]) for c in calls if getattr(c.func, "id", "") == "Q"]
+    return tuple(dict.fromkeys(plain + quoted))
 
 
 def variables(sides: tuple[Side, ...], available: Any) -> dict[str, bool]:
     """The columns that the sides read, and for each whether it appears only inside C()."""
     found: dict[str, bool] = {}
     for factor in (factor for side in sides for factor in side.factors):
+        inside_c = not is_lookup(factor) and factor.expr.startswith("C(")
         for name in names_in(factor.expr, is_lookup(factor)):
-            if (
-                is_lookup(factor)
-                or name in available
-                or not (name in TRANSFORMS or hasattr(builtins, name))
-            ):
-                found[name] = (
-                    found.get(name, True) and not is_lookup(factor) and factor.expr.startswith("C(")
-                )
+            predefined = name in TRANSFORMS or hasattr(builtins, name)
+            if is_lookup(factor) or name in available or not predefined:
+                found[name] = found.get(name, True) and inside_c
     return found

@@ -68,7 +68,7 @@ class Frame:
                 data = pd.DataFrame(data, index=None if any(map(np.ndim, data.values())) else [0])
             except ValueError as error:
                 raise DataError(f"The columns do not make a frame: {error}.") from None
-        elif type(data).__module__.startswith("polars") and hasattr(data, "lazy"):
+        elif _is_polars(data) and hasattr(data, "lazy"):
             data = data.lazy().collect()
         elif isinstance(data, pd.DataFrame):
             data = data.copy(deep=False)  # Copy-on-write then shields it from the caller's edits.
@@ -78,10 +78,8 @@ class Frame:
                 f"{type(data).__name__}. For arrays, see ordjax.core."
             )
         self.data = data
-        self._keys = {
-            str(key): key
-            for key in (data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns)
-        }
+        keys = data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns
+        self._keys = {str(key): key for key in keys}
 
     def __len__(self) -> int:
         return len(self.data)
@@ -112,9 +110,7 @@ class Frame:
         return {name: self.series(name) for name in self.names}
 
     def aligned(self, values: Any, role: str) -> tuple[str, pd.Series]:
-        """An argument that is a column's name or has a value per row: a name for it, and its
-        values.
-        """
+        """The name and values of an argument that names a column or has a value per row."""
         if isinstance(values, str):
             return values, self.series(values)
         if np.ndim(values) != 1 or len(values) != len(self):
@@ -123,31 +119,29 @@ class Frame:
                 f"but has shape {np.shape(values)}."
             )
         self.check_index(values, role)
-        series = (
-            _from_polars(values)
-            if type(values).__module__.startswith("polars")
-            else pd.Series(values)
-        )
+        series = _from_polars(values) if _is_polars(values) else pd.Series(values)
         return str(series.name or role), series
 
     def check_index(self, values: Any, role: str) -> None:
-        labelled = isinstance(values, pd.Series | pd.DataFrame) and isinstance(
-            self.data, pd.DataFrame
-        )
-        if labelled and not values.index.equals(self.index):
+        if not isinstance(self.data, pd.DataFrame):
+            return
+        if isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(self.index):
             raise DataError(
                 f"The index of {role} differs from the data's. Reindex it, or pass "
                 ".to_numpy() to match the rows by position."
             )
 
 
+def _is_polars(value: Any) -> bool:
+    return type(value).__module__.startswith("polars")
+
+
 def _from_polars(column: Any) -> pd.Series:
     """Convert without pyarrow, which polars does not require."""
     if hasattr(column.dtype, "categories") and type(column.dtype).__name__ == "Enum":
         codes = column.to_physical().cast(int).fill_null(-1).to_numpy()
-        values: Any = pd.Categorical.from_codes(
-            codes, column.dtype.categories.to_list(), ordered=True
-        )
+        levels = column.dtype.categories.to_list()
+        values: Any = pd.Categorical.from_codes(codes, levels, ordered=True)
     else:
         values = column.to_numpy()
     return pd.Series(values, name=column.name, copy=False)
@@ -161,10 +155,10 @@ def read(name: str, series: pd.Series) -> Column:
     if kind in ("number", "boolean"):
         return Numbers(series.to_numpy(float, na_value=np.nan), kind)
     if kind in ("date", "duration"):
-        origin = pd.Timestamp(0, unit="s", tz="UTC")
-        elapsed = (
-            pd.to_datetime(series, utc=True) - origin if kind == "date" else pd.to_timedelta(series)
-        )
+        if kind == "date":
+            elapsed = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+        else:
+            elapsed = pd.to_timedelta(series)
         return Numbers((elapsed / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan), kind)
     return read_labels(name, series)
 
@@ -243,15 +237,11 @@ def _plain(levels: pd.Index) -> pd.Index:
 
 
 def _kind(series: pd.Series) -> str:
-    letter = series.dtype.kind
     if isinstance(series.dtype, pd.CategoricalDtype):
         return "text"
+    letter, name = series.dtype.kind, str(series.dtype)
     inferred = pd.api.types.infer_dtype(series) if series.dtype == object else ""
-    if (
-        letter in "iuf"
-        or inferred in _NUMBER_LIKE
-        or str(series.dtype).startswith(("decimal", "null"))
-    ):
+    if letter in "iuf" or inferred in _NUMBER_LIKE or name.startswith(("decimal", "null")):
         return "number"
     if letter == "b" or inferred == "boolean":
         return "boolean"

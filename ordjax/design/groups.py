@@ -13,27 +13,34 @@ from ordjax.errors import DataError
 
 def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
     """A column's name, several names, or a label per row, as one set of labels under one name."""
-    names = (
-        isinstance(by, list | tuple) and len(by) > 0 and all(isinstance(name, str) for name in by)
-    )
-    several = names and (len(by) != len(frame) or all(name in frame for name in by))
-    columns = dict(frame.aligned(column, role) for column in (by if several else [by]))
+    given = by if _names_columns(frame, by) else [by]
+    columns = dict(frame.aligned(column, role) for column in given)
     each = {name: read_labels(name, series) for name, series in columns.items()}
-    if len(each) == 1:
-        ((name, labels),) = each.items()
-        used = labels.levels[labels.used() if labels.kind != "number" else slice(None)].rename(name)
-        return {name: labels.recoded(used)._replace(levels=used)}
+    if len(each) > 1:
+        return {", ".join(each): _crossed(each, len(frame))}
+    ((name, labels),) = each.items()
+    used = labels.levels if labels.kind == "number" else labels.levels[labels.used()]
+    used = used.rename(name)
+    return {name: labels.recoded(used)._replace(levels=used)}
+
+
+def _names_columns(frame: Frame, by: Any) -> bool:
+    """Is it a list of columns' names? One as long as the frame may instead label the rows."""
+    if not (isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)):
+        return False
+    return len(by) != len(frame) or all(name in frame for name in by)
+
+
+def _crossed(each: dict[str, Labels], rows: int) -> Labels:
+    """The combinations of labels that occur."""
     known = np.all([labels.codes >= 0 for labels in each.values()], axis=0)
-    shape, codes = (
-        [len(labels.levels) for labels in each.values()],
-        np.full(len(frame), -1, np.int32),
-    )
-    combined = np.ravel_multi_index([own.codes[known] for own in each.values()], shape)
+    levels = [labels.levels for labels in each.values()]
+    shape = [len(own) for own in levels]
+    combined = np.ravel_multi_index([labels.codes[known] for labels in each.values()], shape)
+    codes = np.full(rows, -1, np.int32)
     codes[known], used = pd.factorize(combined, sort=True)
-    index = pd.MultiIndex(
-        [own.levels for own in each.values()], np.unravel_index(used, shape), names=list(each)
-    )
-    return {", ".join(each): Labels(codes, index, "categorical")}
+    index = pd.MultiIndex(levels, np.unravel_index(used, shape), names=list(each))
+    return Labels(codes, index, "categorical")
 
 
 def group_codes(design: Design, by: Any, role: str) -> np.ndarray:

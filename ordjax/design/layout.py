@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -46,22 +47,17 @@ class Layout:
         pool = []
         for coding in self.codings:
             for term in coding.side.terms:
-                pool += [
-                    Source(name, label(term), term in coding.categorical)
-                    for name in coding.columns.get(term, [])
-                ]
-            pool += [Source("offset", "offset", False)] * bool(coding.side.offsets)
+                names = coding.columns.get(term, [])
+                pool += [Source(name, label(term), term in coding.categorical) for name in names]
+            if coding.side.offsets:
+                pool.append(Source("offset", "offset", False))
         return pool
 
     @cached_property
     def structure(self) -> Structure:
-        sides = tuple(
-            (c.side, tuple(len(c.columns.get(term, ())) for term in c.side.terms))
-            for c in self.codings
-        )
-        return structure(
-            self.model, sides, tuple((o.name, o.used.tobytes()) for o in self.outcomes)
-        )
+        sides = tuple((coding.side, coding.widths) for coding in self.codings)
+        outcomes = tuple((outcome.name, outcome.used.tobytes()) for outcome in self.outcomes)
+        return structure(self.model, sides, outcomes)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -78,15 +74,10 @@ class Layout:
 
         So data that lack the reference level get the next level as theirs.
         """
-        terms = np.cumsum(
-            [
-                a.term != b.term
-                for a, b in zip(self.sources[:1] + self.sources, self.sources, strict=False)
-            ]
-        )
-        return sorted(
-            range(len(terms)), key=lambda i: (terms[i], -i if self.sources[i].categorical else i)
-        )
+        sources, order = self.sources, []
+        for _, columns in groupby(range(len(sources)), lambda i: sources[i].term):
+            order += sorted(columns, key=lambda i: -i if sources[i].categorical else i)
+        return order
 
     def arrange(self, coded: Sequence[Mapping[Term, list[np.ndarray]]]) -> list[np.ndarray]:
         """Each coding's columns as the likelihood's x."""
@@ -110,6 +101,10 @@ class Layout:
         ]
         return self.arrange([code(c.side, covariates, rows, c)[1] for c in codings])
 
+    def code_frame(self, frame: Frame) -> list[np.ndarray]:
+        """The likelihood's x for a frame whose rows are all complete."""
+        return self.code(self.read(frame)[0], len(frame))
+
     def read(self, frame: Frame, lenient: bool = False) -> tuple[dict[str, Column], np.ndarray]:
         """The covariates of a frame's complete rows, and the positions of those rows.
 
@@ -125,14 +120,16 @@ class Layout:
             for name, trained in self.covariates.items()
         }
         gaps = [rows for column in columns.values() if (rows := column.missing()) is not None]
-        complete = np.flatnonzero(~np.any(gaps, axis=0)) if gaps else np.arange(len(frame))
-        return {
-            name: column.take(complete) for name, column in columns.items()
-        } if gaps else columns, complete
+        if not gaps:
+            return columns, np.arange(len(frame))
+        complete = np.flatnonzero(~np.any(gaps, axis=0))
+        return {name: column.take(complete) for name, column in columns.items()}, complete
 
     def check_size(self, rows: int) -> None:
+        # A band of intercepts is solved in linear time, and so has no limit.
+        terms = self.likelihood.terms[1:] if self.likelihood.band else self.likelihood.terms
         sizes: dict[str, int] = {}
-        for term in self.likelihood.terms[bool(self.likelihood.band) :]:
+        for term in terms:
             for name in [self.sources[column].term for column in term.columns or ()] or [term.role]:
                 sizes[name] = sizes.get(name, 0) + term.width
         limits.check_parameters(sizes, rows)
@@ -148,11 +145,7 @@ def like(name: str, series: pd.Series, trained: Column, lenient: bool = False) -
     column = read(name, series)
     if isinstance(column, Numbers):
         check_finite(name, column.values)
-        if column.kind == trained.kind or (column.kind, trained.kind) == ("boolean", "number"):
-            return column._replace(kind=trained.kind)
-        if (column.kind, trained.kind) == ("number", "boolean") and np.isin(
-            np.nan_to_num(column.values), (0, 1)
-        ).all():
+        if _can_stand_for(column, trained.kind):
             return column._replace(kind=trained.kind)
     if series.isna().all():
         return Numbers(np.full(len(series), np.nan), trained.kind)
@@ -160,3 +153,9 @@ def like(name: str, series: pd.Series, trained: Column, lenient: bool = False) -
         f"Column {name!r} held {trained.kind}s in the fit, but its type is now {series.dtype}. "
         "Convert it back."
     )
+
+
+def _can_stand_for(column: Numbers, kind: str) -> bool:
+    if (column.kind, kind) == ("number", "boolean"):
+        return bool(np.isin(np.nan_to_num(column.values), (0, 1)).all())
+    return column.kind == kind or (column.kind, kind) == ("boolean", "number")

@@ -35,9 +35,8 @@ def _blocks(layout: Layout) -> Iterator[tuple[str, Term, Source, list[str]]]:
         if predictor is not None
     ]
     if likelihood.association is not None:
-        parts.append(
-            ("association", [f"{i},{j}" for i in cuts[0] for j in cuts[1]], likelihood.association)
-        )
+        pairs = [f"{i},{j}" for i in cuts[0] for j in cuts[1]]
+        parts.append(("association", pairs, likelihood.association))
     for part, own, predictor in parts:
         for term in predictor.terms:
             suffixes = _suffixes(term, own, layout)
@@ -46,11 +45,11 @@ def _blocks(layout: Layout) -> Iterator[tuple[str, Term, Source, list[str]]]:
 
 
 def names(layout: Layout) -> list[str]:
-    several = len(layout.outcomes) > 1
-    stems = (
-        (f"{part}:" * several + source.name, ends) for part, _, source, ends in _blocks(layout)
-    )
-    return [stem + end for stem, ends in stems for end in ends]
+    found = []
+    for part, _, source, suffixes in _blocks(layout):
+        stem = f"{part}:{source.name}" if len(layout.outcomes) > 1 else source.name
+        found += [stem + suffix for suffix in suffixes]
+    return found
 
 
 def parameters(layout: Layout) -> list[Parameter]:
@@ -75,10 +74,7 @@ def cell_names(layout: Layout) -> pd.Index:
 def _suffixes(term: Term, cuts: list[str], layout: Layout) -> list[str]:
     if term.variation == "each":
         return [f"[{cut}]" for cut in cuts]
-    if (
-        term.role == "baseline"
-        and isinstance(layout.model, GlobalOdds)
-        and layout.model.association.baseline == "additive"
-    ):
+    baseline = layout.model.association.baseline if isinstance(layout.model, GlobalOdds) else None
+    if term.role == "baseline" and baseline == "additive":
         return [f"[{o.name}{cut}]" for o in layout.outcomes for cut in cut_names(o.levels)[1:]]
     return [{"trend": "[trend]", "baseline": "[trend]", "scale": "[scale]"}.get(term.role, "")]

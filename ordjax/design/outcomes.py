@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ordjax.design.frames import Labels
+from ordjax.design.frames import Frame, Labels, read_labels
 from ordjax.design.text import check_not_numbers, check_spelling
 from ordjax.errors import DataError, listed
 
@@ -25,11 +25,9 @@ class Outcome(NamedTuple):
         """Codes into `levels`, and their count where missing."""
         count = np.count_nonzero(self.used)
         codes = labels.recoded(self.declared if self.used.all() else self.levels).codes
-        return (
-            codes
-            if labels.missing() is None
-            else np.where(codes < 0, count, codes).astype(np.int32)
-        )
+        if labels.missing() is None:
+            return codes
+        return np.where(codes < 0, count, codes).astype(np.int32)
 
 
 def remaining_cuts(used: np.ndarray) -> np.ndarray:
@@ -37,10 +35,15 @@ def remaining_cuts(used: np.ndarray) -> np.ndarray:
     return np.flatnonzero(used)[1:] - 1
 
 
+def read_outcome(frame: Frame, name: str, levels: Sequence[Any] | None) -> Labels:
+    return in_order(name, read_labels(name, frame.series(name)), levels)
+
+
 def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:
     """The outcome with its levels from lowest to highest."""
     if levels is not None:
-        order, found = pd.Index(levels), labels.levels[labels.used()]
+        order = pd.Index(levels)
+        found = labels.levels[labels.used()]
         if len(unknown := found[order.get_indexer(found) < 0]):
             raise DataError(
                 f"The outcome {name!r} has values that are not in levels={list(levels)!r}: "

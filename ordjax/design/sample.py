@@ -52,18 +52,11 @@ def draw_sample(
 ) -> Sample:
     """Keep the rows that have weight, an outcome, every covariate and the `required` columns."""
     covariates = {name: read(name, frame.series(name)) for name in variables}
-    gaps = {
-        name: column.missing() for name, column in {**required, **covariates, **weights}.items()
-    }
-    absent = [labels.missing() for labels in outcomes.values()]
-    if absent and all(rows is not None for rows in absent):
-        gaps = {" and ".join(outcomes): reduce(np.logical_and, absent), **gaps}  # type: ignore[arg-type]
-    suspect = {name: rows for name, rows in gaps.items() if rows is not None}
-    dropped, notes = np.any([*suspect.values()], axis=0), []
+    gaps = _gaps(outcomes, {**required, **covariates, **weights})
+    dropped = np.any([*gaps.values()], axis=0)
+    notes = []
     if dropped.any():
-        counts = ", ".join(
-            f"{name}: {rows.sum():,}" for name, rows in suspect.items() if rows.any()
-        )
+        counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in gaps.items() if rows.any())
         notes.append(
             f"{dropped.sum():,} of {len(frame):,} rows were dropped for missing values ({counts})."
         )
@@ -81,7 +74,7 @@ def draw_sample(
         column = covariates[name] = column.take(kept)
         if isinstance(column, Labels):
             covariates[name] = _factor(name, column, variables[name], notes)
-        elif name in suspect:
+        elif name in gaps:
             check_finite(name, column.values)
     labels = [labels.take(kept) for labels in outcomes.values()]
     for name, own in zip(outcomes, labels, strict=True):
@@ -90,6 +83,15 @@ def draw_sample(
                 f"{partial.sum():,} rows lack {name!r} and contribute only their other outcome."
             )
     return Sample(covariates, labels, None if weight is None else weight[kept], rows, count, notes)
+
+
+def _gaps(outcomes: Mapping[str, Labels], columns: Mapping[str, Column]) -> dict[str, np.ndarray]:
+    """The missing rows of each column that is not all finite. The outcomes count as one column."""
+    gaps = {name: column.missing() for name, column in columns.items()}
+    absent = [rows for labels in outcomes.values() if (rows := labels.missing()) is not None]
+    if outcomes and len(absent) == len(outcomes):
+        gaps = {" and ".join(outcomes): reduce(np.logical_and, absent), **gaps}
+    return {name: rows for name, rows in gaps.items() if rows is not None}
 
 
 def check_finite(name: str, values: np.ndarray) -> None:

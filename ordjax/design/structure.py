@@ -1,6 +1,6 @@
 """The array family that a model's coded terms make."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -25,6 +25,14 @@ class Structure(NamedTuple):
     """Those that the likelihood reads, in its order."""
 
 
+class _SideColumns(NamedTuple):
+    """Where a side's terms lie in the family's x."""
+
+    roles: dict[str, Any]
+    """A family's arguments `columns`, `nominal` and `offset`."""
+    trend: dict[Term, list[int]]
+
+
 @lru_cache(64)
 def structure(
     model: Model,
@@ -32,54 +40,54 @@ def structure(
     outcomes: tuple[tuple[str, bytes], ...],
 ) -> Structure:
     """Each side comes with its terms' numbers of columns, and each outcome with its used levels."""
-    numbers, columns = count(), []
-    roles: list[dict[str, Any]] = []
-    for side, widths in sides:
-        own = {
-            term: list(islice(numbers, width))
-            for term, width in zip(side.terms, widths, strict=True)
-        }
-        columns.append(own)
-        roles.append(
-            {
-                "columns": [
-                    c for term in side.terms if term not in side.nominal for c in own[term]
-                ],
-                "nominal": [c for term in side.nominal for c in own[term]],
-                "offset": next(numbers) if side.offsets else None,
-            }
-        )
+    numbers = count()
+    columns = [_number_columns(side, widths, numbers) for side, widths in sides]
+    width = next(numbers)
     levels = [(name, np.frombuffer(used, bool)) for name, used in outcomes]
-    margins = []
-    for i, (margin, (name, used)) in enumerate(zip(model.margins, levels, strict=True)):
-        trend = sides[2 * i][0].trend
-        scores = zip(trend, _trend_scores(margin, trend, name, used), strict=True)
-        by_column = {column: own for term, own in scores for column in columns[2 * i][term]}
-        margins.append(
-            CumulativeFamily(
-                int(used.sum()),
-                link=margin.link,
-                trend=list(by_column),
-                scores=np.array(list(by_column.values())) if by_column else None,
-                scale=roles[2 * i + 1]["columns"],
-                **roles[2 * i],
-            )
-        )
+    margins = [
+        _margin_family(margin, columns[2 * i], columns[2 * i + 1], *levels[i])
+        for i, margin in enumerate(model.margins)
+    ]
     family: Family = margins[0]
     if not isinstance(model, Cumulative):
         given = model.association.scores or [np.arange(1, len(used)) for _, used in levels]
         pair = tuple(_at_cuts(own, *outcome) for own, outcome in zip(given, levels, strict=True))
-        family = GlobalOddsFamily(
-            margins[0], margins[1], baseline=model.association.baseline, scores=pair, **roles[4]
-        )
-    width = next(numbers)
+        baseline, roles = model.association.baseline, columns[-1].roles
+        family = GlobalOddsFamily(margins[0], margins[1], baseline=baseline, scores=pair, **roles)
     return Structure(family, width, *family.bind(width))
+
+
+def _number_columns(side: Side, widths: Sequence[int], numbers: Iterator[int]) -> _SideColumns:
+    by_term = {t: list(islice(numbers, n)) for t, n in zip(side.terms, widths, strict=True)}
+    roles = {
+        "columns": [c for term in side.terms if term not in side.nominal for c in by_term[term]],
+        "nominal": [c for term in side.nominal for c in by_term[term]],
+        "offset": next(numbers) if side.offsets else None,
+    }
+    return _SideColumns(roles, {term: by_term[term] for term in side.trend})
+
+
+def _margin_family(
+    margin: Cumulative, location: _SideColumns, scale: _SideColumns, outcome: str, used: np.ndarray
+) -> CumulativeFamily:
+    scores = _trend_scores(margin, list(location.trend), outcome, used)
+    trends = zip(location.trend.values(), scores, strict=True)
+    by_column = {column: own for columns, own in trends for column in columns}
+    return CumulativeFamily(
+        int(used.sum()),
+        link=margin.link,
+        trend=list(by_column),
+        scores=np.array(list(by_column.values())) if by_column else None,
+        scale=scale.roles["columns"],
+        **location.roles,
+    )
 
 
 def _trend_scores(
     margin: Cumulative, terms: Sequence[Term], outcome: str, used: np.ndarray
 ) -> list[np.ndarray]:
-    default, scores = np.arange(len(used) - 1), margin.scores
+    default = np.arange(len(used) - 1)
+    scores = margin.scores
     if isinstance(scores, ScoresByTerm):
         by_term = {term_named(name): own for name, own in scores}
         for term in by_term.keys() - set(terms):

@@ -11,6 +11,7 @@ from ordjax.errors import DataError, listed
 _NUMBER = re.compile(
     r"\s*[<>~]?\s*[-+\u2212(]?[$€£]?\s*(\d[\d.,' \xa0\u202f]*|[.,]\d+)([eE][-+]?\d+)?\s*[%$€£)]?\s*"
 )
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?")
 _DATE = re.compile(
     r"\s*(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}[- ]?[A-Za-z]{3}[- ]?\d{2,4})([ T:].*)?\s*"
 )
@@ -42,11 +43,9 @@ def check_not_numbers(name: str, labels: Labels) -> None:
     if mostly(_NUMBER):
         odd = [value for value in labels.levels[counts > 0].tolist() if not _is_plain(value)]
         odd.sort(key=lambda value: _NUMBER.fullmatch(str(value)) is not None)
-        cause = (
-            f"because of values such as {listed(odd)}"
-            if odd
-            else f"such as {listed(list(values)[:3])}"
-        )
+        cause = f"such as {listed(list(values)[:3])}"
+        if odd:
+            cause = f"because of values such as {listed(odd)}"
         raise DataError(
             f"Column {name!r} holds numbers as text, {cause}. Convert it with pd.to_numeric, or "
             f"read the file with na_values= and decimal=. To use it as a factor, write C({name})."
@@ -54,10 +53,7 @@ def check_not_numbers(name: str, labels: Labels) -> None:
 
 
 def _is_plain(value: object) -> bool:
-    return (
-        not isinstance(value, str)
-        or re.fullmatch(r"[-+]?\d*\.?\d+([eE][-+]?\d+)?", value) is not None
-    )
+    return not isinstance(value, str) or _PLAIN_NUMBER.fullmatch(value) is not None
 
 
 def check_spelling(name: str, labels: Labels) -> None:
