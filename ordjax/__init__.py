@@ -10,7 +10,7 @@ from ordjax.inference.comparison import compare
 from ordjax.inference.odds import observed_odds
 from ordjax.models import Association, Cumulative, GlobalOdds
 from ordjax.penalties import Firth, Ridge, Smooth
-from ordjax.report.summary import side_by_side
+from ordjax.report.side_by_side import side_by_side
 from ordjax.results import Fit, fit
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Summaries, tables and plots."""
+"""Summaries and tables."""

@@ -4,7 +4,6 @@ import html
 import math
 import textwrap
 from dataclasses import dataclass, field
-from itertools import starmap
 
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
@@ -17,15 +16,24 @@ _LATEX = str.maketrans(
 def number(value: float, digits: int = 4) -> str:
     if math.isnan(value):
         return "-"
-    return (
-        f"{value:.{digits}f}"
-        if value == 0 or min(1e-3, 10.0 ** (1 - digits)) <= abs(value) < 1e6
-        else f"{value:.2e}"
-    )
+    if value == 0 or min(1e-3, 10.0 ** (1 - digits)) <= abs(value) < 1e6:
+        return f"{value:.{digits}f}"
+    return f"{value:.2e}"
 
 
 def p_value(value: float) -> str:
-    return "-" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+    if math.isnan(value):
+        return "-"
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _html_text(text: str) -> str:
+    # A notebook would typeset whatever stands between two dollar signs.
+    return html.escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
+
+
+def _html_paragraph(lines: list[str]) -> str:
+    return "<p>" + "<br>\n".join(map(_html_text, lines)) + "</p>" if lines else ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,81 +50,54 @@ class Grid:
         widths = [max(map(len, column)) for column in zip(*full, strict=True)]
 
         def line(row: list[str]) -> str:
-            cells = (
-                starmap(str.rjust, zip(row[1:], widths[1:], strict=True)) if len(row) > 1 else ()
-            )
-            return "  ".join(
-                ["  " + row[0].ljust(widths[0]) if len(row) > 1 else row[0], *cells]
-            ).rstrip()
+            label, *values = row
+            if not values:
+                return label.rstrip()
+            cells = [value.rjust(width) for value, width in zip(values, widths[1:], strict=True)]
+            return "  ".join(["", label.ljust(widths[0]), *cells]).rstrip()
 
         rule = "-" * (sum(widths) + 2 * len(widths))
-        notes = [
-            textwrap.fill(note, max(len(rule), 80), subsequent_indent="  ") for note in self.notes
-        ]
-        return "\n".join(
-            [*self.lines, rule, *map(line, self.header), rule, *map(line, self.rows), rule, *notes]
-        )
+        table = [rule, *map(line, self.header), rule, *map(line, self.rows), rule]
+        wrapper = textwrap.TextWrapper(max(len(rule), 80), subsequent_indent="  ")
+        return "\n".join([*self.lines, *table, *map(wrapper.fill, self.notes)])
 
     def to_html(self) -> str:
-        def text(value: str) -> str:
-            # A notebook would typeset whatever stands between two dollar signs.
-            return (
-                html.escape(value).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
-            )
-
         def line(row: list[str], tag: str) -> str:
-            left = ' style="text-align: left"'
-            if len(row) == 1:
-                return f'<tr><th colspan="{len(self.header[0])}"{left}>{text(row[0])}</th></tr>'
-            return (
-                "<tr>"
-                + "".join(
-                    f"<{tag}{left * (not i)}>{text(cell)}</{tag}>" for i, cell in enumerate(row)
-                )
-                + "</tr>"
-            )
+            left = 'style="text-align: left"'
+            label, *values = map(_html_text, row)
+            if not values:
+                return f'<tr><th colspan="{len(self.header[0])}" {left}>{label}</th></tr>'
+            cells = "".join(f"<{tag}>{value}</{tag}>" for value in values)
+            return f"<tr><{tag} {left}>{label}</{tag}>{cells}</tr>"
 
-        head, body = (
-            "\n".join(line(row, tag) for row in rows)
-            for rows, tag in ((self.header, "th"), (self.rows, "td"))
-        )
-        above, below = (
-            "<p>" + "<br>\n".join(map(text, lines)) + "</p>" if lines else ""
-            for lines in (self.lines, self.notes)
-        )
+        head = "\n".join(line(row, "th") for row in self.header)
+        body = "\n".join(line(row, "td") for row in self.rows)
         table = f"<table>\n<thead>{head}</thead>\n<tbody>{body}</tbody>\n</table>"
-        return f"<div>{above}\n{table}\n{below}</div>"
+        return f"<div>{_html_paragraph(self.lines)}\n{table}\n{_html_paragraph(self.notes)}</div>"
 
     def to_latex(self) -> str:
         """A tabular for the booktabs package, with the lines above it and the notes below."""
         columns = len(self.header[0])
 
+        def paragraph(text: str) -> str:
+            return text.translate(_LATEX) + r"\par"
+
         def line(row: list[str]) -> str:
             cells = " & ".join(cell.translate(_LATEX) for cell in row)
-            return (
-                cells if len(row) > 1 else rf"\multicolumn{{{columns}}}{{l}}{{\textit{{{cells}}}}}"
-            ) + r" \\"
+            if len(row) > 1:
+                return rf"{cells} \\"
+            return rf"\multicolumn{{{columns}}}{{l}}{{\textit{{{cells}}}}} \\"
 
-        above, below = (
-            [text.translate(_LATEX) + r"\par" for text in lines]
-            for lines in (self.lines, self.notes)
-        )
-        body = [
+        table = [
+            rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}",
             r"\toprule",
             *map(line, self.header),
             r"\midrule",
             *map(line, self.rows),
             r"\bottomrule",
+            r"\end{tabular}\par",
         ]
-        return "\n".join(
-            [
-                *above,
-                rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}",
-                *body,
-                r"\end{tabular}\par",
-                *below,
-            ]
-        )
+        return "\n".join([*map(paragraph, self.lines), *table, *map(paragraph, self.notes)])
 
     __repr__ = __str__ = to_text
     _repr_html_ = to_html

@@ -1,0 +1,61 @@
+"""A fitted model, written out as formulas and equations."""
+
+from collections.abc import Sequence
+
+from ordjax.fitting.fitted import Fitted
+from ordjax.models import GlobalOdds
+
+_MARGIN_SYMBOLS = {
+    "intercept": "alpha_i",
+    "slope": "x'beta",
+    "trend": "t_i x'gamma",
+    "nominal": "x'delta_i",
+}
+_ASSOCIATION_SYMBOLS = {"slope": "x'beta", "nominal": "x'delta_ij"}
+_BASELINES = {
+    "constant": "alpha",
+    "trend": "alpha + gamma v_i w_j",
+    "additive": "alpha + row_i + column_j",
+    "free": "alpha_ij",
+}
+
+
+def equations(fit: Fitted) -> list[str]:
+    lines = [line for part in range(len(fit.layout.outcomes)) for line in _margin(fit, part)]
+    if isinstance(fit.model, GlobalOdds) and fit.likelihood.association is not None:
+        roles = {term.role for term in fit.likelihood.association.terms}
+        symbols = [_BASELINES[fit.model.association.baseline]]
+        symbols += [symbol for role, symbol in _ASSOCIATION_SYMBOLS.items() if role in roles]
+        lines.append(f"association ~ {fit.model.association.formula.strip(' ~')}")
+        lines.append(f"  log global odds ratio = {' + '.join(symbols)}")
+    return lines
+
+
+def _margin(fit: Fitted, part: int) -> list[str]:
+    margin, outcome = fit.likelihood.margins[part], fit.layout.outcomes[part]
+    roles = {term.role for term in margin.location.terms}
+    right = " + ".join(symbol for role, symbol in _MARGIN_SYMBOLS.items() if role in roles)
+    if margin.location.offset is not None:
+        right += " + offset"
+    if margin.scale is not None:
+        right = f"({right}) / exp(z'zeta)"
+    chance = f"P({outcome.name} >= level i+1)"
+    spelled_out = {"cloglog": f"-log(-log {chance})", "loglog": f"log(-log(1 - {chance}))"}
+    left = spelled_out.get(margin.link, f"{margin.link} {chance}")
+    lines = [
+        fit.model.margins[part].formula.strip(),
+        f"  {left} = {right}",
+        f"  Levels: {_abridged(outcome.levels.tolist(), ' < ')}",
+    ]
+    for term in margin.location.terms:
+        if term.role == "trend":
+            names = dict.fromkeys(fit.layout.sources[column].term for column in term.columns or ())
+            scores = [f"{score:g}" for score in term.scores[0]]
+            lines.append(f"  Scores t_i of {', '.join(names)}: {_abridged(scores, ', ')}")
+    return lines
+
+
+def _abridged(values: Sequence[object], separator: str) -> str:
+    if len(values) > 12:
+        values = [*values[:3], f"... ({len(values):,} in all) ...", *values[-2:]]
+    return separator.join(map(str, values))
