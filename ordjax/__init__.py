@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from ordjax import latent
     from ordjax.refits.bootstrap import Bootstrap, bootstrap
     from ordjax.refits.fits import Fits
-    from ordjax.refits.holdout import cross_validate, jackknife, penalty_path
+    from ordjax.refits.holdout import cross_validate, penalty_path
+    from ordjax.refits.jackknife import jackknife
     from ordjax.refits.many import fit_many
     from ordjax.refits.permutation import permutation_test
     from ordjax.refits.scan import scan
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 _LATER = {
     "refits.bootstrap": ["Bootstrap", "bootstrap"],
     "refits.fits": ["Fits"],
-    "refits.holdout": ["cross_validate", "jackknife", "penalty_path"],
+    "refits.holdout": ["cross_validate", "penalty_path"],
+    "refits.jackknife": ["jackknife"],
     "refits.many": ["fit_many"],
     "refits.permutation": ["permutation_test"],
     "refits.scan": ["scan"],

@@ -1,0 +1,49 @@
+"""The jackknife."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordjax.errors import checks_keywords
+from ordjax.fitting.fitted import Fitted
+from ordjax.refits import resampling
+from ordjax.refits.fits import Fits
+from ordjax.refits.work import joined, with_progress
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Jackknife(Fits):
+    """The refits of a jackknife, with a row per row or cluster left out."""
+
+    fit: Fitted
+    copies: np.ndarray
+
+    def summary(self) -> pd.DataFrame:
+        """Estimates with their jackknife bias and standard error, NaN if any refit lacks them."""
+        total = self.copies.sum()
+        values = self.params.to_numpy()
+        mean = self.copies @ values / total
+        bias = (total - 1) * (mean - self.fit.params)
+        se = np.sqrt((total - 1) / total * self.copies @ (values - mean) ** 2)
+        return pd.DataFrame({"estimate": self.fit.params, "bias": bias, "se": se})
+
+
+@checks_keywords
+def jackknife(fit: Fitted, *, cluster: Any = None, progress: bool | None = None) -> Jackknife:
+    """Refit without each row, or each cluster. A row with a frequency weight loses one count."""
+    units = resampling.units(fit, "A jackknife", cluster, merge=False)
+    count = len(units.copies)
+
+    def copies(left_out: range) -> np.ndarray:
+        return units.copies - np.eye(len(left_out), count, left_out.start)
+
+    parts = resampling.reweighted(fit, units, range(count), copies)
+    parts = with_progress(parts, count, progress, lambda part: len(part[0]))
+    index = fit.design.kept(fit.design.frame.index)
+    if units.clustered:
+        index = pd.RangeIndex(count, name="cluster")
+    fits = resampling.as_fits(fit, joined(solution for _, solution in parts), index)
+    fits.warn_of_failures()
+    return Jackknife(fits.params, fits.se, fits.table, [], fit, units.copies)
