@@ -45,10 +45,24 @@ def drawn(
     """
     group = max(1, 8192 // size)
     streams = range(lanes.start // group, -(-lanes.stop // group))
-    values = np.concatenate(
-        [draw(np.random.default_rng([seed, stream]), group) for stream in streams]
-    )
-    return values[lanes.start % group :][: len(lanes)]
+    values = [draw(np.random.default_rng([seed, stream]), group) for stream in streams]
+    return np.concatenate(values)[lanes.start % group :][: len(lanes)]
+
+
+def uniform(seed: int, lanes: range, size: int) -> np.ndarray:
+    """Uniform numbers (lanes, size)."""
+    return drawn(seed, lanes, size, lambda rng, count: rng.random((count, size)))
+
+
+def tables(seed: int, lanes: range, totals: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Multinomial counts (lanes, rows * cells) with the rows' totals."""
+    shares = chances / chances.sum(1, keepdims=True)
+
+    def draw(rng: np.random.Generator, count: int) -> np.ndarray:
+        found = rng.multinomial(totals, shares, (count, len(totals)))
+        return found.reshape(count, -1).astype(float)
+
+    return drawn(seed, lanes, chances.size, draw)
 
 
 def counts(fit: Fitted, purpose: str) -> np.ndarray:
@@ -72,39 +86,26 @@ def written_out(repeats: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(repeats)), repeats)
 
 
-def multinomial(
-    rng: np.random.Generator, count: int, totals: np.ndarray, chances: np.ndarray
-) -> np.ndarray:
-    """Tables (count, rows * cells) with the rows' totals."""
-    return (
-        rng.multinomial(totals, chances / chances.sum(1, keepdims=True), (count, len(totals)))
-        .reshape(count, -1)
-        .astype(float)
-    )
-
-
 def outcome_sampler(fit: Fitted, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """From uniform numbers (lanes, rows) to codes (outcomes, lanes * rows), at standard x."""
     likelihood = fit.likelihood
+
+    def by_bisection(uniform: np.ndarray) -> np.ndarray:
+        latent = LINKS[likelihood.margins[0].link].quantile(1 - uniform.ravel(), np)
+        shared = likelihood, fit.standard.params
+        return map_rows(_bisect, shared, np.tile(x, len(uniform)), latent)[None]
+
     if likelihood.band:
-        quantile, shared = (
-            LINKS[likelihood.margins[0].link].quantile,
-            (likelihood, fit.standard.params),
-        )
-        return lambda uniform: map_rows(
-            _bisect, shared, np.tile(x, len(uniform)), quantile(1 - uniform.ravel(), np)
-        )[None]
+        return by_bisection
     below = valid_probabilities(fit, x).T.cumsum(0)[:-1]
 
-    def sample(uniform: np.ndarray) -> np.ndarray:
+    def by_comparison(uniform: np.ndarray) -> np.ndarray:
         cell = sum((uniform >= edge for edge in below), np.zeros(uniform.shape, np.int32)).ravel()
-        return (
-            cell[None]
-            if len(likelihood.levels) == 1
-            else np.stack(np.divmod(cell, np.int32(likelihood.levels[1])))
-        )
+        if len(likelihood.levels) == 1:
+            return cell[None]
+        return np.stack(np.divmod(cell, np.int32(likelihood.levels[1])))
 
-    return sample
+    return by_comparison
 
 
 def valid_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:

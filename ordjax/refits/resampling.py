@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.core.likelihood import every_cell
+from ordjax.design.design import Design
 from ordjax.design.groups import group_codes, patterns
 from ordjax.engine.batch import Batch
 from ordjax.engine.task import Solution
@@ -34,53 +35,46 @@ class Units(NamedTuple):
 
     def weights(self, copies: np.ndarray) -> np.ndarray:
         """The rows' weights (lanes, rows) for other numbers of copies (lanes, units)."""
-        return np.multiply(
-            copies[:, self.unit] if self.clustered else copies, self.share, dtype=float
-        )
+        by_row = copies[:, self.unit] if self.clustered else copies
+        return np.multiply(by_row, self.share, dtype=float)
 
 
 def units(
     fit: Fitted, purpose: str, cluster: Any = None, strata: Any = None, merge: bool = True
 ) -> Units:
-    design, every = fit.design, np.arange(fit.design.size)
+    design = fit.design
+    every = np.arange(design.size)
     clusters = fit.sampling.clusters if cluster is None else group_codes(design, cluster, "cluster")
-    layers = np.zeros(design.size, int) if strata is None else group_codes(design, strata, "strata")
-    if clusters is not None:
+    layers = stratum_codes(design, strata)
+    if clusters is None:
+        repeats = draws.counts(fit, purpose)
+        share = design.frequencies() / repeats
+        codes = first = every
+        if merge:
+            codes, first = patterns([*design.x, *design.y, layers, share], design.size)
+        copies = np.bincount(codes, repeats).astype(np.int64)
+        return Units(first, np.arange(len(first)), share[first], copies, layers[first], False)
+    if strata is None:
+        unit, first = clusters, np.unique(clusters, return_index=True)[1]
+    else:
         # A cluster's label need only be distinct within its stratum.
-        unit, first = (
-            patterns([layers, clusters], design.size)
-            if strata is not None
-            else (clusters, np.unique(clusters, True)[1])
-        )
-        if (
-            strata is not None
-            and fit.sampling.clusters is not None
-            and len(first) > clusters.max() + 1
-        ):
+        unit, first = patterns([layers, clusters], design.size)
+        if fit.sampling.clusters is not None and len(first) > clusters.max() + 1:
             raise ModelError(
                 "Some of the fit's clusters lie in several strata. Each must lie in one."
             )
-        return Units(
-            every, unit, design.frequencies(), np.ones(len(first), np.int64), layers[first], True
-        )
-    repeats = draws.counts(fit, purpose)
-    share = design.frequencies() / repeats
-    codes, first = (
-        patterns([*design.x, *design.y, layers, share], design.size) if merge else (every, every)
-    )
-    return Units(
-        first,
-        np.arange(len(first)),
-        share[first],
-        np.bincount(codes, repeats).astype(np.int64),
-        layers[first],
-        False,
-    )
+    copies = np.ones(len(first), np.int64)
+    return Units(every, unit, design.frequencies(), copies, layers[first], True)
+
+
+def stratum_codes(design: Design, strata: Any) -> np.ndarray:
+    return np.zeros(design.size, int) if strata is None else group_codes(design, strata, "strata")
 
 
 def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
     """Copies (count, units), drawn with replacement within each stratum."""
     size, total = len(units.copies), units.copies.sum()
+    # With many copies of each unit, drawing their counts is quicker than drawing every copy.
     if total > 8 * size:
         copies = np.empty((count, size))
         for members in pd.Series(units.strata).groupby(units.strata).indices.values():
@@ -92,33 +86,27 @@ def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
         chosen = chosen if total == size else np.repeat(np.arange(size), units.copies)[chosen]
     else:
         order = np.argsort(units.strata, kind="stable")
-        pool, sizes = (
-            np.repeat(order, units.copies[order]),
-            np.bincount(units.strata, units.copies).astype(int),
-        )
-        chosen = pool[
-            np.repeat(np.cumsum(sizes) - sizes, sizes)
-            + rng.integers(np.repeat(sizes, sizes), size=(count, total))
-        ]
-    return np.bincount(
-        (chosen + size * np.arange(count)[:, None]).ravel(), minlength=count * size
-    ).reshape(count, size)
+        pool = np.repeat(order, units.copies[order])
+        sizes = np.bincount(units.strata, units.copies).astype(int)
+        starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        chosen = pool[starts + rng.integers(np.repeat(sizes, sizes), size=(count, total))]
+    slots = chosen + size * np.arange(count)[:, None]
+    return np.bincount(slots.ravel(), minlength=count * size).reshape(count, size)
 
 
 def reweighted(
     fit: Fitted, units: Units, lanes: range, copies: Callable[[range], np.ndarray]
 ) -> Iterator[tuple[range, Solution]]:
     """The fit with other numbers of copies of the units."""
-    design, size = fit.design, len(units.rows)
-    x, y = [column[units.rows] for column in design.x], design.y[:, units.rows]
+    x = [column[units.rows] for column in fit.design.x]
+    y = fit.design.y[:, units.rows]
 
     def batch(own: range) -> Batch:
         return Batch.repeated(x, y, units.weights(copies(own)).ravel(), len(own))
 
-    parts = chunks(fit.likelihood, lanes, size, own=())
-    return solve_chunks(
-        fit.layout, fit.settings, parts, batch, guesser(fit, units.rows, len(lanes))
-    )
+    parts = chunks(fit.likelihood, lanes, len(units.rows), own=())
+    options = guesser(fit, units.rows, len(lanes))
+    return solve_chunks(fit.layout, fit.settings, parts, batch, options)
 
 
 def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, Solution]]:
@@ -128,8 +116,10 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
             "A parametric bootstrap assumes the model and independent rows, which this fit does "
             "not. Resample rows."
         )
-    design, levels = fit.design, np.array(fit.likelihood.levels, np.int32)[:, None]
-    cells, missing = int(levels.prod()), design.y == levels
+    design = fit.design
+    levels = np.array(fit.likelihood.levels, np.int32)[:, None]
+    cells = int(levels.prod())
+    missing = design.y == levels
     codes, first = patterns([*design.x, *missing], design.size)
     totals = np.bincount(codes, draws.counts(fit, "A bootstrap")).astype(np.int64)
     as_table = len(first) * cells < totals.sum()
@@ -146,29 +136,16 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
     def batch(own: range) -> Batch:
         sizes = np.full(len(own), len(rows))
         if as_table:
-            return Batch(
-                x,
-                y,
-                draws.drawn(
-                    seed, own, len(rows), lambda rng, n: draws.multinomial(rng, n, totals, chances)
-                ).ravel(),
-                sizes,
-            )
-        codes = sample(draws.drawn(seed, own, len(rows), lambda rng, n: rng.random((n, len(rows)))))
-        return Batch(x, np.where(np.tile(missing[:, rows], len(own)), levels, codes), None, sizes)
+            return Batch(x, y, draws.tables(seed, own, totals, chances).ravel(), sizes)
+        drawn = sample(draws.uniform(seed, own, len(rows)))
+        return Batch(x, np.where(np.tile(missing[:, rows], len(own)), levels, drawn), None, sizes)
 
-    return solve_chunks(
-        fit.layout,
-        fit.settings,
-        chunks(fit.likelihood, lanes, len(rows), own=() if as_table else None),
-        batch,
-        near(fit),
-    )
+    parts = chunks(fit.likelihood, lanes, len(rows), own=() if as_table else None)
+    return solve_chunks(fit.layout, fit.settings, parts, batch, near(fit))
 
 
 def as_fits(fit: Fitted, solution: Solution, index: pd.Index) -> Fits:
     """A parameter that stands in for a lost column has another meaning now, and is NaN."""
-    params, se = (
-        np.where(solution.confounded, np.nan, values) for values in (solution.params, solution.se)
-    )
+    params = np.where(solution.confounded, np.nan, solution.params)
+    se = np.where(solution.confounded, np.nan, solution.se)
     return Fits.of(fit.layout, solution._replace(params=params, se=se), index, shown=fit.shown)

@@ -9,15 +9,15 @@ import pandas as pd
 from ordjax.core.likelihood import every_cell
 from ordjax.design import formulas
 from ordjax.design.design import Design, build
-from ordjax.design.frames import Frame, Numbers, read_labels
+from ordjax.design.frames import Frame, Numbers
 from ordjax.design.groups import patterns
-from ordjax.design.outcomes import in_order
+from ordjax.design.outcomes import read_outcome
 from ordjax.engine.batch import Batch
 from ordjax.errors import DataError, choose
 from ordjax.inference.prediction import points
 from ordjax.models import Model
 from ordjax.refits import draws
-from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.scenario import Scenario, take_rows
 
 
 class Analysis(NamedTuple):
@@ -35,15 +35,12 @@ def expected_table(scenario: Scenario) -> tuple[pd.DataFrame, np.ndarray]:
     """Every cell at every row of the design, and its probability (rows, cells)."""
     truth, covariates = scenario.truth, scenario.covariates
     cells = every_cell(truth.likelihood.levels)
-    if len(covariates) * cells.shape[1] > draws.MOST_ROWS:
-        raise DataError(
-            f"The expected table would have {len(covariates) * cells.shape[1]:,} rows. Simulate "
-            "instead."
-        )
-    rows = covariates.iloc[np.arange(len(covariates)).repeat(cells.shape[1])].reset_index(drop=True)
-    return scenario.with_outcomes(rows, np.tile(cells, len(covariates))), draws.valid_probabilities(
-        truth, points(truth, covariates).x
-    )
+    width = cells.shape[1]
+    if (size := len(covariates) * width) > draws.MOST_ROWS:
+        raise DataError(f"The expected table would have {size:,} rows. Simulate instead.")
+    rows = take_rows(covariates, np.arange(len(covariates)).repeat(width))
+    frame = scenario.with_outcomes(rows, np.tile(cells, len(covariates)))
+    return frame, draws.valid_probabilities(truth, points(truth, covariates).x)
 
 
 def design_for(
@@ -62,28 +59,20 @@ class Tables:
         self._frame, self._chances = expected_table(scenario)
 
     def draw(self, lanes: range) -> np.ndarray:
-        totals = self._scenario.counts
-        return draws.drawn(
-            self._seed,
-            lanes,
-            len(self._frame),
-            lambda rng, n: draws.multinomial(rng, n, totals, self._chances),
-        )
+        return draws.tables(self._seed, lanes, self._scenario.counts, self._chances)
 
     def analysis(self, model: Model) -> Analysis:
         design = design_for(self._scenario, model, self._frame)
         # A model of one outcome of two sees a smaller table.
         codes, first = patterns([*design.x, *design.y], design.size)
-        order, x = np.argsort(codes, kind="stable"), [column[first] for column in design.x]
+        x = [column[first] for column in design.x]
+        order = np.argsort(codes, kind="stable")
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
 
         def batch(counts: np.ndarray, lanes: int) -> Batch:
-            merged = (
-                counts
-                if len(first) == design.size
-                else np.add.reduceat(counts[:, order], starts, 1)
-            )
-            return Batch.repeated(x, design.y[:, first], merged.ravel(), lanes)
+            if len(first) < design.size:
+                counts = np.add.reduceat(counts[:, order], starts, 1)
+            return Batch.repeated(x, design.y[:, first], counts.ravel(), lanes)
 
         return Analysis(design, len(first), batch, ())
 
@@ -92,48 +81,41 @@ class Subjects:
     """Any other design: a replicate has a row per subject."""
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
-        self._scenario, self._seed, truth = scenario, seed, scenario.truth
-        cells, covariates = every_cell(truth.likelihood.levels), scenario.covariates
-        rows = np.arange(max(len(covariates), cells.shape[1]))
-        self._frame = scenario.with_outcomes(
-            covariates.iloc[rows % len(covariates)].reset_index(drop=True),
-            cells[:, rows % cells.shape[1]],
-        )
+        self._scenario, self._seed = scenario, seed
+        truth = scenario.truth
+        cells = every_cell(truth.likelihood.levels)
+        # Cycling through the rows and the cells shows an analysis model every level of everything.
+        cycle = np.arange(max(len(scenario.covariates), cells.shape[1]))
+        covariates = take_rows(scenario.covariates, cycle % len(scenario.covariates))
+        self._frame = scenario.with_outcomes(covariates, cells[:, cycle % cells.shape[1]])
         if scenario.generator is None:
-            self._fixed = scenario.draw_covariates(np.random.default_rng(seed))
+            self._fixed = scenario.draw_covariates()
             self._sample = draws.outcome_sampler(truth, points(truth, self._fixed).x)
 
     def draw(self, lanes: range) -> Frame:
         scenario, n = self._scenario, self._scenario.n
-        uniform = draws.drawn(self._seed, lanes, n, lambda rng, count: rng.random((count, n)))
+        uniform = draws.uniform(self._seed, lanes, n)
         if scenario.generator is None:
-            covariates = self._fixed.iloc[np.tile(np.arange(n), len(lanes))].reset_index(drop=True)
+            covariates = take_rows(self._fixed, np.tile(np.arange(n), len(lanes)))
             return Frame(scenario.with_outcomes(covariates, self._sample(uniform)))
-        covariates = scenario.draw_covariates(
-            *(np.random.default_rng([self._seed, lane, 1]) for lane in lanes)
-        )
+        generators = [np.random.default_rng([self._seed, lane, 1]) for lane in lanes]
+        covariates = scenario.draw_covariates(*generators)
         sample = draws.outcome_sampler(scenario.truth, scenario.check(covariates))
         return Frame(scenario.with_outcomes(covariates, sample(uniform.reshape(1, -1))))
 
     def analysis(self, model: Model) -> Analysis:
-        design, n = design_for(self._scenario, model, self._frame), self._scenario.n
+        design = design_for(self._scenario, model, self._frame)
+        layout, n = design.layout, self._scenario.n
 
         def batch(frame: Frame, lanes: int) -> Batch:
-            layout = design.layout
-            labels = (
-                in_order(o.name, read_labels(o.name, frame.series(o.name)), None)
-                for o in layout.outcomes
-            )
-            y = np.stack(
-                [outcome.codes(own) for outcome, own in zip(layout.outcomes, labels, strict=True)]
-            )
-            return Batch(layout.code(layout.read(frame)[0], len(frame)), y, None, np.full(lanes, n))
+            y = [o.codes(read_outcome(frame, o.name, None)) for o in layout.outcomes]
+            return Batch(layout.code_frame(frame), np.stack(y), None, np.full(lanes, n))
 
         return Analysis(design, n, batch)
 
 
 def replicates_of(scenario: Scenario, seed: int) -> Tables | Subjects:
     table_rows = len(scenario.covariates) * int(np.prod(scenario.truth.likelihood.levels))
-    return (
-        Tables if scenario.generator is None and table_rows <= max(scenario.n, 64) else Subjects
-    )(scenario, seed)
+    if scenario.generator is None and table_rows <= max(scenario.n, 64):
+        return Tables(scenario, seed)
+    return Subjects(scenario, seed)

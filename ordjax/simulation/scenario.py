@@ -1,6 +1,6 @@
 """A truth to simulate from: a model, its parameters, and a design."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -57,57 +57,46 @@ class Scenario:
         weights: Any = None,
         n: int | None = None,
     ) -> None:
-        model, generator = as_model(model), covariates if callable(covariates) else None
+        model = as_model(model)
+        generator = covariates if callable(covariates) else None
         if any(margin.levels is None for margin in model.margins):
             raise ModelError(
-                'A scenario needs its outcome\'s levels, as in oj.Cumulative("y ~ x", levels=[0, '
-                "1, 2])."
+                "A scenario needs its outcome's levels, as in "
+                'oj.Cumulative("y ~ x", levels=[0, 1, 2]).'
             )
         if generator and (n is None or weights is not None):
             raise ModelError("Covariates that are drawn anew need n=, and take no weights.")
         frame = Frame(generator(np.random.default_rng(0), 10_000) if generator else covariates)
-        design = build(
-            model,
-            frame,
-            read_weights(frame, weights),
-            levels=[pd.Index(m.levels) for m in model.margins],
-        )
+        levels = [pd.Index(margin.levels) for margin in model.margins]
+        design = build(model, frame, read_weights(frame, weights), levels=levels)
         if len(design.layout.read(frame, lenient=True)[1]) < len(frame) and weights is None:
             raise DataError(f"A scenario's covariates must be complete. {' '.join(design.notes)}")
-        self._set(_truth(design, dict(params)), n, generator)
+        truth = _truth(design, dict(params))
+        # Analysis models may use columns that the truth does not.
+        outcomes = [outcome.name for outcome in design.layout.outcomes]
+        self._set(truth, [name for name in frame.names if name not in outcomes], n, generator)
 
     def _set(
-        self, truth: Fit, n: int | None, generator: Generator | None, fitted: bool = False
+        self, truth: Fit, variables: Iterable[str], n: int | None, generator: Generator | None
     ) -> None:
         design = truth.design
-        # Analysis models may use columns that the truth does not, unless it came from a fit.
-        outcomes = [outcome.name for outcome in truth.layout.outcomes]
-        variables = (
-            design.covariates
-            if fitted
-            else [name for name in design.frame.names if name not in outcomes]
-        )
-        table = pd.DataFrame(
-            {name: design.kept(design.frame.series(name).array) for name in variables},
-            pd.RangeIndex(design.size),
-        )
-        codes, first = patterns(
-            (table[name].factorize(use_na_sentinel=False)[0] for name in table), design.size
-        )
+        columns = {name: design.column(name) for name in variables}
+        table = pd.DataFrame(columns, pd.RangeIndex(design.size))
+        column_codes = (table[name].factorize(use_na_sentinel=False)[0] for name in table)
+        codes, first = patterns(column_codes, design.size)
         totals = np.bincount(codes, design.frequencies())
-        if n is None and (totals.sum() % 1 > 1e-6 and -totals.sum() % 1 > 1e-6):
+        total = totals.sum()
+        if n is None and abs(total - round(total)) > 1e-6:
             raise ModelError(
                 "The weights are not whole numbers. Give the number of subjects as n=."
             )
-        values = (
-            truth,
-            table.iloc[first].reset_index(drop=True),
-            totals / totals.sum(),
-            _size(round(totals.sum()) if n is None else n),
-            generator,
+        self.__dict__.update(
+            truth=truth,
+            covariates=take_rows(table, first),
+            shares=totals / total,
+            n=_size(round(total) if n is None else n),
+            generator=generator,
         )
-        for name, value in zip(self.__dataclass_fields__, values, strict=True):
-            object.__setattr__(self, name, value)
         self.check(self.covariates)
 
     @classmethod
@@ -118,9 +107,8 @@ class Scenario:
                 f"A fit whose status is {fit.status!r} has no estimates to stand as the truth."
             )
         scenario = object.__new__(cls)
-        scenario._set(
-            Fit(fit.design, fit.settings, fit.solution, [], fit.covariance), n, None, fitted=True
-        )
+        truth = Fit(fit.design, fit.settings, fit.solution, [], fit.covariance)
+        scenario._set(truth, fit.design.covariates, n, None)
         return scenario
 
     @classmethod
@@ -134,8 +122,7 @@ class Scenario:
         global_odds_ratio: Any = 1.0,
         n: int | Sequence[int] = 100,
     ) -> "Scenario":
-        """Two groups, x = 0 and x = 1, with an outcome y, or two outcomes y and z, of levels 0, 1,
-        ...
+        """Two groups, x = 0 and 1, with an outcome y, or outcomes y and z, of levels 0, 1, ...
 
         Args:
             control: The control group's level probabilities from the lowest up; a pair for two
@@ -154,16 +141,14 @@ class Scenario:
     @property
     def model(self) -> Model:
         """The model, with the levels that it has."""
-        model, outcomes = self.truth.model, self.truth.layout.outcomes
+        model = self.truth.model
         margins = [
-            replace(m, levels=o.declared.tolist())
-            for m, o in zip(model.margins, outcomes, strict=True)
+            replace(margin, levels=outcome.declared.tolist())
+            for margin, outcome in zip(model.margins, self.truth.layout.outcomes, strict=True)
         ]
-        return (
-            GlobalOdds(margins[0], margins[1], model.association)
-            if isinstance(model, GlobalOdds)
-            else margins[0]
-        )
+        if isinstance(model, GlobalOdds):
+            return GlobalOdds(margins[0], margins[1], model.association)
+        return margins[0]
 
     @property
     def params(self) -> pd.Series:
@@ -177,20 +162,16 @@ class Scenario:
     def resized(self, n: int) -> "Scenario":
         """The same scenario with n subjects in all."""
         scenario = object.__new__(type(self))
-        scenario.__dict__.update(
-            {name: getattr(self, name) for name in self.__dataclass_fields__}, n=_size(n)
-        )
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        scenario.__dict__.update(fields, n=_size(n))
         return scenario
 
     def probabilities(self, data: Any = None) -> pd.DataFrame:
         """The true probabilities for the rows of `data`, by default the design's distinct rows."""
         found = self.truth.predict(self.covariates if data is None else data)
-        labelled = data is None and len(self.covariates.columns)
-        return (
-            found.set_index([self.covariates[name] for name in self.covariates])
-            if labelled
-            else found
-        )
+        if data is None and len(self.covariates.columns):
+            return found.set_index([self.covariates[name] for name in self.covariates])
+        return found
 
     def sample(self, seed: int | None = None) -> pd.DataFrame:
         """One data set, with a row per subject."""
@@ -202,52 +183,41 @@ class Scenario:
     def draw_covariates(self, *generators: np.random.Generator) -> pd.DataFrame:
         """A fixed design's rows, or a draw from each random generator, end to end."""
         if self.generator is None:
-            return self.covariates.iloc[draws.written_out(self.counts)].reset_index(drop=True)
+            return take_rows(self.covariates, draws.written_out(self.counts))
         each = [self.generator(rng, self.n) for rng in generators]
         frames = [own if isinstance(own, Mapping) else Frame(own).columns() for own in each]
         if sizes := {len(column) for frame in frames for column in frame.values()} - {self.n}:
             raise DataError(
                 f"The covariates' function was asked for {self.n:,} rows, and gave {sizes.pop():,}."
             )
+        pieces = {name: [frame[name] for frame in frames] for name in frames[0]}
         # Plain arrays are joined many times faster than frames.
         plain = all(isinstance(column, np.ndarray) for column in frames[0].values())
-        join = (
-            np.concatenate
-            if plain
-            else lambda parts: pd.concat(map(pd.Series, parts), ignore_index=True)
-        )
-        return pd.DataFrame(
-            {name: join([frame[name] for frame in frames]) for name in frames[0]}, copy=False
-        )
+        join = np.concatenate if plain else _join_series
+        return pd.DataFrame({name: join(own) for name, own in pieces.items()}, copy=False)
 
     def with_outcomes(self, covariates: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
         """Outcomes whose levels are rising numbers are numbers, and others ordered categories."""
         columns = {}
         for outcome, own in zip(self.truth.layout.outcomes, codes, strict=True):
-            numeric = (
-                outcome.declared.dtype.kind in "iuf" and outcome.declared.is_monotonic_increasing
-            )
-            declared = np.flatnonzero(outcome.used)[own]
-            columns[outcome.name] = (
-                outcome.declared.to_numpy()[declared]
-                if numeric
-                else pd.Categorical.from_codes(declared, outcome.declared, ordered=True)
-            )
+            levels = outcome.declared
+            positions = np.flatnonzero(outcome.used)[own]
+            if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
+                columns[outcome.name] = levels.to_numpy()[positions]
+            else:
+                columns[outcome.name] = pd.Categorical.from_codes(positions, levels, ordered=True)
         return covariates.assign(**columns)
 
     def check(self, covariates: pd.DataFrame) -> np.ndarray:
         """The covariates' standard x. Where some probability is negative, an error says so."""
-        truth, at = self.truth, points(self.truth, covariates)
+        truth = self.truth
+        at = points(truth, covariates)
         if len(at.complete) < len(covariates):
             raise DataError("A scenario's covariates must not have missing values.")
         if len(invalid := np.flatnonzero(invalid_rows(truth, at.x))):
             chances = raw_probabilities(truth, at.x[:, invalid[:1]])[:, 0]
-            where = (
-                ", ".join(
-                    f"{name} = {value}" for name, value in covariates.iloc[invalid[0]].items()
-                )
-                or "every row"
-            )
+            row = covariates.iloc[invalid[0]]
+            where = ", ".join(f"{name} = {value}" for name, value in row.items()) or "every row"
             cell = cell_names(truth.layout).tolist()[chances.argmin()]
             raise ModelError(
                 f"The scenario is impossible: at {where}, level {cell!r} has the probability "
@@ -257,13 +227,18 @@ class Scenario:
         return at.x
 
     def __repr__(self) -> str:
-        design = (
-            "drawn anew"
-            if self.generator
-            else f"fixed, with {len(self.covariates):,} distinct rows"
-        )
+        fixed = f"fixed, with {len(self.covariates):,} distinct rows"
+        design = "drawn anew" if self.generator else fixed
         params = self.params.to_string(max_rows=40)
         return f"{self.n:,} subjects, covariates {design}\n{self.truth.model!r}\n{params}"
+
+
+def take_rows(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
+    return frame.iloc[positions].reset_index(drop=True)
+
+
+def _join_series(pieces: Any) -> Any:
+    return pd.concat(map(pd.Series, pieces), ignore_index=True)
 
 
 def _size(n: Any) -> int:
@@ -273,12 +248,13 @@ def _size(n: Any) -> int:
 
 
 def _truth(design: Design, params: dict[str, float]) -> Fit:
-    likelihood, wanted = design.layout.likelihood, names(design.layout)
+    likelihood = design.layout.likelihood
+    wanted = names(design.layout)
     for name in params.keys() - set(wanted):
         choose("parameter", name, wanted)
     if absent := [name for name in wanted if not np.isfinite(params.get(name, np.nan))]:
         raise ModelError(f"The scenario needs finite values for {listed(absent, 20)}.")
-    values, none = np.array([params[name] for name in wanted], float), np.zeros(len(wanted), bool)
+    values = np.array([params[name] for name in wanted], float)
     for margin in likelihood.margins:
         if not margin.can_cross and (np.diff(values[margin.location.terms[0].params]) > 0).any():
             raise ModelError(
@@ -286,18 +262,19 @@ def _truth(design: Design, params: dict[str, float]) -> Fit:
                 "probability."
             )
     standard, covariance = given(likelihood, values)
+    none = np.zeros(len(values), bool)
     solution = Solution(
-        values,
-        values * np.nan,
-        np.nan,
-        design.frequencies().sum(),
-        len(values),
-        CONVERGED,
-        0,
-        none,
-        none,
-        False,
-        none[:0],
+        params=values,
+        se=values * np.nan,
+        loglik=np.nan,
+        nobs=design.frequencies().sum(),
+        df=len(values),
+        status=CONVERGED,
+        iterations=0,
+        dropped=none,
+        confounded=none,
+        constrained=False,
+        tight=none[:0],
         standard=standard,
     )
     return Fit(design, Settings(), solution, [], covariance)
