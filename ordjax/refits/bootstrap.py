@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from ordjax.engine.task import Solution
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
@@ -38,10 +41,11 @@ class Bootstrap(Fits):
         values = np.full((len(self), len(observed)), np.nan)
         params, se = np.full((2, len(self), len(self.fit.shown)), np.nan)
         params[:, self.fit.shown], se[:, self.fit.shown] = self.params, self.se
-        status, loglik = self.table["status"].cat.codes.to_numpy(), self.loglik.to_numpy()
+        status = self.table["status"].cat.codes.to_numpy()
+        loglik = self.loglik.to_numpy()
         for i in np.flatnonzero(self._usable.notna().all(axis=1)):
             replicate = self.fit.at(params[i], se=se[i], loglik=loglik[i], status=status[i])
-            values[i] = np.ravel(np.asarray(function(replicate), float))
+            values[i] = _vector(function(replicate))
         return pd.DataFrame(values, self.table.index, observed.index)
 
     @checks_keywords
@@ -55,13 +59,11 @@ class Bootstrap(Fits):
     def summary(
         self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
     ) -> pd.DataFrame:
-        """Estimates with their bootstrap bias, standard error and interval, and the replicates that
-        failed.
-        """
+        """Estimates with their bootstrap bias, standard error, interval and failed replicates."""
         choose("method", method, ["percentile", "bca"])
         observed = self.fit.params if function is None else _flat(function(self.fit))
         values = self._usable if function is None else self.apply(function)
-        z, used = critical(level) * np.array([[-1], [1]]), values.count()
+        z = critical(level) * np.array([[-1], [1]])
         if method == "bca":
             with np.errstate(all="ignore"):
                 # Discrete data give ties, which count half.
@@ -69,13 +71,7 @@ class Bootstrap(Fits):
                 bias = scipy.special.ndtri(((1 - side.mean()) / 2).to_numpy())
                 z = bias + (bias + z) / (1 - self._acceleration(function) * (bias + z))
         shares = np.broadcast_to(scipy.special.ndtr(z), (2, len(observed))).T
-        columns = (column[~np.isnan(column)] for column in values.to_numpy().T)
-        limits = np.array(
-            [
-                np.quantile(c, q) if len(c) and np.isfinite(q).all() else [np.nan] * 2
-                for c, q in zip(columns, shares, strict=True)
-            ]
-        )
+        limits = np.array(list(map(_quantiles, values.to_numpy().T, shares)))
         return pd.DataFrame(
             {
                 "estimate": observed,
@@ -83,7 +79,7 @@ class Bootstrap(Fits):
                 "se": values.std(),
                 "lower": limits[:, 0],
                 "upper": limits[:, 1],
-                "failed": len(self) - used,
+                "failed": len(self) - values.count(),
             }
         )
 
@@ -94,49 +90,50 @@ class Bootstrap(Fits):
     def _acceleration(self, function: Statistic | None) -> np.ndarray:
         """A sixth of the skewness of the units' influence, as in the infinitesimal jackknife."""
         fit, units = self.fit, self.units
-        positions, covariance = np.flatnonzero(fit.shown), Covariance.of(fit.standard)
-        if fit.likelihood.band and function is None:
-            positions = positions[fit.likelihood.band :]
+        # A band of intercepts gets no acceleration, which would take a dense matrix.
+        skipped = fit.likelihood.band if function is None else 0
+        positions = np.flatnonzero(fit.shown)[skipped:]
         gradients = fit.jacobian(positions) if function is None else _gradients(fit, function)
-        pulls = sum_by(units.unit, units.share, scores(fit)[units.rows]) @ covariance.times(
-            gradients.T
-        )
-        means = (
-            sum_by(units.strata, units.copies, pulls)
-            / np.bincount(units.strata, units.copies)[:, None]
-        )
-        pulls -= means[units.strata]
+        unit_scores = sum_by(units.unit, units.share, scores(fit)[units.rows])
+        pulls = unit_scores @ Covariance.of(fit.standard).times(gradients.T)
+        stratum_sizes = np.bincount(units.strata, units.copies)
+        stratum_means = sum_by(units.strata, units.copies, pulls) / stratum_sizes[:, None]
+        pulls -= stratum_means[units.strata]
         skew = np.nan_to_num(units.copies @ pulls**3 / (6 * (units.copies @ pulls**2) ** 1.5))
-        return np.pad(skew, (fit.likelihood.band * (function is None), 0))
+        return np.pad(skew, (skipped, 0))
+
+
+def _quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    known = values[~np.isnan(values)]
+    if len(known) and np.isfinite(shares).all():
+        return np.quantile(known, shares)
+    return np.full(len(shares), np.nan)
+
+
+def _vector(result: Any) -> np.ndarray:
+    return np.ravel(np.asarray(result, float))
 
 
 def _flat(result: Any) -> pd.Series:
     if isinstance(result, pd.DataFrame):
         labels = [axis.to_flat_index() for axis in result.axes]
         return pd.Series(result.to_numpy(float).ravel(), pd.MultiIndex.from_product(labels))
-    return (
-        result.astype(float)
-        if isinstance(result, pd.Series)
-        else pd.Series(np.ravel(np.asarray(result, float)))
-    )
+    return result.astype(float) if isinstance(result, pd.Series) else pd.Series(_vector(result))
 
 
 def _gradients(fit: Fitted, function: Statistic) -> np.ndarray:
     """A function's gradients in the standard parameters. It may use pandas, so by differences."""
-    positions, rows = np.flatnonzero(fit.shown), []
+    positions = np.flatnonzero(fit.shown)
     if len(positions) > 3000:
         raise ModelError(
             'BCa intervals of a function take a call per parameter. Use method="percentile".'
         )
-    for position in positions.tolist():
-        step = (
-            np.eye(1, len(fit.shown), position)[0]
-            * 1e-6
-            * np.nan_to_num(fit.solution.se[position], nan=1)
-        )
-        up, down = (
-            np.ravel(np.asarray(function(fit.at(fit.point + s)), float)) for s in (step, -step)
-        )
+    rows = []
+    for position in positions:
+        step = np.zeros(len(fit.shown))
+        step[position] = 1e-6 * np.nan_to_num(fit.solution.se[position], nan=1)
+        up = _vector(function(fit.at(fit.point + step)))
+        down = _vector(function(fit.at(fit.point - step)))
         rows.append((up - down) / (2 * step[position]))
     return np.array(rows).T @ fit.jacobian(positions)
 
@@ -174,22 +171,17 @@ def bootstrap(
     units = resampling.units(fit, "A bootstrap", cluster, strata)
 
     def copies(own: range) -> np.ndarray:
-        return draws.drawn(
-            stream, own, len(units.copies), lambda rng, count: resampling.redraw(units, rng, count)
-        )
+        return draws.drawn(stream, own, len(units.copies), partial(resampling.redraw, units))
 
-    solutions = (
-        resampling.resimulated(fit, lanes, stream)
-        if parametric
-        else resampling.reweighted(fit, units, lanes, copies)
-    )
-    fits = (
-        resampling.as_fits(fit, solution, pd.RangeIndex(own, name="replicate"))
-        for own, solution in solutions
-    )
-    parts = with_progress(
-        (Bootstrap(f.params, f.se, f.table, [], fit, units) for f in fits), len(lanes), progress
-    )
+    def as_bootstrap(own: range, solution: Solution) -> Bootstrap:
+        fits = resampling.as_fits(fit, solution, pd.RangeIndex(own, name="replicate"))
+        return Bootstrap(fits.params, fits.se, fits.table, [], fit, units)
+
+    if parametric:
+        solutions = resampling.resimulated(fit, lanes, stream)
+    else:
+        solutions = resampling.reweighted(fit, units, lanes, copies)
+    parts = with_progress(starmap(as_bootstrap, solutions), len(lanes), progress)
     if chunked:
         return parts
     result = Bootstrap.concat(parts)

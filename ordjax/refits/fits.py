@@ -41,7 +41,9 @@ class Fits:
         if shown is not None and not shown.all():
             columns = columns[shown]
             solution = solution._replace(
-                **{name: getattr(solution, name)[:, shown] for name in ("params", "se", "dropped")}
+                params=solution.params[:, shown],
+                se=solution.se[:, shown],
+                dropped=solution.dropped[:, shown],
             )
         table = {
             "status": pd.Categorical.from_codes(solution.status, STATUS_NAMES),
@@ -50,24 +52,19 @@ class Fits:
             "df": solution.df,
             "dropped": solution.dropped.sum(1),
         }
-        params, se = (
-            pd.DataFrame(a, index, columns, copy=False) for a in (solution.params, solution.se)
-        )
+        params = pd.DataFrame(solution.params, index, columns, copy=False)
+        se = pd.DataFrame(solution.se, index, columns, copy=False)
         return Fits(params, se, pd.DataFrame(table, index), list(notes))
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
-        """Join chunks, or runs over different ranges of replicates, with parameters aligned by
-        name.
-        """
+        """Join chunks, or runs over different ranges of replicates. Parameters align by name."""
         parts = list(parts)
-        frames = {
-            name: pd.concat([getattr(part, name) for part in parts])
-            for name in ("params", "se", "table")
-        }
         return replace(
             parts[0],
-            **frames,
+            params=pd.concat([part.params for part in parts]),
+            se=pd.concat([part.se for part in parts]),
+            table=pd.concat([part.table for part in parts]),
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         )
 
@@ -95,12 +92,9 @@ class Fits:
 
     def tidy(self) -> pd.DataFrame:
         """The long form: a row per data set and parameter, with a Wald test and the status."""
-        long = pd.DataFrame(
-            {
-                name: frame.rename_axis(columns="parameter").stack()
-                for name, frame in (("estimate", self.params), ("se", self.se))
-            }
-        )
+        estimate = self.params.rename_axis(columns="parameter").stack()
+        se = self.se.rename_axis(columns="parameter").stack()
+        long = pd.DataFrame({"estimate": estimate, "se": se})
         long["z"] = long["estimate"] / long["se"]
         long["p"] = scipy.special.erfc(abs(long["z"]) / np.sqrt(2))
         long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
@@ -108,25 +102,21 @@ class Fits:
 
     def wide(self) -> pd.DataFrame:
         """The wide form: a row per data set, with its status, estimates and standard errors."""
-        return pd.concat(
-            [self.table, self.params, self.se.add_prefix("se(").add_suffix(")")], axis=1
-        )
+        se = self.se.add_prefix("se(").add_suffix(")")
+        return pd.concat([self.table, self.params, se], axis=1)
 
     def describe_statuses(self) -> str:
         text = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
         reduced = np.count_nonzero(self.table["dropped"][self.table["status"] != "one level"])
-        return text + (
-            f"; {reduced:,} lack some parameter, through an absent level or a constant or aliased "
-            "column"
-            if reduced
-            else ""
-        )
+        if not reduced:
+            return text
+        cause = "an absent level or a constant or aliased column"
+        return f"{text}; {reduced:,} lack some parameter, through {cause}"
 
     def warn_of_failures(self) -> None:
         if list(self.counts.index) != ["converged"]:
             warn(f"Not every fit is an ordinary maximum: {self.describe_statuses()}. See .status.")
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [f"{len(self):,} fits: {self.describe_statuses()}", *self.notes, repr(self.params)]
-        )
+        title = f"{len(self):,} fits: {self.describe_statuses()}"
+        return "\n".join([title, *self.notes, repr(self.params)])

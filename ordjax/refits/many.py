@@ -52,34 +52,21 @@ def fit_many(
     Returns:
         `Fits`. A data set that fails has its own status, and does not affect the others.
     """
-    model, settings = as_model(model), Settings(constrain, penalty)
-    frames = not hasattr(data, "columns") and not (
-        isinstance(data, Mapping) and not _holds_frames(data)
-    )
-    ways = [frames, by is not None, np.ndim(weights) == 2, outcomes is not None]
+    model = as_model(model)
+    settings = Settings(constrain, penalty)
+    several = _is_several_frames(data)
+    ways = [several, by is not None, np.ndim(weights) == 2, outcomes is not None]
     if sum(ways) != 1:
         raise ModelError(
             "Give the data sets in exactly one way: by=, several frames, a matrix of weights=, "
             "or outcomes=."
         )
-    index: pd.Index | None = None
-    if frames:
-        parts = _fit_frames(model, data, weights, settings)
-    elif by is not None:
-        groups = read_groups(frame := Frame(data), by)
-        index = next(iter(groups.values())).levels
-        parts = fit_groups(model, frame, groups, weights, settings)
-    elif outcomes is None:
-        matrix = Matrix(frame := Frame(data), weights, "weights")
-        index, parts = matrix.index, fit_weight_columns(model, frame, matrix, settings)
+    if several:
+        index, parts = None, _fit_frames(model, data, weights, settings)
+        total = len(data) if hasattr(data, "__len__") else None
     else:
-        frame, pair = Frame(data), isinstance(outcomes, tuple | list) and len(model.margins) == 2
-        matrices = [Matrix(frame, own, "outcomes") for own in (outcomes if pair else [outcomes])]
-        index, parts = (
-            matrices[0].index,
-            fit_outcome_columns(model, frame, matrices, weights, settings),
-        )
-    total = len(index) if index is not None else len(data) if hasattr(data, "__len__") else None
+        index, parts = _fit_one_frame(model, Frame(data), by, weights, outcomes, settings)
+        total = len(index)
     parts = with_progress(parts, total, progress)
     if chunked:
         return parts
@@ -88,8 +75,27 @@ def fit_many(
     return fits
 
 
-def _holds_frames(data: Mapping[Any, Any]) -> bool:
-    return all(hasattr(value, "columns") for value in data.values())
+def _is_several_frames(data: Any) -> bool:
+    if hasattr(data, "columns"):
+        return False
+    # A mapping may instead hold the columns of one frame.
+    return not isinstance(data, Mapping) or all(hasattr(own, "columns") for own in data.values())
+
+
+def _fit_one_frame(
+    model: Model, frame: Frame, by: Any, weights: Any, outcomes: Any, settings: Settings
+) -> tuple[pd.Index, Iterator[Fits]]:
+    """The labels of the data sets that a frame holds, and their fits."""
+    if by is not None:
+        groups = read_groups(frame, by)
+        (labels,) = groups.values()
+        return labels.levels, fit_groups(model, frame, groups, weights, settings)
+    if outcomes is None:
+        matrix = Matrix(frame, weights, "weights")
+        return matrix.index, fit_weight_columns(model, frame, matrix, settings)
+    is_pair = isinstance(outcomes, tuple | list) and len(model.margins) == 2
+    matrices = [Matrix(frame, own, "outcomes") for own in (outcomes if is_pair else [outcomes])]
+    return matrices[0].index, fit_outcome_columns(model, frame, matrices, weights, settings)
 
 
 def _in_order(fits: Fits, index: pd.Index | None) -> Fits:
@@ -117,7 +123,8 @@ def _fit_frames(
         if rows >= _ROWS_PER_BUNDLE:
             yield _fit_bundle(model, bundle, weights, settings)
             bundle, rows = {}, 0
-        bundle[key], rows = frame, rows + len(frame)
+        bundle[key] = frame
+        rows += len(frame)
     if not bundle:
         raise DataError("There are no data sets to fit.")
     yield _fit_bundle(model, bundle, weights, settings)
@@ -130,7 +137,5 @@ def _fit_bundle(model: Model, bundle: dict[Any, Any], weights: Any, settings: Se
     else:
         together = sys.modules["polars"].concat(frames, how="diagonal_relaxed")
     labels = Labels(np.repeat(np.arange(len(frames)), list(map(len, frames))), index, "categorical")
-    return _in_order(
-        Fits.concat(fit_groups(model, Frame(together), {"data set": labels}, weights, settings)),
-        index,
-    )
+    parts = fit_groups(model, Frame(together), {"data set": labels}, weights, settings)
+    return _in_order(Fits.concat(parts), index)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.design import stacked
-from ordjax.design.groups import group_codes
 from ordjax.engine.batch import Batch
 from ordjax.engine.solve import solve
-from ordjax.engine.task import NOT_CONVERGED, STATUS_NAMES, Options
+from ordjax.engine.task import CONVERGED, NOT_CONVERGED, STATUS_NAMES, Options
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.refits import draws
-from ordjax.refits.work import chunks, solve_chunks, with_progress
+from ordjax.refits.resampling import stratum_codes
+from ordjax.refits.work import chunks, joined, solve_chunks, with_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,9 +31,8 @@ class PermutationTest:
     @property
     def p(self) -> float:
         """The share of statistics at least as large, among the permutations and the data."""
-        return float(
-            (1 + (self.null >= self.statistic * (1 - 1e-9) - 1e-9).sum()) / (1 + self.null.count())
-        )
+        as_large = self.null >= self.statistic * (1 - 1e-9) - 1e-9  # Rounding must not break ties.
+        return float((1 + as_large.sum()) / (1 + self.null.count()))
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items())
@@ -70,53 +69,40 @@ def permutation_test(
         strata: A column within whose groups the exchanges stay.
         progress: Show a progress bar. By default it appears after two seconds.
     """
-    lanes, stream, design = draws.as_range(replicates), draws.as_seed(seed), fit.design
+    lanes, stream = draws.as_range(replicates), draws.as_seed(seed)
     choose("exchange", exchange, ["residuals", "values"])
     if fit.settings.penalty is not None or fit.sampling.weighted:
         raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")
-    if part is not None:
-        fit.part(part, association=True)
-    candidates = [
-        (i, p.term)
-        for i, p in enumerate(fit.parameters)
-        if p.term != "Intercept" and part in (None, p.part)
-    ]
-    choose("term", term, dict.fromkeys(name for _, name in candidates))
-    tested = np.isin(np.arange(len(fit.shown)), [i for i, name in candidates if name == term])
-    row_of = np.concatenate([np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms])
-    moved = np.unique(row_of[tested])
+    tested = _tested(fit, term, part)
+    column_of = np.concatenate(
+        [np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms]
+    )
+    moved = np.unique(column_of[tested])
+    others = []
+    if exchange == "residuals":
+        others = [i for i, source in enumerate(fit.layout.sources) if source.term != term]
 
     rows = draws.written_out(draws.counts(fit, "A permutation test"))
-    x, y = stacked(design.x, design.size)[:, rows], design.y[:, rows]
-    others = (
-        [i for i, source in enumerate(fit.layout.sources) if source.term != term]
-        if exchange == "residuals"
-        else []
-    )
+    x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
     shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
     null = solve(fit.task(), fit.batch(), Options(held=(tested | ~fit.shown)[None]))
 
     def batch(own: range) -> Batch:
-        order, columns = draws.drawn(stream, own, len(rows), shuffle), np.tile(x, len(own))
+        order = draws.drawn(stream, own, len(rows), shuffle)
+        columns = np.tile(x, len(own))
         columns[moved] = (kept[:, None] + (x[moved] - kept)[:, order]).reshape(len(moved), -1)
         return Batch.repeated(columns, y, None, len(own))
 
-    options = Options(np.nan_to_num(null.params) if not null.status[0] else None, ~fit.shown[None])
-    solutions = solve_chunks(
-        fit.layout, fit.settings, chunks(fit.likelihood, lanes, len(rows)), batch, options
-    )
-    kept_parts = [
-        (s.loglik, s.status)
-        for _, s in with_progress(solutions, len(lanes), progress, lambda part: len(part[0]))
-    ]
-    loglik, status = map(np.concatenate, zip(*kept_parts, strict=True))
+    guess = np.nan_to_num(null.params) if null.status[0] == CONVERGED else None
+    parts = chunks(fit.likelihood, lanes, len(rows))
+    solved = solve_chunks(fit.layout, fit.settings, parts, batch, Options(guess, ~fit.shown[None]))
+    solved = with_progress(solved, len(lanes), progress, lambda chunk: len(chunk[0]))
+    loglik, status = joined((solution.loglik, solution.status) for _, solution in solved)
     statistics = np.where(status == NOT_CONVERGED, np.nan, 2 * (loglik - null.loglik[0]))
-    what = (
-        f"the residuals of {term!r} on the other covariates"
-        if others
-        else f"the values of {term!r}"
-    )
+    what = f"the values of {term!r}"
+    if others:
+        what = f"the residuals of {term!r} on the other covariates"
     return PermutationTest(
         2 * (fit.loglik - float(null.loglik[0])),
         pd.Series(statistics, pd.RangeIndex(lanes, name="replicate")),
@@ -125,11 +111,19 @@ def permutation_test(
     )
 
 
+def _tested(fit: Fitted, term: str, part: str | None) -> np.ndarray:
+    """Which parameters belong to the term, in one part or in all."""
+    if part is not None:
+        fit.part(part, association=True)  # Refuses a part that the model lacks.
+    terms = [p.term if part in (None, p.part) else None for p in fit.parameters]
+    choose("term", term, dict.fromkeys(name for name in terms if name not in (None, "Intercept")))
+    return np.array([name == term for name in terms])
+
+
 def _explained(term: np.ndarray, others: np.ndarray, unit: np.ndarray) -> np.ndarray:
     """The term's least-squares fit on the other columns' means over each unit of exchange."""
-    means = np.array(
-        [np.bincount(unit, column - column.mean()) for column in others]
-    ) / np.bincount(unit)
+    sums = np.array([np.bincount(unit, column - column.mean()) for column in others])
+    means = sums / np.bincount(unit)
     basis = (means / np.maximum(means.std(1, keepdims=True), np.finfo(float).tiny))[:, unit].T
     return (basis @ np.linalg.lstsq(basis, (term - term.mean(1, keepdims=True)).T)[0]).T
 
@@ -138,27 +132,20 @@ def _shuffler(
     fit: Fitted, term: np.ndarray, rows: np.ndarray, strata: Any
 ) -> tuple[Callable[[np.random.Generator, int], np.ndarray], str, np.ndarray]:
     """A draw of the row that each row takes its value from, that in words, and each row's unit."""
-    layers = (
-        np.zeros(len(rows), int)
-        if strata is None
-        else group_codes(fit.design, strata, "strata")[rows]
-    )
+    layers = stratum_codes(fit.design, strata)[rows]
     unit = first = np.arange(len(rows))
     among = "among all observations" if strata is None else "among the observations of each stratum"
     if fit.sampling.clusters is not None:
         clusters = fit.sampling.clusters[rows]
-        leaders = np.unique(clusters, True)[1]
+        leaders = np.unique(clusters, return_index=True)[1]
         if (term == term[:, leaders[clusters]]).all():
-            unit, first, among = (
-                clusters,
-                leaders,
-                "among whole clusters" + " of each stratum" * (strata is not None),
-            )
+            unit, first = clusters, leaders
+            among = "among whole clusters"
+            if strata is not None:
+                among += " of each stratum"
         else:
-            layers, among = (
-                layers * len(leaders) + clusters,
-                "among the observations of each cluster",
-            )
+            layers = layers * len(leaders) + clusters
+            among = "among the observations of each cluster"
     layers = np.unique(layers[first], return_inverse=True)[1]
     place = np.argsort(np.argsort(layers, kind="stable"))[unit]
 

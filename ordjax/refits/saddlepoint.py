@@ -18,65 +18,58 @@ def chi_square_tail(
     corrected by the ratio of the saddlepoint tail to the normal one, averaged over directions;
     in one dimension that is the sum of the two saddlepoint tails.
     """
-    variances, axes = np.linalg.eigh(
-        np.einsum("aic,bic,ic,i->ab", scores, scores, chances, weights) + rest
-    )
+    covariance = np.einsum("aic,bic,ic,i->ab", scores, scores, chances, weights) + rest
+    variances, axes = np.linalg.eigh(covariance)
     real = variances > 1e-10 * variances.max()
+    rank = real.sum()
     whiten = axes[:, real].T / np.sqrt(variances[real])[:, None]
-    radius, angles = np.linalg.norm(whiten @ observed), np.arange(16) * np.pi / 8
-    normal = scipy.special.chdtrc(real.sum(), radius**2)
+    point = whiten @ observed
+    radius = float(np.linalg.norm(point))
     if radius < 1.5:
-        return float(normal)
-    first = np.arctan2(*(whiten @ observed)[::-1]) if real.sum() == 2 else 0
-    directions = (
-        np.array([[1.0], [-1.0]])
-        if real.sum() == 1
-        else np.stack([np.cos(angles + first), np.sin(angles + first)], 1)
-    )
-    directions = directions @ whiten
+        return float(scipy.special.chdtrc(rank, radius**2))
+    directions = _directions(point) @ whiten
+    rest_variances = ((directions @ rest) * directions).sum(1)
     tails = _upper_tails(
-        np.tensordot(directions, scores, 1),
-        chances,
-        weights,
-        ((directions @ rest) * directions).sum(1),
-        float(radius),
+        np.tensordot(directions, scores, 1), chances, weights, rest_variances, radius
     )
     # The ratio of the chi-square tail to the normal tail, in a form that does not underflow.
-    factor = 2 if real.sum() == 1 else 2 / scipy.special.erfcx(radius / np.sqrt(2))
+    factor = 2 if rank == 1 else 2 / scipy.special.erfcx(radius / np.sqrt(2))
     return float(min(1, factor * tails.mean()))
+
+
+def _directions(point: np.ndarray) -> np.ndarray:
+    """Unit vectors spread evenly around the origin, one of them towards the point."""
+    if len(point) == 1:
+        return np.array([[1.0], [-1.0]])
+    angles = np.arange(16) * np.pi / 8
+    if len(point) == 2:
+        angles += np.arctan2(point[1], point[0])
+    return np.stack([np.cos(angles), np.sin(angles)], 1)
 
 
 def _upper_tails(
     values: np.ndarray, chances: np.ndarray, weights: np.ndarray, rest: np.ndarray, target: float
 ) -> np.ndarray:
     """Barndorff-Nielsen's approximation of P(sum >= target), for sums (directions, rows, cells)."""
-    tilt, low, high = (
-        np.full(len(values), target),
-        np.zeros(len(values)),
-        np.full(len(values), np.inf),
-    )
+    tilt = np.full(len(values), target)
+    low, high = np.zeros(len(values)), np.full(len(values), np.inf)
     top = np.where(chances > 0, values, -np.inf).max(2)
     for _ in range(60):
         tilted = chances * np.exp(tilt[:, None, None] * np.minimum(values - top[..., None], 0))
         total = tilted.sum(2)
         mean = (tilted * values).sum(2) / total
         miss = mean @ weights + rest * tilt - target
-        variance = (
-            ((tilted * (values - mean[..., None]) ** 2).sum(2) / total) @ weights + rest + 1e-300
-        )
-        exponent = (
-            tilt * target - (np.log(total) + tilt[:, None] * top) @ weights - rest * tilt**2 / 2
-        )
+        row_variances = (tilted * (values - mean[..., None]) ** 2).sum(2) / total
+        variance = row_variances @ weights + rest + 1e-300
+        row_cumulants = np.log(total) + tilt[:, None] * top
+        exponent = tilt * target - row_cumulants @ weights - rest * tilt**2 / 2
         if ((abs(miss) < 1e-6) | (exponent > 800)).all():
             break
         low, high = np.where(miss < 0, tilt, low), np.where(miss < 0, high, tilt)
-        step = np.minimum(tilt - miss / variance, 4 * tilt)
-        tilt = np.where(
-            (low <= step) & (step <= high), step, (low + np.minimum(high, 4 * tilt)) / 2
-        )
+        newton = np.minimum(tilt - miss / variance, 4 * tilt)
+        midpoint = (low + np.minimum(high, 4 * tilt)) / 2
+        tilt = np.where((low <= newton) & (newton <= high), newton, midpoint)
     root = np.sqrt(2 * exponent)
+    tails = scipy.special.ndtr(-root - np.log(tilt * np.sqrt(variance) / root) / root)
     # Near the largest possible sum, the approximation breaks down and Chernoff's bound takes over.
-    return np.minimum(
-        scipy.special.ndtr(-root - np.log(tilt * np.sqrt(variance) / root) / root),
-        np.exp(-exponent),
-    )
+    return np.minimum(tails, np.exp(-exponent))
