@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.design.names import parameters
+from ordjax.design.layout import Layout
+from ordjax.design.names import Parameter, parameters
 from ordjax.engine.solve import solve
-from ordjax.engine.task import NOT_CONVERGED, Options
+from ordjax.engine.task import NOT_CONVERGED, Options, Solution
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
@@ -23,6 +24,22 @@ from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study import as_scenario
 
 
+def _aliases(p: Parameter) -> set[str]:
+    """The values of `term` that test a parameter."""
+    if p.term == "Intercept":
+        return set()
+    aliases = {p.term, f"{p.part}:{p.term}"}
+    return aliases | {p.name} if p.role in ("trend", "scale") else aliases
+
+
+def _wald_statistics(found: Solution, held: np.ndarray) -> np.ndarray:
+    live = ~found.dropped[:, held]
+    root = np.nan_to_num(found.root[:, held]) * live[..., None]
+    estimate = np.where(live, found.params[:, held], 0)
+    precision = np.linalg.pinv(root @ root.mT, hermitian=True)
+    return (estimate[:, None] @ precision @ estimate[..., None])[:, 0, 0]
+
+
 class _Test:
     """The test of one term, or one parameter, in one analysis model."""
 
@@ -32,31 +49,28 @@ class _Test:
         choose("test", test, ["lr", "wald"])
         if not 0 < alpha < 1:
             raise ModelError(f"alpha must lie between 0 and 1, as 0.05 does, and not be {alpha!r}.")
-        self.scenario, self.term, self.test, self.alpha = as_scenario(scenario), term, test, alpha
+        self.scenario = as_scenario(scenario)
+        self.term, self.test, self.alpha = term, test, alpha
         self.model = self.scenario.model if model is None else as_model(model)
 
-    def tested(self, layout: Any) -> np.ndarray:
+    def tested(self, layout: Layout) -> np.ndarray:
+        """Which parameters the test holds at zero."""
         every = parameters(layout)
-        covariates = [p for p in every if p.term != "Intercept"]
-        terms = list(dict.fromkeys(p.term for p in covariates))
-        term = terms[0] if self.term is None and len(terms) == 1 else self.term
-        aliases = [
-            {p.term, f"{p.part}:{p.term}", *[p.name] * (p.role in ("trend", "scale"))}
-            if p in covariates
-            else set()
-            for p in every
-        ]
+        term = self.term
         if term is None:
-            raise ModelError(f"Say which term is tested, with term=: the model has {terms}.")
+            terms = list(dict.fromkeys(p.term for p in every if p.term != "Intercept"))
+            if len(terms) != 1:
+                raise ModelError(f"Say which term is tested, with term=: the model has {terms}.")
+            term = terms[0]
+        aliases = [_aliases(p) for p in every]
         choose("term", term, sorted(set().union(*aliases)))
         return np.array([term in own for own in aliases])
 
     def noncentrality(self) -> tuple[float, int]:
         """Per subject, from a fit to the expected table; and the degrees of freedom."""
         frame, chances = expected_table(self.scenario)
-        design = design_for(
-            self.scenario, self.model, frame, (chances * self.scenario.shares[:, None]).ravel()
-        )
+        weights = (chances * self.scenario.shares[:, None]).ravel()
+        design = design_for(self.scenario, self.model, frame, weights)
         fit = fit_design(Fitted, design, Settings())
         held = self.tested(design.layout) & fit.shown
         if fit.status not in ("converged", "boundary") or not held.any():
@@ -73,39 +87,26 @@ class _Test:
         """A replicate without a test counts as one that does not reject."""
         source = replicates_of(self.scenario.resized(n), seed)
         design, size, batch, own = source.analysis(self.model)
-        held, likelihood = self.tested(design.layout), design.layout.likelihood
+        held = self.tested(design.layout)
 
         def p_values(chunk: Chunk) -> np.ndarray:
-            task, data = (
-                Settings().task(design.layout, chunk.plan),
-                batch(source.draw(chunk.lanes), len(chunk.lanes)),
-            )
+            task = Settings().task(design.layout, chunk.plan)
+            data = batch(source.draw(chunk.lanes), len(chunk.lanes))
             found = solve(task, data, Options(detailed=True))
-            df, failed = (~found.dropped[:, held]).sum(1), found.status >= NOT_CONVERGED
             if self.test == "lr":
-                statistic = np.maximum(
-                    2 * (found.loglik - solve(task, data, Options(held=held[None])).loglik), 0
-                )
+                null = solve(task, data, Options(held=held[None]))
+                statistic = np.maximum(2 * (found.loglik - null.loglik), 0)
             else:
-                live = ~found.dropped[:, held]
-                root, estimate = (
-                    np.nan_to_num(found.root[:, held]) * live[..., None],
-                    np.where(live, found.params[:, held], 0),
-                )
-                statistic = (
-                    estimate[:, None]
-                    @ np.linalg.pinv(root @ root.mT, hermitian=True)
-                    @ estimate[..., None]
-                )[:, 0, 0]
-            return scipy.special.chdtrc(np.where(failed | (df == 0), np.nan, df), statistic)
+                statistic = _wald_statistics(found, held)
+            df = (~found.dropped[:, held]).sum(1)
+            failed = (found.status >= NOT_CONVERGED) | (df == 0)
+            return scipy.special.chdtrc(np.where(failed, np.nan, df), statistic)
 
-        p = np.concatenate(list(run(p_values, chunks(likelihood, lanes, size, own=own))))
+        parts = chunks(design.layout.likelihood, lanes, size, own=own)
+        p = np.concatenate(list(run(p_values, parts)))
         share = np.mean(p < self.alpha)
-        return {
-            "power": share,
-            "mcse": np.sqrt(share * (1 - share) / len(p)),
-            "failed": np.isnan(p).sum(),
-        }
+        mcse = np.sqrt(share * (1 - share) / len(p))
+        return {"power": share, "mcse": mcse, "failed": np.isnan(p).sum()}
 
 
 @checks_keywords
@@ -135,13 +136,8 @@ def power(
         seed: For the simulation.
     """
     own = _Test(scenario, model, term, test, alpha)
-    sizes = pd.Index(
-        [
-            own.scenario.resized(size).n
-            for size in np.atleast_1d(own.scenario.n if n is None else n)
-        ],
-        name="n",
-    )
+    totals = np.atleast_1d(own.scenario.n if n is None else n)
+    sizes = pd.Index([own.scenario.resized(total).n for total in totals], name="n")
     if replicates is None:
         noncentrality, df = own.noncentrality()
         return pd.DataFrame({"power": own.expected(sizes.to_numpy() * noncentrality, df)}, sizes)
@@ -161,10 +157,10 @@ def sample_size(
     replicates: int | None = None,
     seed: int | None = None,
 ) -> int:
-    """The smallest total sample size that reaches a power. The other arguments are those of
-    `oj.power`.
+    """The smallest total sample size that reaches a power.
 
-    With `replicates`, the instant answer is refined in three rounds of simulation.
+    The other arguments are those of `oj.power`. With `replicates`, the instant answer is refined
+    in three rounds of simulation.
     """
     own = _Test(scenario, model, term, test, alpha)
     if not alpha < power < 1:
@@ -185,10 +181,6 @@ def sample_size(
             n = int(np.ceil(sizes[-1]))
             found = own.simulated(n, range(i * count, (i + 1) * count), stream)["power"]
             # Near the target, the noncentrality that a power implies is proportional to n.
-            sizes.append(
-                n
-                * np.clip(
-                    needed(power) / needed(np.clip(found, 1.1 * alpha, 1 - 0.5 / count)), 0.5, 2
-                )
-            )
+            factor = needed(power) / needed(np.clip(found, 1.1 * alpha, 1 - 0.5 / count))
+            sizes.append(n * np.clip(factor, 0.5, 2))
     return int(np.ceil(np.mean(sizes[-2:])))

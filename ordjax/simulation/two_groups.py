@@ -16,24 +16,26 @@ def two_groups(
     """The arguments are those of `Scenario.groups`."""
     two = np.ndim(control[0]) > 0
     controls = control if two else [control]
-    ratios, trends = (
-        list(v) if two and np.ndim(v) else [v] * len(controls) for v in (odds_ratio, trend)
-    )
+
+    def per_outcome(value: Any) -> list[Any]:
+        return list(value) if two and np.ndim(value) else [value] * len(controls)
+
     margins = []
     params: dict[str, float] = {}
+    ratios, trends = per_outcome(odds_ratio), per_outcome(trend)
     for name, chances, ratio, factor in zip("yz", controls, ratios, trends, strict=False):
         margin, values = _margin(name, chances, ratio, factor)
         margins.append(margin)
-        params |= {f"{name}:" * two + label: value for label, value in values.items()}
-    model: Model = margins[0]
-    if two:
-        first, second = _log("global_odds_ratio", np.broadcast_to(global_odds_ratio, 2))
-        varies = np.ndim(global_odds_ratio) > 0
-        model = GlobalOdds(margins[0], margins[1], "x" if varies else "1")
-        params |= {"association:Intercept": first} | (
-            {"association:x": second - first} if varies else {}
-        )
-    return model, params
+        prefix = f"{name}:" if two else ""
+        params |= {prefix + label: value for label, value in values.items()}
+    if not two:
+        return margins[0], params
+    in_control, in_treated = _log("global_odds_ratio", np.broadcast_to(global_odds_ratio, 2))
+    params["association:Intercept"] = in_control
+    varies = np.ndim(global_odds_ratio) > 0
+    if varies:
+        params["association:x"] = in_treated - in_control
+    return GlobalOdds(margins[0], margins[1], "x" if varies else "1"), params
 
 
 def _log(name: str, values: Any) -> Any:
@@ -45,28 +47,27 @@ def _log(name: str, values: Any) -> Any:
 def _margin(
     name: str, control: Sequence[float], ratio: Any, trend: float | None
 ) -> tuple[Cumulative, dict[str, float]]:
-    chances, cuts = np.asarray(control, float), range(1, len(control))
+    chances = np.asarray(control, float)
+    levels = range(len(control))
+    cuts = levels[1:]
     if len(chances) < 2 or not (chances > 0).all() or abs(chances.sum() - 1) > 0.011:
         raise ModelError(
             "control must hold two or more positive probabilities that sum to 1, not "
             f"{chances.tolist()}."
         )
     intercepts = LINKS["logit"].quantile(1 - chances.cumsum()[:-1] / chances.sum(), np)
-    params, levels = (
-        {f"Intercept[>={k}]": value for k, value in zip(cuts, intercepts, strict=True)},
-        range(len(chances)),
-    )
+    params = {f"Intercept[>={k}]": value for k, value in zip(cuts, intercepts, strict=True)}
     if np.ndim(ratio):
         if len(ratio) != len(cuts) or trend is not None:
             raise ModelError(
                 f"A list of odds ratios needs a value for each of the {len(cuts)} cuts, and no "
                 "trend."
             )
-        params |= {
-            f"x[>={k}]": value for k, value in zip(cuts, _log("odds_ratio", ratio), strict=True)
-        }
+        effects = _log("odds_ratio", ratio)
+        params |= {f"x[>={k}]": value for k, value in zip(cuts, effects, strict=True)}
         return Cumulative(f"{name} ~ x", nominal="x", levels=levels), params
-    params |= {"x": _log("odds_ratio", ratio)} | (
-        {} if trend is None else {"x[trend]": _log("trend", trend)}
-    )
-    return Cumulative(f"{name} ~ x", trend=None if trend is None else "x", levels=levels), params
+    params["x"] = _log("odds_ratio", ratio)
+    if trend is None:
+        return Cumulative(f"{name} ~ x", levels=levels), params
+    params["x[trend]"] = _log("trend", trend)
+    return Cumulative(f"{name} ~ x", trend="x", levels=levels), params
