@@ -35,22 +35,22 @@ class Logistic(NamedTuple):
 
 def trend_from_latent(exposed: tuple[Any, Any], unexposed: tuple[Any, Any], x: Any = 1.0) -> Trend:
     """The trend odds parameters of logistic latents, each (location, scale), at x and at 0."""
-    (location, scale), (base_location, base_scale) = (
-        np.asarray(exposed, float),
-        np.asarray(unexposed, float),
-    )
+    location, scale = np.asarray(exposed, float)
+    base_location, base_scale = np.asarray(unexposed, float)
     if np.any(scale <= 0) or np.any(base_scale <= 0) or np.any(np.equal(x, 0)):
         raise ModelError("The scales must be positive, and x must not be zero.")
-    return Trend(
-        (location / scale - base_location / base_scale) / x, (1 / base_scale - 1 / scale) / x
-    )
+    beta = (location / scale - base_location / base_scale) / x
+    gamma = (1 / base_scale - 1 / scale) / x
+    return Trend(beta, gamma)
 
 
 def latent_from_trend(
     trend: tuple[float, float], unexposed: tuple[float, float], x: ArrayLike = 1.0
 ) -> Logistic:
     """The logistic latent at x, from (beta, gamma) and the latent (location, scale) at 0."""
-    (beta, gamma), (location, scale), x = trend, unexposed, np.asarray(x, float)
+    beta, gamma = trend
+    location, scale = unexposed
+    x = np.asarray(x, float)
     low, high = valid_range(gamma, scale)
     if not ((low < x) & (x < high)).all():
         raise ModelError(
@@ -64,9 +64,9 @@ def valid_range(gamma: float, scale: float) -> tuple[float, float]:
     """The open range of x in which a trend has a latent logistic, whose scale is `scale` at 0."""
     if not scale > 0:
         raise ModelError(f"The scale must be positive, not {scale!r}.")
-    return (1 / (gamma * scale) if gamma < 0 else -np.inf), (
-        1 / (gamma * scale) if gamma > 0 else np.inf
-    )
+    low = 1 / (gamma * scale) if gamma < 0 else -np.inf
+    high = 1 / (gamma * scale) if gamma > 0 else np.inf
+    return low, high
 
 
 _dependence = jax.jit(dependence)
@@ -92,13 +92,13 @@ def departure(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.
 
 
 def plackett_table(first: ArrayLike, second: ArrayLike, odds_ratio: float) -> np.ndarray:
-    """The joint probabilities of two outcomes with these level probabilities and one global odds
-    ratio.
-    """
-    margins = [np.asarray(margin, float) for margin in (first, second)]
-    if any(
-        margin.ndim != 1 or margin.min() < 0 or abs(margin.sum() - 1) > 1e-6 for margin in margins
-    ):
+    """Two outcomes' joint probabilities, from their levels' own and one global odds ratio."""
+    both_below = plackett(_cumulative(first)[:, None], _cumulative(second), odds_ratio)
+    return np.maximum(np.diff(np.diff(both_below, axis=0), axis=1), 0)
+
+
+def _cumulative(margin: ArrayLike) -> np.ndarray:
+    chances = np.asarray(margin, float)
+    if chances.ndim != 1 or chances.min() < 0 or abs(chances.sum() - 1) > 1e-6:
         raise ModelError("Each margin must be a list of probabilities that sum to 1.")
-    u, v = (np.append(0, np.minimum(margin.cumsum(), 1)) for margin in margins)
-    return np.maximum(np.diff(np.diff(plackett(u[:, None], v, odds_ratio), axis=0), axis=1), 0)
+    return np.append(0, np.minimum(chances.cumsum(), 1))

@@ -11,7 +11,9 @@ import optax
 from jax import Array
 
 from ordjax.core.distributions import Ordinal, OrdinalPair
+from ordjax.core.likelihood import Margin
 from ordjax.core.links import LINKS
+from ordjax.core.predictors import Predictor
 from ordjax.errors import ModelError, choose
 from ordjax.fitting.fitted import Fitted
 
@@ -34,10 +36,10 @@ class ProportionalOddsHead(eqx.Module):
         choose("link", link, LINKS)
         if levels < 2:
             raise ModelError(f"An outcome needs at least two levels, not {levels}.")
-        self.weight, self.link = jnp.zeros(in_features), link
-        self.first, self.gaps = _unordered(
-            LINKS[link].quantile(1 - np.arange(1, levels) / levels, np)
-        )
+        self.weight = jnp.zeros(in_features)
+        self.link = link
+        intercepts = LINKS[link].quantile(1 - np.arange(1, levels) / levels, np)
+        self.first, self.gaps = _unordered(intercepts)
 
     @property
     def intercepts(self) -> Array:
@@ -64,60 +66,53 @@ class TrendOddsHead(eqx.Module):
         link: str = "logit",
         scores: Sequence[float] | None = None,
     ) -> None:
-        self.base, self.trend = (
-            ProportionalOddsHead(in_features, levels, link),
-            jnp.zeros(in_features),
-        )
+        self.base = ProportionalOddsHead(in_features, levels, link)
+        self.trend = jnp.zeros(in_features)
         self.scores = tuple(map(float, range(levels - 1) if scores is None else scores))
         if len(self.scores) != levels - 1:
             raise ModelError(f"Give a score for each of the {levels - 1} cuts.")
 
     def __call__(self, features: Array) -> Ordinal:
-        intercepts, trend = self.base.intercepts, features @ self.trend
+        intercepts = self.base.intercepts
+        trend = features @ self.trend
         scores = jnp.array(self.scores, intercepts.dtype)
         # The share of its gap that the trend closes, at the pair of cuts where that is largest.
         closed = (trend[..., None] * jnp.diff(scores) / -jnp.diff(intercepts)).max(-1, initial=0)
         excess = jnp.maximum(closed - 0.99, 0)
         trend *= (0.99 + 0.009 * excess / (0.009 + excess)) / (0.99 + excess)
-        return Ordinal(
-            intercepts + trend[..., None] * scores, features @ self.base.weight, self.base.link
-        )
+        cuts = intercepts + trend[..., None] * scores
+        return Ordinal(cuts, features @ self.base.weight, self.base.link)
+
+
+_MarginHead = ProportionalOddsHead | TrendOddsHead
 
 
 class GlobalOddsHead(eqx.Module):
     """Joins the heads of two outcomes by a log global odds ratio that is linear in the features."""
 
-    first: ProportionalOddsHead | TrendOddsHead
-    second: ProportionalOddsHead | TrendOddsHead
+    first: _MarginHead
+    second: _MarginHead
     weight: Array
     bias: Array
 
-    def __init__(
-        self,
-        first: ProportionalOddsHead | TrendOddsHead,
-        second: ProportionalOddsHead | TrendOddsHead,
-    ) -> None:
+    def __init__(self, first: _MarginHead, second: _MarginHead) -> None:
         self.first, self.second = first, second
-        self.weight, self.bias = jnp.zeros_like(getattr(first, "base", first).weight), jnp.zeros(())  # type: ignore[union-attr]
+        base = first.base if isinstance(first, TrendOddsHead) else first
+        self.weight = jnp.zeros_like(base.weight)
+        self.bias = jnp.zeros(())
 
     def __call__(self, features: Array) -> OrdinalPair:
-        return OrdinalPair(
-            self.first(features), self.second(features), self.bias + features @ self.weight
-        )
+        log_odds_ratio = self.bias + features @ self.weight
+        return OrdinalPair(self.first(features), self.second(features), log_odds_ratio)
 
 
-def from_fit(fit: Fitted) -> ProportionalOddsHead | TrendOddsHead | GlobalOddsHead:
+def from_fit(fit: Fitted) -> _MarginHead | GlobalOddsHead:
     """A head with a fit's estimates, whose features are the x of `fit.arrays()`."""
-    _, width, likelihood, columns = fit.layout.structure
-    roles = {term.role for term in likelihood.terms}
-    scores = [
-        {tuple(t.scores[0]) for t in m.location.terms if t.role == "trend"}
-        for m in likelihood.margins
-    ]
+    margins, association = fit.likelihood.margins, fit.likelihood.association
     if (
-        roles & {"nominal", "scale"}
-        or max(map(len, scores)) > 1
-        or (likelihood.association and likelihood.association.varies)
+        any(term.role in ("nominal", "scale") for term in fit.likelihood.terms)
+        or any(len(_trend_scores(margin)) > 1 for margin in margins)
+        or (association and association.varies)
     ):
         raise ModelError(
             "A head has proportional terms, trend terms with one list of scores, and a constant "
@@ -125,42 +120,45 @@ def from_fit(fit: Fitted) -> ProportionalOddsHead | TrendOddsHead | GlobalOddsHe
         )
     if fit.status not in ("converged", "boundary"):
         raise ModelError(f"A fit whose status is {fit.status!r} has no estimates to start from.")
-
-    def weights(predictor: Any, role: str) -> Array:
-        vector = np.zeros(width)
-        for term in (term for term in predictor.terms if term.role == role):
-            vector[[columns[row] for row in term.columns]] = fit.point[term.params]
-        if role == "slope" and predictor.offset is not None:
-            vector[columns[predictor.offset]] = 1
-        return jnp.array(vector)
-
-    heads: list[Any] = []
-    for margin, own in zip(likelihood.margins, scores, strict=True):
-        values = (
-            weights(margin.location, "slope"),
-            *_unordered(fit.point[margin.location.terms[0].params]),
-        )
-        head = eqx.tree_at(
-            lambda h: (h.weight, h.first, h.gaps),
-            ProportionalOddsHead(width, margin.levels, margin.link),
-            values,
-        )
-        if own:
-            trend = TrendOddsHead(width, margin.levels, margin.link, own.pop())
-            head = eqx.tree_at(
-                lambda h: (h.base, h.trend), trend, (head, weights(margin.location, "trend"))
-            )
-        heads.append(head)
-    if likelihood.association is None:
+    heads = [_margin_head(fit, margin) for margin in margins]
+    if association is None:
         return heads[0]
-    values_ = (
-        weights(likelihood.association, "slope"),
-        jnp.array(float(fit.point[likelihood.association.terms[0].params[0]]), float),
-    )
-    return eqx.tree_at(lambda h: (h.weight, h.bias), GlobalOddsHead(*heads), values_)
+    weight = _feature_weights(fit, association, "slope")
+    bias = jnp.array(float(fit.point[association.terms[0].params[0]]), float)
+    return eqx.tree_at(lambda h: (h.weight, h.bias), GlobalOddsHead(*heads), (weight, bias))
+
+
+def _trend_scores(margin: Margin) -> set[tuple[float, ...]]:
+    return {tuple(term.scores[0]) for term in margin.location.terms if term.role == "trend"}
+
+
+def _margin_head(fit: Fitted, margin: Margin) -> _MarginHead:
+    width = fit.layout.structure.width
+    weight = _feature_weights(fit, margin.location, "slope")
+    first, gaps = _unordered(fit.point[margin.location.terms[0].params])
+    base = ProportionalOddsHead(width, margin.levels, margin.link)
+    base = eqx.tree_at(lambda h: (h.weight, h.first, h.gaps), base, (weight, first, gaps))
+    if not (scores := _trend_scores(margin)):
+        return base
+    trend = _feature_weights(fit, margin.location, "trend")
+    head = TrendOddsHead(width, margin.levels, margin.link, scores.pop())
+    return eqx.tree_at(lambda h: (h.base, h.trend), head, (base, trend))
+
+
+def _feature_weights(fit: Fitted, predictor: Predictor, role: str) -> Array:
+    """A predictor's coefficients of one role, by feature. An offset is a slope of one."""
+    columns = fit.layout.structure.columns
+    weights = np.zeros(fit.layout.structure.width)
+    for term in predictor.terms:
+        if term.role == role:
+            weights[[columns[row] for row in term.columns or ()]] = fit.point[term.params]
+    if role == "slope" and predictor.offset is not None:
+        weights[columns[predictor.offset]] = 1
+    return jnp.array(weights)
 
 
 def _unordered(intercepts: np.ndarray) -> tuple[Array, Array]:
+    """The `first` and `gaps` of a head with these intercepts."""
     gaps = -np.diff(intercepts) - _LEAST_GAP
     if (gaps < -_LEAST_GAP).any():
         raise ModelError(
@@ -177,9 +175,8 @@ def loss(model: Callable[[Array], Any], x: Array, y: Array, weights: Array | Non
     Rows whose outcomes are all -1, or whose weight is zero, are masked and may hold anything.
     """
     x, y = jnp.asarray(x), jnp.asarray(y)
-    weights = (y >= 0).reshape(len(y), -1).any(1) * (
-        1.0 if weights is None else jnp.asarray(weights)
-    )
+    observed = (y >= 0).reshape(len(y), -1).any(1)
+    weights = observed * (1.0 if weights is None else jnp.asarray(weights))
 
     def row(x: Array, y: Array, used: Array) -> Array:
         return model(jnp.where(used, x, 0)).log_prob(jnp.where(used, y, -1))
@@ -192,7 +189,8 @@ def minibatches(
     *arrays: Any, size: int, epochs: int = 1, seed: int | None = None
 ) -> Iterator[tuple[Any, ...]]:
     """Shuffled batches of the arrays' rows. All have one size, so a batch may span two epochs."""
-    rng, order = np.random.default_rng(seed), np.empty(0, int)
+    rng = np.random.default_rng(seed)
+    order = np.empty(0, int)
     for _ in range(epochs):
         order = np.append(order, rng.permutation(len(arrays[0])))
         while len(order) >= (count := min(size, len(arrays[0]))):
@@ -203,10 +201,9 @@ def minibatches(
 def train(
     model: Network, batches: Iterable[tuple[Any, ...]], optimizer: optax.GradientTransformation
 ) -> tuple[Network, np.ndarray]:
-    """One optax step on the `loss` of each batch (x, y) or (x, y, weights): the model, and the
-    losses.
-    """
-    state, losses = optimizer.init(eqx.filter(model, eqx.is_inexact_array)), []
+    """The model after an optax step on each batch (x, y) or (x, y, weights), and each `loss`."""
+    state = optimizer.init(eqx.filter(model, eqx.is_inexact_array))
+    losses = []
     for batch in batches:
         model, state, value = _step(model, state, optimizer, batch)
         losses.append(value)

@@ -23,7 +23,7 @@ except ModuleNotFoundError as error:
 
 
 def _text(value: object) -> str:
-    """matplotlib would typeset what stands between dollar signs, and hide a legend's "_name"."""
+    # matplotlib would typeset what stands between dollar signs, and hide a legend's "_name".
     text = str(value).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
@@ -31,7 +31,8 @@ def _text(value: object) -> str:
 def _axes(
     ax: Axes | None, xlabel: object, ylabel: object, size: tuple[float, float] = (6, 4)
 ) -> Axes:
-    ax = plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+    if ax is None:
+        _, ax = plt.subplots(figsize=size, layout="constrained")
     ax.set(xlabel=_text(xlabel), ylabel=_text(ylabel))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
@@ -40,13 +41,23 @@ def _axes(
 def _ratio_axis(axis: Any) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     span = np.ptp(np.log10(axis.get_view_interval()))
-    axis.set_major_locator(
-        ticker.MaxNLocator(6)
-        if span < 0.8
-        else ticker.LogLocator(subs=(1, 2, 5) if span < 3 else (1,))
-    )
+    if span < 0.8:
+        axis.set_major_locator(ticker.MaxNLocator(6))
+    else:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if span < 3 else (1,)))
     axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
     axis.set_minor_locator(ticker.NullLocator())
+
+
+def _effect_scale(fit: Fit) -> tuple[str, np.ufunc]:
+    """What a plotted effect is called, and the function that makes it from a coefficient."""
+    if fit.likelihood.has_odds_ratios:
+        return "Odds ratio", np.exp
+    return "Coefficient", np.positive
+
+
+def _intervals(table: pd.DataFrame) -> np.ndarray:
+    return table[["estimate", "lower", "upper"]].to_numpy().T
 
 
 @checks_keywords
@@ -58,35 +69,25 @@ def odds_by_cut(
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """A column's odds ratio from a separate binary fit at each cut, against its proportional and
-    trend fits.
-    """
-    part, separate = (
-        fit.part(outcome),
-        fit.binary_fits(outcome=outcome, level=level).drop("Intercept", level=0),
-    )
+    """A column's odds ratio from a binary fit at each cut, with its proportional and trend fits."""
+    part = fit.part(outcome)
+    separate = fit.binary_fits(outcome=outcome, level=level).drop("Intercept", level=0)
     choose("column", column, separate.index.unique("column"))
-    own, logit = fit.layout.outcomes[part], fit.likelihood.has_odds_ratios
+    own = fit.layout.outcomes[part]
     term = next(p.term for p in fit.parameters if (p.part, p.column) == (own.name, column))
-    shown, at = np.exp if logit else np.positive, np.arange(len(own.levels) - 1)
-    estimate, lower, upper = shown(
-        separate.loc[column, ["estimate", "lower", "upper"]].to_numpy().T
-    )
-    ax = _axes(ax, f"Cut of {own.name}", f"{'Odds ratio' if logit else 'Coefficient'} of {column}")
-    ax.axhline(float(logit), color="0.8", linewidth=1)
+    effect_name, as_effect = _effect_scale(fit)
+    estimate, lower, upper = as_effect(_intervals(separate.loc[column]))
+    cuts = np.arange(len(own.levels) - 1)
+
+    ax = _axes(ax, f"Cut of {own.name}", f"{effect_name} of {column}")
+    ax.axhline(as_effect(0.0), color="0.8", linewidth=1)
     lines = term_forms(fit, part, [term]).effects(column)
-    ax.plot(at, shown(lines[0]), "--", label="Proportional")
-    ax.plot(at, shown(lines[1]), label="Trend")
-    ax.errorbar(
-        at,
-        estimate,
-        [estimate - lower, upper - estimate],
-        fmt="ko",
-        capsize=3,
-        label="Separate fits",
-    )
-    ax.set_xticks(at, list(map(_text, cut_names(own.levels))))
-    if logit:
+    ax.plot(cuts, as_effect(lines[0]), "--", label="Proportional")
+    ax.plot(cuts, as_effect(lines[1]), label="Trend")
+    margins = [estimate - lower, upper - estimate]
+    ax.errorbar(cuts, estimate, margins, fmt="ko", capsize=3, label="Separate fits")
+    ax.set_xticks(cuts, list(map(_text, cut_names(own.levels))))
+    if fit.likelihood.has_odds_ratios:
         _ratio_axis(ax.yaxis)
     ax.legend(frameon=False)
     return ax
@@ -96,18 +97,22 @@ def _typical(fit: Fit, at: Mapping[str, Any] | None) -> dict[str, Any]:
     """Each variable at its weighted median, or its commonest value if it is a factor."""
     for name in at or {}:
         choose("variable", name, fit.design.covariates)
-    values, weights = {}, fit.design.frequencies()
+    weights = fit.design.frequencies()
+    values = {}
     for name, column in fit.design.covariates.items():
         if isinstance(column, Labels) or factor_values(fit, name):
             codes = pd.factorize(column[0])[0]
-            row = np.argmax(codes == np.bincount(codes, weights).argmax())
+            is_typical = codes == np.bincount(codes, weights).argmax()
         else:
-            row = np.argmax(
-                column.values
-                == np.quantile(column.values, 0.5, weights=weights, method="inverted_cdf")
-            )
-        values[name] = fit.design.kept(fit.design.frame.series(name).array)[row]
+            median = np.quantile(column.values, 0.5, weights=weights, method="inverted_cdf")
+            is_typical = column.values == median
+        values[name] = fit.design.column(name)[is_typical.argmax()]
     return values | dict(at or {})
+
+
+def _evenly_spaced(observed: pd.Series) -> pd.Series:
+    """Points across the observed range, which may be one of dates."""
+    return observed.min() + (observed.max() - observed.min()) * pd.Series(np.linspace(0, 1, 100))
 
 
 @checks_keywords
@@ -123,40 +128,33 @@ def probabilities(
 ) -> Axes:
     """Each level's probability along a variable, with the others `at` given or typical values."""
     choose("variable", variable, fit.design.covariates)
-    own, values = fit.layout.outcomes[fit.part(outcome)], factor_values(fit, variable)
+    own = fit.layout.outcomes[fit.part(outcome)]
+    categories = factor_values(fit, variable)
     if len(own.levels) > 20:
         raise ModelError(
             f"{len(own.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance "
             "instead."
         )
-    observed = pd.Series(fit.design.kept(fit.design.frame.series(variable).array))
-    grid = values or observed.min() + (observed.max() - observed.min()) * pd.Series(
-        np.linspace(0, 1, 100)
-    )
-    kind = "cumulative" if cumulative else "level" if len(fit.layout.outcomes) == 1 else "marginal"
+    grid = categories or _evenly_spaced(pd.Series(fit.design.column(variable)))
+    kind = "level" if len(fit.layout.outcomes) == 1 else "marginal"
+    data = pd.DataFrame({**_typical(fit, at), variable: grid})
     table = fit.probabilities(
-        pd.DataFrame({**_typical(fit, at), variable: grid}), kind, outcome=outcome, level=level
+        data, "cumulative" if cumulative else kind, outcome=outcome, level=level
     )
-    ax, groups = _axes(ax, variable, "Probability"), table.groupby(level=1, sort=False)
+
+    ax = _axes(ax, variable, "Probability")
+    groups = table.groupby(level=1, sort=False)
     for i, (name, rows) in enumerate(groups):
-        style: dict[str, Any] = {
-            "color": plt.cm.viridis(0.8 * i / max(len(groups) - 1, 1)),
-            "label": _text(name),
-        }
-        estimate, lower, upper = rows[["estimate", "lower", "upper"]].to_numpy().T
-        if values:
+        color = plt.cm.viridis(0.8 * i / max(len(groups) - 1, 1))
+        estimate, lower, upper = _intervals(rows)
+        if categories:
+            dodged = np.arange(len(categories)) + 0.5 * ((i + 0.5) / len(groups) - 0.5)
             margins = np.maximum([estimate - lower, upper - estimate], 0)
-            ax.errorbar(
-                np.arange(len(values)) + 0.5 * ((i + 0.5) / len(groups) - 0.5),
-                estimate,
-                margins,
-                fmt="o",
-                **style,
-            )
-            ax.set_xticks(range(len(values)), list(map(_text, values)))
+            ax.errorbar(dodged, estimate, margins, fmt="o", color=color, label=_text(name))
+            ax.set_xticks(range(len(categories)), list(map(_text, categories)))
         else:
-            ax.plot(grid, estimate, **style)
-            ax.fill_between(grid, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
+            ax.plot(grid, estimate, color=color, label=_text(name))
+            ax.fill_between(grid, lower, upper, color=color, alpha=0.15, linewidth=0)
     ax.set_ylim(bottom=0)
     ax.legend(title=_text(own.name), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax
@@ -174,62 +172,44 @@ def joint(
     if len(fit.layout.outcomes) != 2:
         raise ModelError("A joint distribution needs a model of two outcomes: see oj.GlobalOdds.")
     first, second = fit.layout.outcomes
-    table = (
-        fit.predict(pd.DataFrame(_typical(fit, at), [0])).to_numpy().reshape(fit.likelihood.levels)
-    )
-    table = table - departure * np.outer(table.sum(1), table.sum(0))
-    ax, top = _axes(ax, second.name, first.name, (5.5, 4.2)), abs(table).max()
-    image = ax.imshow(
-        table,
-        "RdBu_r" if departure else "Blues",
-        vmin=-top * departure,
-        vmax=top,
-        origin="lower",
-        aspect="auto",
-    )
+    data = pd.DataFrame(_typical(fit, at), [0])
+    table = fit.predict(data).to_numpy().reshape(fit.likelihood.levels)
+    colors, number_format, label = "Blues", ".3f", "Probability"
+    if departure:
+        table = table - np.outer(table.sum(1), table.sum(0))
+        colors, number_format, label = "RdBu_r", "+.3f", "Excess over independence"
+    top = abs(table).max()
+    bottom = -top if departure else 0
+
+    ax = _axes(ax, second.name, first.name, (5.5, 4.2))
+    image = ax.imshow(table, colors, vmin=bottom, vmax=top, origin="lower", aspect="auto")
     for axis, own in ((ax.yaxis, first), (ax.xaxis, second)):
         axis.set_ticks(range(len(own.levels)), list(map(_text, own.levels)))
-    for (i, j), value in np.ndenumerate(table) if table.size <= 64 else ():
-        ax.text(
-            j,
-            i,
-            f"{value:{'+' * departure}.3f}",
-            ha="center",
-            va="center",
-            color="w" if abs(value) > 0.6 * top else "k",
-        )
-    plt.colorbar(image, ax=ax, label="Excess over independence" if departure else "Probability")
+    if table.size <= 64:
+        for (i, j), value in np.ndenumerate(table):
+            color = "w" if abs(value) > 0.6 * top else "k"
+            ax.text(j, i, format(value, number_format), ha="center", va="center", color=color)
+    plt.colorbar(image, ax=ax, label=label)
     return ax
 
 
 @checks_keywords
 def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """The covariates' coefficients with intervals; as odds ratios under the logit link."""
-    table, logit = fit.tidy(level).query("term != 'Intercept'"), fit.likelihood.has_odds_ratios
-    estimate, lower, upper = (np.exp if logit else np.positive)(
-        table[["estimate", "lower", "upper"]].to_numpy().T
-    )
-    ax = _axes(
-        ax,
-        f"{'Odds ratio' if logit else 'Coefficient'} ({level:.0%} interval)",
-        "",
-        (6, 1.2 + 0.3 * len(table)),
-    )
-    ax.axvline(float(logit), color="0.8", linewidth=1)
-    ax.errorbar(
-        estimate,
-        range(len(table)),
-        xerr=[estimate - lower, upper - estimate],
-        fmt="ks",
-        markersize=4,
-    )
+    table = fit.tidy(level).query("term != 'Intercept'")
+    effect_name, as_effect = _effect_scale(fit)
+    estimate, lower, upper = as_effect(_intervals(table))
     labels = [
-        _text(name) + " (not finite)" * bool(np.isnan(value))
+        _text(f"{name} (not finite)" if np.isnan(value) else name)
         for name, value in zip(table.index, estimate, strict=True)
     ]
+    ax = _axes(ax, f"{effect_name} ({level:.0%} interval)", "", (6, 1.2 + 0.3 * len(table)))
+    ax.axvline(as_effect(0.0), color="0.8", linewidth=1)
+    margins = [estimate - lower, upper - estimate]
+    ax.errorbar(estimate, range(len(table)), xerr=margins, fmt="ks", markersize=4)
     ax.set_yticks(range(len(table)), labels)
     ax.set_ylim(len(table) - 0.4, -0.6)
-    if logit:
+    if fit.likelihood.has_odds_ratios:
         _ratio_axis(ax.xaxis)
     return ax
 
@@ -238,17 +218,12 @@ def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
 def profile(fit: Fit, parameter: str, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """A parameter's profile deviance, with Wald's parabola and the interval's height."""
     table = fit.profile(parameter, 1 - (1 - level) / 5, 41)
+    wald = ((table["value"] - fit.params[parameter]) / fit.se[parameter]) ** 2
+    limit = scipy.special.chdtri(1, 1 - level)
     ax = _axes(ax, parameter, "Deviance from the maximum")
-    ax.axhline(
-        scipy.special.chdtri(1, 1 - level), color="0.6", linewidth=1, label=f"{level:.0%} limit"
-    )
+    ax.axhline(limit, color="0.6", linewidth=1, label=f"{level:.0%} limit")
     ax.plot(table["value"], table["deviance"], label="Profile")
-    ax.plot(
-        table["value"],
-        ((table["value"] - fit.params[parameter]) / fit.se[parameter]) ** 2,
-        "--",
-        label="Wald",
-    )
+    ax.plot(table["value"], wald, "--", label="Wald")
     ax.set_ylim(bottom=0)
     ax.legend(frameon=False, loc="upper center")
     return ax

@@ -43,30 +43,24 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
             order = y.dtype.categories.tolist()
         X, y = validate_data(self, X, y, dtype=np.float64)
         check_classification_targets(y)
-        weights, self.classes_ = _check_sample_weight(sample_weight, X), np.unique(y)
+        weights = _check_sample_weight(sample_weight, X)
+        self.classes_ = np.unique(y)
         if len(np.unique(y[weights != 0])) < 2:
             raise DataError(
                 "The rows with weights other than zero hold at most one class, and a model needs "
                 "two."
             )
-        if (
-            order is None
-            and len(self.classes_) > 2
-            and y.dtype.kind in "OSU"
-            and isinstance(y[0], str)
-        ):
-            warn(
-                f"The classes are taken in alphabetical order, {self.classes_.tolist()}. State "
-                "their order with levels=."
-            )
+        if order is None:
+            order = self.classes_.tolist()
+            if len(order) > 2 and y.dtype.kind in "OSU" and isinstance(y[0], str):
+                warn(
+                    f"The classes are taken in alphabetical order, {order}. State their order "
+                    "with levels=."
+                )
         spread = np.sqrt(np.average((X - np.average(X, 0, abs(weights))) ** 2, 0, abs(weights)))
         self._spread = np.where(spread > 1e-12 * abs(X).max(0), spread, 1)
         frame = self._frame(X)
-        model = Cumulative(
-            f"y ~ {' + '.join(frame)}",
-            link=self.link,
-            levels=self.classes_.tolist() if order is None else order,
-        )
+        model = Cumulative(f"y ~ {' + '.join(frame)}", link=self.link, levels=order)
         self._fit = fit(model, frame.assign(y=y), weights, penalty=Ridge(self.ridge))
         self.levels_ = self._fit.layout.outcomes[0].levels.to_numpy()
         self.intercept_, slopes = np.split(self._fit.point, [len(self.levels_) - 1])
@@ -76,11 +70,8 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         frame = self._frame(validate_data(self, X, dtype=np.float64, reset=False))
-        return (
-            self._fit.predict(frame)
-            .reindex(columns=self.classes_, fill_value=0.0)
-            .to_numpy(copy=True)
-        )
+        table = self._fit.predict(frame).reindex(columns=self.classes_, fill_value=0.0)
+        return table.to_numpy(copy=True)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class."""
