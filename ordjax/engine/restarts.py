@@ -31,6 +31,8 @@ def other_starts(
     pairs = 4 if distance.shape[1] <= FEW_ROWS else 1
     moves = np.random.default_rng(0).standard_normal((pairs, len(roles))) * spread
     moves *= np.array([1, 2, 0.5, 3])[:pairs, None]
+    if pairs > 1 and scales.any():  # One more lets a few rows have a scale of their own.
+        moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
     guesses = [orders.guess, trimmed.summit.params]
     guesses += [orders.start + sign * move * orders.goal.free for move in moves for sign in (1, -1)]
     lanes = np.repeat(np.arange(count), len(guesses))

@@ -26,18 +26,21 @@ def with_ridge(orders: Order, strength: float) -> Order:
 def rescue(ascent: Ascent, lanes: np.ndarray, orders: Order, lost: Report) -> Report:
     """Finish searches that lost their way, and never end lower than they did."""
     height = np.nan_to_num(lost.summit.objective, nan=-np.inf) - _LEVEL * orders.goal.weight
-    found = _follow_ridge(ascent, lanes, orders, _STRENGTHS)
+    found, limit = _follow_ridge(ascent, lanes, orders, _STRENGTHS)
     # A strong ridge can lead to another, lower maximum. A weak one stays on the search's own.
-    if len(lower := np.flatnonzero(found.summit.objective < height)):
+    if len(lower := np.flatnonzero(limit < height)):
         onward = rows_of(orders._replace(guess=lost.summit.params), lower)
-        found = with_rows(found, lower, _follow_ridge(ascent, lanes[lower], onward, _STRENGTHS[1:]))
-    lower = np.flatnonzero(found.summit.objective < height)
+        found, limit = with_rows(
+            (found, limit), lower, _follow_ridge(ascent, lanes[lower], onward, _STRENGTHS[1:])
+        )
+    lower = np.flatnonzero(limit < height)
     return with_rows(found, lower, rows_of(lost, lower))
 
 
 def _follow_ridge(
     ascent: Ascent, lanes: np.ndarray, orders: Order, strengths: tuple[float, ...]
-) -> Report:
+) -> tuple[Report, np.ndarray]:
+    """The end of the path, and a bound on the height that it approaches."""
     weight, heights, iterations = orders.goal.weight, [], 0
     for strength in strengths:
         found = ascent.climb(lanes, with_ridge(orders, strength), 100)
@@ -46,8 +49,9 @@ def _follow_ridge(
         shrunk = summit.params[:, -orders.goal.tilt.shape[1] :]
         heights.append(summit.objective + strength * weight * (shrunk**2).sum(1) / 2)
         iterations += summit.iterations
+    rise = abs(heights[-1] - heights[-2])
     # Under the weakest ridge, rounding can keep a search going that has nothing left to gain.
-    level = abs(heights[-1] - heights[-2]) < _LEVEL * weight
-    status = np.where(level & (summit.status == Status.UNFINISHED), Status.FLAT, summit.status)
+    stalled = (rise < _LEVEL * weight) & (summit.status == Status.UNFINISHED)
+    status = np.where(stalled, Status.FLAT, summit.status)
     summit = summit._replace(objective=heights[-1], iterations=iterations, status=status)
-    return found._replace(summit=summit)
+    return found._replace(summit=summit), heights[-1] + rise
