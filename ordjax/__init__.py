@@ -7,7 +7,7 @@ from ordjax import core
 from ordjax.engine.resources import using
 from ordjax.errors import DataError, ModelError, OrdjaxError, OrdjaxWarning
 from ordjax.inference.comparison import compare
-from ordjax.inference.odds import observed_odds
+from ordjax.inference.observed import observed_odds
 from ordjax.models import Association, Cumulative, GlobalOdds
 from ordjax.penalties import Firth, Ridge, Smooth
 from ordjax.report.side_by_side import side_by_side

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OF_THE_MODEL = ("link", "trend", "scores", "nominal", "scale", "levels")
+
 
 class OrdjaxError(ValueError):
     """Input that cannot be used."""
@@ -56,16 +58,17 @@ def choose(what: str, name: object, options: Iterable[object]) -> None:
 def checks_keywords(function: Function) -> Function:
     """Make a function answer a misspelt keyword with the nearest right one."""
     code = function.__code__
-    known = [
-        n for n in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if n != "self"
-    ]
+    known = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
     @functools.wraps(function)
     def checked(*args: Any, **keywords: Any) -> Any:
         for name in keywords:
             if name not in known:
                 caller = function.__qualname__.removesuffix(".__init__")
-                raise KeywordError(f"{caller}() has no keyword {name!r}. {suggestion(name, known)}")
+                hint = suggestion(name, known[len(args) :] or known)
+                if name in _OF_THE_MODEL and "model" in known:
+                    hint = f"It belongs to the model: oj.Cumulative(formula, {name}=...)."
+                raise KeywordError(f"{caller}() has no keyword {name!r}. {hint}")
         return function(*args, **keywords)
 
     return cast(Function, checked)

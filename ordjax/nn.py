@@ -189,6 +189,8 @@ def minibatches(
     *arrays: Any, size: int, epochs: int = 1, seed: int | None = None
 ) -> Iterator[tuple[Any, ...]]:
     """Shuffled batches of the arrays' rows. All have one size, so a batch may span two epochs."""
+    if min(size, len(arrays[0])) < 1:
+        raise ModelError(f"Batches of size {size} cannot be made of {len(arrays[0])} rows.")
     rng = np.random.default_rng(seed)
     order = np.empty(0, int)
     for _ in range(epochs):

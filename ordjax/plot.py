@@ -1,6 +1,7 @@
 """Plots of a fit. Each draws on the matplotlib axes `ax`, or on new ones, and returns them."""
 
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import scipy
 from ordjax.design.frames import Labels
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.inference.assumptions import term_forms
 from ordjax.inference.averages import factor_values
+from ordjax.inference.forms import term_forms
+from ordjax.report.equations import slope_places
+from ordjax.report.summary import shown_parameters
 from ordjax.results import Fit
 
 try:
@@ -20,6 +23,9 @@ try:
     from matplotlib.axes import Axes
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("Plots need matplotlib: pip install matplotlib") from error
+
+_STYLES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]
+"""The line and the marker of each group."""
 
 
 def _text(value: object) -> str:
@@ -36,6 +42,26 @@ def _axes(
     ax.set(xlabel=_text(xlabel), ylabel=_text(ylabel))
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _label_ticks(ax: Axes, values: Sequence[object]) -> None:
+    """Label the x axis at 0, 1, ..., on a slant if the labels would run into each other."""
+    labels = list(map(_text, values))
+    ax.set_xticks(range(len(labels)), labels)
+    if max(map(len, labels)) * len(labels) > 40:
+        plt.setp(ax.get_xticklabels(), rotation=40, ha="right")
+
+
+def _legend_beside(ax: Axes, title: str | None = None) -> None:
+    ax.legend(title=title, frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _say_where(ax: Axes, values: Mapping[str, Any]) -> None:
+    """Show the values at which a plot holds the other variables."""
+    shown = (f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in values.items())
+    if values:
+        text = textwrap.fill(f"At {', '.join(shown)}", 70, max_lines=3, placeholder=" ...")
+        ax.set_title(_text(text), loc="left", fontsize="small")
 
 
 def _ratio_axis(axis: Any) -> None:
@@ -81,22 +107,26 @@ def odds_by_cut(
 
     ax = _axes(ax, f"Cut of {own.name}", f"{effect_name} of {column}")
     ax.axhline(as_effect(0.0), color="0.8", linewidth=1)
-    lines = term_forms(fit, part, [term]).effects(column)
+    lines = term_forms(fit, part, [term]).effects(term, column)
     ax.plot(cuts, as_effect(lines[0]), "--", label="Proportional")
     ax.plot(cuts, as_effect(lines[1]), label="Trend")
     margins = [estimate - lower, upper - estimate]
     ax.errorbar(cuts, estimate, margins, fmt="ko", capsize=3, label="Separate fits")
-    ax.set_xticks(cuts, list(map(_text, cut_names(own.levels))))
+    _label_ticks(ax, cut_names(own.levels))
     if fit.likelihood.has_odds_ratios:
         _ratio_axis(ax.yaxis)
-    ax.legend(frameon=False)
+    _legend_beside(ax)
     return ax
 
 
 def _typical(fit: Fit, at: Mapping[str, Any] | None) -> dict[str, Any]:
     """Each variable at its weighted median, or its commonest value if it is a factor."""
-    for name in at or {}:
+    for name, value in (at or {}).items():
         choose("variable", name, fit.design.covariates)
+        if np.ndim(value):
+            raise ModelError(
+                f"at takes one value of {name!r}. To compare groups, give by={name!r}."
+            )
     weights = fit.design.frequencies()
     values = {}
     for name, column in fit.design.covariates.items():
@@ -110,6 +140,13 @@ def _typical(fit: Fit, at: Mapping[str, Any] | None) -> dict[str, Any]:
     return values | dict(at or {})
 
 
+def _categories(fit: Fit, variable: str) -> list[Any] | None:
+    """The values of a factor, or of a number that has only two."""
+    choose("variable", variable, fit.design.covariates)
+    values = pd.Series(fit.design.column(variable)).drop_duplicates()
+    return factor_values(fit, variable) or (sorted(values) if len(values) == 2 else None)
+
+
 def _evenly_spaced(observed: pd.Series) -> pd.Series:
     """Points across the observed range, which may be one of dates."""
     return observed.min() + (observed.max() - observed.min()) * pd.Series(np.linspace(0, 1, 100))
@@ -121,42 +158,51 @@ def probabilities(
     variable: str,
     at: Mapping[str, Any] | None = None,
     *,
+    by: str | None = None,
     cumulative: bool = False,
     outcome: str | None = None,
     level: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each level's probability along a variable, with the others `at` given or typical values."""
-    choose("variable", variable, fit.design.covariates)
-    own = fit.layout.outcomes[fit.part(outcome)]
-    categories = factor_values(fit, variable)
+    """Each level's probability along a variable, for each group `by` another if one is named.
+
+    The other variables are `at` given values, or else at their median or commonest one.
+    """
+    categories, own = _categories(fit, variable), fit.layout.outcomes[fit.part(outcome)]
     if len(own.levels) > 20:
         raise ModelError(
             f"{len(own.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance "
             "instead."
         )
+    groups = [{}] if by is None else [{by: value} for value in _categories(fit, by) or ()]
+    if not 0 < len(groups) <= len(_STYLES):
+        raise ModelError(f"by needs a variable with up to {len(_STYLES)} groups, unlike {by!r}.")
     grid = categories or _evenly_spaced(pd.Series(fit.design.column(variable)))
-    kind = "level" if len(fit.layout.outcomes) == 1 else "marginal"
-    data = pd.DataFrame({**_typical(fit, at), variable: grid})
-    table = fit.probabilities(
-        data, "cumulative" if cumulative else kind, outcome=outcome, level=level
-    )
+    held = {name: value for name, value in _typical(fit, at).items() if name not in (variable, by)}
+    kind = "cumulative" if cumulative else "level" if len(fit.layout.outcomes) == 1 else "marginal"
 
     ax = _axes(ax, variable, "Probability")
-    groups = table.groupby(level=1, sort=False)
-    for i, (name, rows) in enumerate(groups):
-        color = plt.cm.viridis(0.8 * i / max(len(groups) - 1, 1))
-        estimate, lower, upper = _intervals(rows)
-        if categories:
-            dodged = np.arange(len(categories)) + 0.5 * ((i + 0.5) / len(groups) - 0.5)
-            margins = np.maximum([estimate - lower, upper - estimate], 0)
-            ax.errorbar(dodged, estimate, margins, fmt="o", color=color, label=_text(name))
-            ax.set_xticks(range(len(categories)), list(map(_text, categories)))
-        else:
-            ax.plot(grid, estimate, color=color, label=_text(name))
-            ax.fill_between(grid, lower, upper, color=color, alpha=0.15, linewidth=0)
+    for g, (group, (line, marker)) in enumerate(zip(groups, _STYLES, strict=False)):
+        data = pd.DataFrame({**held, **group, variable: grid})
+        table = fit.probabilities(data, kind, outcome=outcome, level=level)
+        levels = table.groupby(level=1, sort=False)
+        for i, (name, rows) in enumerate(levels):
+            label = ", ".join([str(name), *(f"{by} = {value}" for value in group.values())])
+            color = plt.cm.viridis(0.8 * i / max(len(levels) - 1, 1))
+            estimate, lower, upper = _intervals(rows)
+            if categories:
+                shift = 0.5 * ((i + (g + 0.5) / len(groups)) / len(levels) - 0.5)
+                margins = np.maximum([estimate - lower, upper - estimate], 0)
+                dodged = np.arange(len(categories)) + shift
+                ax.errorbar(dodged, estimate, margins, fmt=marker, color=color, label=_text(label))
+            else:
+                ax.plot(grid, estimate, line, color=color, label=_text(label))
+                ax.fill_between(grid, lower, upper, color=color, alpha=0.15, linewidth=0)
+    if categories:
+        _label_ticks(ax, categories)
     ax.set_ylim(bottom=0)
-    ax.legend(title=_text(own.name), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    _legend_beside(ax, _text(own.name))
+    _say_where(ax, held)
     return ax
 
 
@@ -168,12 +214,15 @@ def joint(
     departure: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """A heat map of the joint probabilities, or of their `departure` from independence."""
+    """A heat map of the joint probabilities, or of their `departure` from independence.
+
+    The variables are `at` given values, or else at their median or commonest one.
+    """
     if len(fit.layout.outcomes) != 2:
         raise ModelError("A joint distribution needs a model of two outcomes: see oj.GlobalOdds.")
     first, second = fit.layout.outcomes
-    data = pd.DataFrame(_typical(fit, at), [0])
-    table = fit.predict(data).to_numpy().reshape(fit.likelihood.levels)
+    held = _typical(fit, at)
+    table = fit.predict(pd.DataFrame(held, [0])).to_numpy().reshape(fit.likelihood.levels)
     colors, number_format, label = "Blues", ".3f", "Probability"
     if departure:
         table = table - np.outer(table.sum(1), table.sum(0))
@@ -183,8 +232,9 @@ def joint(
 
     ax = _axes(ax, second.name, first.name, (5.5, 4.2))
     image = ax.imshow(table, colors, vmin=bottom, vmax=top, origin="lower", aspect="auto")
-    for axis, own in ((ax.yaxis, first), (ax.xaxis, second)):
-        axis.set_ticks(range(len(own.levels)), list(map(_text, own.levels)))
+    ax.set_yticks(range(len(first.levels)), list(map(_text, first.levels)))
+    _label_ticks(ax, second.levels.tolist())
+    _say_where(ax, held)
     if table.size <= 64:
         for (i, j), value in np.ndenumerate(table):
             color = "w" if abs(value) > 0.6 * top else "k"
@@ -195,19 +245,21 @@ def joint(
 
 @checks_keywords
 def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """The covariates' coefficients with intervals; as odds ratios under the logit link."""
-    table = fit.tidy(level).query("term != 'Intercept'")
+    """The coefficients, intercepts aside, with intervals; as odds ratios under the logit link."""
+    table, places = fit.tidy(level), slope_places(fit)
+    labels = []
+    for p, value in zip(shown_parameters(fit), table["estimate"], strict=True):
+        place = places.get((p.part, p.column)) if p.role == "slope" else None
+        label = f"{p.name} at {place}" if place else p.name
+        labels.append(_text(f"{label} (not finite)" if np.isnan(value) else label))
+    table = table.set_axis(labels).query("term != 'Intercept' or part == 'association'")
     effect_name, as_effect = _effect_scale(fit)
     estimate, lower, upper = as_effect(_intervals(table))
-    labels = [
-        _text(f"{name} (not finite)" if np.isnan(value) else name)
-        for name, value in zip(table.index, estimate, strict=True)
-    ]
     ax = _axes(ax, f"{effect_name} ({level:.0%} interval)", "", (6, 1.2 + 0.3 * len(table)))
     ax.axvline(as_effect(0.0), color="0.8", linewidth=1)
     margins = [estimate - lower, upper - estimate]
     ax.errorbar(estimate, range(len(table)), xerr=margins, fmt="ks", markersize=4)
-    ax.set_yticks(range(len(table)), labels)
+    ax.set_yticks(range(len(table)), table.index)
     ax.set_ylim(len(table) - 0.4, -0.6)
     if fit.likelihood.has_odds_ratios:
         _ratio_axis(ax.xaxis)

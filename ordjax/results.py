@@ -17,6 +17,7 @@ from ordjax.inference import (
     assumptions,
     averages,
     effects,
+    forms,
     influence,
     intervals,
     odds,
@@ -54,8 +55,8 @@ class Fit(Fitted):
     marginal_effects = averages.marginal_effects
     treatment_effect = averages.treatment_effect
 
-    check_odds = assumptions.check_odds
-    check_association = assumptions.check_association
+    check_odds = forms.check_odds
+    check_association = forms.check_association
     binary_fits = assumptions.binary_fits
     brant_test = assumptions.brant_test
     score_test = assumptions.score_test

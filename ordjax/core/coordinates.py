@@ -23,7 +23,8 @@ class Coordinates(NamedTuple):
 
     def apply(self, x: Any) -> Any:
         """The standard form of x (..., columns, rows)."""
-        x = (x - self.centre[..., None]) * self.scale[..., None]
+        x = x - self.centre[..., None]
+        x *= self.scale[..., None]
         return x if self.mix is None else self.mix.mT @ x
 
     def inverse(self) -> "Coordinates":

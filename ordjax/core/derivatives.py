@@ -7,7 +7,6 @@ covariates, and sums per cell for the intercepts, whose cost thus does not grow 
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
-from itertools import accumulate
 from operator import add
 from typing import Any, NamedTuple
 
@@ -16,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ordjax.core import cells, jets
+from ordjax.core import jets
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
 from ordjax.core.predictors import Term, matmul
@@ -117,12 +116,8 @@ def row_derivatives(
 ) -> tuple[Any, list[list[Array]]]:
     """Each row's log-probability as a jet in its slots, and the cut of each slot."""
     places = likelihood.places(rows.y, bounds)
-    values = jets.pin(likelihood.values(params, rows.x, places))
-    variables = [
-        [jets.variable(value, first + i) for i, value in enumerate(own)]
-        for first, own in zip(accumulate(map(len, values), initial=0), values, strict=False)
-    ]
-    return cells.log_probability(*likelihood.cell(variables, places)), likelihood.cuts(places)
+    slots = jets.pin(likelihood.slots(params, rows.x, places))
+    return likelihood.form.jet(slots, [place[2:] for place in places]), likelihood.cuts(places)
 
 
 def _slots(cuts: list[list[Array]], predictor: int) -> Slots:

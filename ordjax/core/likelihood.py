@@ -1,6 +1,7 @@
 """A family bound to the columns of a design: from parameters and rows to probabilities."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,9 +13,9 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from ordjax.core import cells
-from ordjax.core.jets import Number, stage
+from ordjax.core.jets import Jet, Number, stage, variable
 from ordjax.core.links import LINKS
-from ordjax.core.predictors import STATIC, Predictor, Term, take
+from ordjax.core.predictors import STATIC, Predictor, Term, namespace, take
 
 BANDED_FROM = 32
 """The number of levels from which a tridiagonal solve beats a dense one."""
@@ -95,19 +96,55 @@ def window(
 class Place(NamedTuple):
     """Where each row's level lies among the cuts of one outcome."""
 
-    upper: Array
-    lower: Array
-    lowest: Array
-    highest: Array
+    upper: Any
+    lower: Any
+    lowest: Any
+    highest: Any
 
 
-def place_of(y: Array, levels: int, bounds: Array | None = None) -> Place:
-    if bounds is None:
-        floor, ceiling = jnp.where(y == levels, 0, y), jnp.minimum(y + 1, levels)
-    else:
-        floor, ceiling = take(bounds[:2], y)
-    upper, lower = jnp.maximum(floor - 1, 0), jnp.minimum(ceiling - 1, levels - 2)
+def place_between(floor: Any, ceiling: Any, levels: int) -> Place:
+    """The place of the event floor <= Y < ceiling."""
+    xp = namespace(floor, ceiling)
+    upper, lower = xp.maximum(floor - 1, 0), xp.minimum(ceiling - 1, levels - 2)
     return Place(upper, lower, floor == 0, ceiling == levels)
+
+
+def place_of(y: Any, levels: int, bounds: Any = None) -> Place:
+    if bounds is not None:
+        floor, ceiling = take(bounds[:2], y)
+        return place_between(floor, ceiling, levels)
+    xp = namespace(y)
+    return place_between(xp.where(y == levels, 0, y), xp.minimum(y + 1, levels), levels)
+
+
+class Form(NamedTuple):
+    """How a row's probability follows from its slots: the few predictor values that it needs.
+
+    They are each margin's location at the upper and the lower cut and any log scale, then the
+    association at the cell's corners, or once if it is the same at all.
+    """
+
+    links: tuple[str, ...]
+    scaled: tuple[bool, ...]
+
+    def cell(
+        self, slots: Sequence[Number], ends: Sequence[Sequence[Array]]
+    ) -> tuple[list[cells.Interval], list[Number]]:
+        """The arguments of the functions in `cells`. `ends` are each `Place`'s last two fields."""
+        remaining, levels = iter(slots), []
+        for link, scaled, (lowest, highest) in zip(self.links, self.scaled, ends, strict=True):
+            cuts = [next(remaining), next(remaining)]
+            if scaled:
+                log_scale = next(remaining)
+                cuts = [stage(lambda c, s: c * jnp.exp(-s), cut, log_scale) for cut in cuts]
+            levels.append(cells.Interval(LINKS[link], cuts[0], cuts[1], lowest, highest))
+        association = list(remaining)
+        return levels, association * 4 if len(association) == 1 else association
+
+    def jet(self, slots: Sequence[Array], ends: Sequence[Sequence[Array]]) -> Jet:
+        """The log-probability with its first and second derivatives in the slots."""
+        variables = [variable(value, i) for i, value in enumerate(slots)]
+        return cells.log_probability(*self.cell(variables, ends))
 
 
 @register_dataclass
@@ -128,20 +165,18 @@ class Margin:
         """Can its cuts be out of order in some rows and not in others?"""
         return any(t.variation != "uniform" and t.columns for t in self.location.terms)
 
-    def at_every_cut(self, params: Array, x: Array) -> Array:
+    def at_every_cut(self, params: Any, x: Any) -> Any:
         """The link's argument, as (cuts, rows)."""
         return self.rescaled(self.location.at_every_cut(params, x), params, x)
 
-    def at_cut(self, params: Array, x: Array, cut: Array) -> Array:
+    def at_cut(self, params: Any, x: Any, cut: Any) -> Any:
         """The link's argument at each row's own cut."""
         return self.rescaled(self.location.values(params, x, [cut])[0][None], params, x)[0]
 
-    def rescaled(self, location: Array, params: Array, x: Array) -> Array:
-        return (
-            location
-            if self.scale is None
-            else location * jnp.exp(-self.scale.at_every_cut(params, x))
-        )
+    def rescaled(self, location: Any, params: Any, x: Any) -> Any:
+        if self.scale is None:
+            return location
+        return location * namespace(location).exp(-self.scale.at_every_cut(params, x))
 
 
 @register_dataclass
@@ -189,6 +224,15 @@ class Likelihood:
         return tuple(margin.levels for margin in self.margins)
 
     @cached_property
+    def cells(self) -> int:
+        return math.prod(self.levels)
+
+    @cached_property
+    def form(self) -> Form:
+        links = tuple(margin.link for margin in self.margins)
+        return Form(links, tuple(margin.scale is not None for margin in self.margins))
+
+    @cached_property
     def band(self) -> int:
         """How many leading parameters are solved as a tridiagonal band."""
         banded = self.association is None and self.levels[0] >= BANDED_FROM
@@ -209,11 +253,11 @@ class Likelihood:
     def can_have_several_maxima(self) -> bool:
         return any(m.scale is not None or not LINKS[m.link].log_concave for m in self.margins)
 
-    def places(self, y: Array, bounds: tuple[Array, ...] | None = None) -> list[Place]:
+    def places(self, y: Any, bounds: tuple[Any, ...] | None = None) -> list[Place]:
         """Place the rows among the cuts, with `level_bounds` where data lack some levels."""
         return list(map(place_of, y, self.levels, bounds or [None] * len(self.levels)))
 
-    def cuts(self, places: list[Place]) -> list[list[Array]]:
+    def cuts(self, places: list[Place]) -> list[list[Any]]:
         """For each predictor, the cuts at which the rows' probabilities need it."""
         cuts = []
         for margin, place in zip(self.margins, places, strict=True):
@@ -226,28 +270,18 @@ class Likelihood:
             cuts.append(corners if self.association.varies else corners[:1])
         return cuts
 
-    def values(self, params: Array, x: Array, places: list[Place]) -> list[list[Array]]:
-        """The few predictors on which each row's probability depends."""
+    def slots(self, params: Any, x: Any, places: list[Place]) -> list[Any]:
+        """Each row's slots: see `Form`."""
         pairs = zip(self.predictors, self.cuts(places), strict=True)
-        return [predictor.values(params, x, cuts) for predictor, cuts in pairs]
+        return [value for predictor, cuts in pairs for value in predictor.values(params, x, cuts)]
 
-    def cell(self, values: Any, places: list[Place]) -> tuple[list[cells.Interval], list[Number]]:
-        """Arrange `values` as the arguments of the functions in `cells`."""
-        remaining: Iterator[list[Number]] = iter(values)
-        levels = []
-        for margin, place in zip(self.margins, places, strict=True):
-            cuts = next(remaining)
-            if margin.scale is not None:
-                (log_scale,) = next(remaining)
-                cuts = [stage(lambda c, s: c * jnp.exp(-s), cut, log_scale) for cut in cuts]
-            levels.append(cells.Interval(LINKS[margin.link], cuts[0], cuts[1], *place[2:]))
-        association = next(remaining, [])
-        return levels, association * 4 if len(association) == 1 else association
+    def _cell(self, params: Array, x: Array, places: list[Place]) -> tuple[Any, Any]:
+        return self.form.cell(self.slots(params, x, places), [place[2:] for place in places])
 
     def log_probability(self, params: Array, x: Array, y: Array) -> Array:
         """Each row's log-probability of its outcome."""
         places = self.places(y)
-        return cells.log_probability(*self.cell(self.values(params, x, places), places))
+        return cells.log_probability(*self._cell(params, x, places))
 
     def probabilities(
         self, params: Array, x: Array, bounds: tuple[Array, ...] | None = None
@@ -256,7 +290,7 @@ class Likelihood:
 
         def at(cell: Any) -> Array:
             places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])), bounds)
-            found = cells.probability(*self.cell(self.values(params, x, places), places)).value()
+            found = cells.probability(*self._cell(params, x, places)).value()
             absent = jnp.stack([place.lowest & place.highest for place in places]).any(0)
             return jnp.where(absent, 0, found)
 

@@ -74,6 +74,8 @@ class Summit(NamedTuple):
     """The end of a search."""
 
     params: Any
+    step: Any
+    """What the search would have tried next."""
     objective: Any
     status: Any
     iterations: Any
@@ -132,6 +134,7 @@ def finish(search: Search, factor: Factor) -> Summit:
     """Take the last, negligible step. The factor is that of the last trial."""
     return Summit(
         jnp.where(search.converged, search.trial, search.params),
+        jnp.where(search.converged, 0, search.step),
         search.objective + jnp.where(search.converged, search.gain / 2, 0),
         search.status,
         search.iterations,

@@ -1,20 +1,28 @@
-"""Linear predictors that vary over cuts. Their terms differ only in how they vary."""
+"""Linear predictors that vary over cuts. Their terms differ only in how they vary.
+
+Given NumPy arrays they compute in NumPy, which needs no compilation for each new formula.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 from jax.tree_util import register_dataclass
 
 STATIC = {"static": True}
 """Marks a field as part of a pytree's structure."""
 
 
-def matmul(a: Any, b: Any) -> Array:
+def namespace(*arrays: Any) -> Any:
+    """NumPy if all the arrays are its own, and else JAX's version of it."""
+    return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
+
+
+def matmul(a: Any, b: Any) -> Any:
     """A product in the inputs' own precision, which a GPU would lower for float32."""
-    return jnp.matmul(a, b, precision="highest")
+    return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision="highest")
 
 
 @register_dataclass
@@ -47,12 +55,12 @@ class Term:
         own = params[..., self.params.start : self.params.stop]
         return own.reshape(*own.shape[:-1], self.count, self.width)
 
-    def covariates(self, x: Array) -> Array:
+    def covariates(self, x: Any) -> Any:
         if self.columns is None:
-            return jnp.ones((1, x.shape[1]), x.dtype)
+            return namespace(x).ones((1, x.shape[1]), x.dtype)
         return x[self.columns.start : self.columns.stop]
 
-    def value(self, params: Array, x: Array, cut: Array) -> Array:
+    def value(self, params: Any, x: Any, cut: Any) -> Any:
         """Its contribution to each row's predictor at that row's cut."""
         coefficients = self.coefficients(params)
         if self.variation == "each":
@@ -65,18 +73,28 @@ class Term:
         coefficients = self.coefficients(params)
         return coefficients @ self.scores if self.variation == "scored" else coefficients
 
-    def design(self, x: Array, cut: Array) -> Array:
+    def transposed(self, per_cut: Any) -> Any:
+        """The transpose of `table`: from (..., cuts, rows) to (..., width, rows)."""
+        if self.variation == "uniform":
+            return per_cut.sum(-2, keepdims=True)
+        return self.scores @ per_cut if self.variation == "scored" else per_cut
+
+    def design(self, x: Any, cut: Any) -> Any:
         """The matrix (parameters, rows) whose product with the parameters is `value`."""
         if self.variation == "uniform":
             return self.covariates(x)
-        return (self.covariates(x)[:, None] * self._at(cut, x)).reshape(len(self.params), -1)
+        if self.columns is None:
+            return self._at(cut, x)
+        design = self.covariates(x)[:, None] * self._at(cut, x)
+        return design.reshape(len(self.params), len(cut))
 
-    def _at(self, cut: Array, x: Array) -> Array:
-        if self.variation == "each":
-            return jnp.where(
-                jnp.arange(self.width, dtype=cut.dtype)[:, None] == cut[None], 1.0, 0.0
-            ).astype(x.dtype)
-        return take(jnp.asarray(self.scores, x.dtype), cut)
+    def _at(self, cut: Any, x: Any) -> Any:
+        xp = namespace(cut, x)
+        if self.variation != "each":
+            return take(xp.asarray(self.scores, x.dtype), cut)
+        chosen = xp.arange(self.width, dtype=cut.dtype)[:, None] == cut[None]
+        # XLA vectorises a choice between numbers, but not a conversion.
+        return (chosen if xp is np else jnp.where(chosen, 1.0, 0.0)).astype(x.dtype)
 
 
 @register_dataclass
@@ -92,20 +110,22 @@ class Predictor:
     def varies(self) -> bool:
         return any(term.variation != "uniform" for term in self.terms)
 
-    def at_every_cut(self, params: Array, x: Array) -> Array:
+    def at_every_cut(self, params: Any, x: Any) -> Any:
         """The predictor as (cuts, rows)."""
         total: Any = sum(matmul(term.table(params).T, term.covariates(x)) for term in self.terms)
         total += 0 if self.offset is None else x[self.offset][None]
-        return jnp.broadcast_to(total, (self.cuts, x.shape[1]))
+        return namespace(total).broadcast_to(total, (self.cuts, x.shape[1]))
 
-    def values(self, params: Array, x: Array, cuts: list[Array]) -> list[Array]:
+    def values(self, params: Any, x: Any, cuts: list[Any]) -> list[Any]:
         """The predictor at each of the given cuts, which are numbered per row."""
-        shared: Any = 0 if self.offset is None else x[self.offset]
-        shared += sum(t.value(params, x, cuts[0]) for t in self.terms if t.variation == "uniform")
+        uniform = (t.value(params, x, cuts[0]) for t in self.terms if t.variation == "uniform")
+        shared = sum(uniform, 0 if self.offset is None else x[self.offset])
         varying = [term for term in self.terms if term.variation != "uniform"]
         return [sum((term.value(params, x, cut) for term in varying), shared) for cut in cuts]
 
 
-def take(table: Array, cut: Array) -> Array:
+def take(table: Any, cut: Any) -> Any:
     """The table's columns at indices known to be in range."""
+    if namespace(table, cut) is np:
+        return table.take(cut, axis=1)
     return table.at[:, cut].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,46 +1,17 @@
-"""Each row's gradient, and the adjustment of their sum that removes the estimate's leading bias."""
+"""The adjustment of the score that removes the estimate's leading bias."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from ordjax.core import cells
 from ordjax.core.derivatives import Derivatives, derivatives, row_derivatives
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
 from ordjax.core.predictors import matmul
 
 
-class Scores(NamedTuple):
-    """Gradients with the rows on the last axis."""
-
-    dense: Any
-    """In the parameters past the band."""
-    band: Any
-    """In the intercepts at a row's upper and lower cut, if there is a band."""
-
-
-def row_scores(likelihood: Likelihood, params: Array, x: Array, y: Array) -> Scores:
-    places = likelihood.places(y)
-    slopes = jax.grad(lambda values: cells.log_probability(*likelihood.cell(values, places)).sum())(
-        likelihood.values(params, x, places)
-    )
-    parts = [
-        sum(slope[None] * term.design(x, cut) for slope, cut in zip(own, cuts, strict=True))
-        for predictor, own, cuts in zip(
-            likelihood.predictors, slopes, likelihood.cuts(places), strict=True
-        )
-        for term in predictor.terms
-        if term.params[0] >= likelihood.band
-    ]
-    return Scores(
-        jnp.concatenate([x[:0], *parts]), jnp.stack(slopes[0]) if likelihood.band else x[:0]
-    )
-
-
-def slot_loadings(
+def _slot_loadings(
     likelihood: Likelihood, root: Array, x: Array, cuts: list[list[Array]]
 ) -> list[Any]:
     """For each slot, how it moves (directions, rows) along each column of `root`."""
@@ -98,7 +69,7 @@ def bias_reducing(
     def adjusted(index: Array) -> Rows:
         rows, observed = at_cell(index)
         row, cuts = row_derivatives(likelihood, params, rows, bounds)
-        spreads = slot_loadings(likelihood, root, rows.x, cuts)
+        spreads = _slot_loadings(likelihood, root, rows.x, cuts)
         trace = sum(
             (1 + (a != b))
             * (second + row.first[a] * row.first[b])

@@ -124,7 +124,8 @@ def linear_hypothesis(text: str, names: list[str]) -> tuple[Any, float]:
         choose("parameter", error.args[0], names)
     except (FormulaicError, ValueError, RuntimeError):
         raise ModelError(
-            f'Cannot read {text!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0".'
+            f'Cannot read {text!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0". '
+            "A name with a colon, a space or brackets goes in backticks."
         ) from None
     return weights, value
 

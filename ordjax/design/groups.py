@@ -8,7 +8,7 @@ import pandas as pd
 
 from ordjax.design.design import Design
 from ordjax.design.frames import Frame, Labels, read_labels
-from ordjax.errors import DataError
+from ordjax.errors import DataError, listed
 
 
 def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
@@ -16,6 +16,12 @@ def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
     given = by if _names_columns(frame, by) else [by]
     columns = dict(frame.aligned(column, role) for column in given)
     each = {name: read_labels(name, series) for name, series in columns.items()}
+    if len(each) > 1 and role == "cluster":
+        raise DataError(
+            f"cluster takes one column, not {listed(each)}: there are no two-way errors. If one "
+            "is nested in the other, give the outer one; to cluster on their combinations, join "
+            "them in a new column."
+        )
     if len(each) > 1:
         return {", ".join(each): _crossed(each, len(frame))}
     ((name, labels),) = each.items()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from ordjax.core.likelihood import Rows
@@ -128,16 +129,44 @@ class Batch:
             weights,
         )
 
-    def rectangle(self, lanes: np.ndarray) -> Rows:
-        """Some lanes as arrays (lanes, ..., rows), filled up with rows of no weight."""
+    def rectangle(self, lanes: np.ndarray, shared: bool = False) -> Rows:
+        """Some lanes as arrays (lanes, ..., rows), filled up with rows of no weight.
+
+        With `shared`, an array that is the same in all lanes has only one.
+        """
         sizes = self.sizes[lanes, None]
         steps = np.arange(max(1, sizes.max()))
-        x, y, w = self.starts[:, lanes, None] + np.minimum(steps, sizes - 1)
-        columns = np.empty((len(lanes), len(self.x), len(steps)))
-        for i, column in enumerate(self.x):
-            columns[:, i] = column[x] if len(column) == self.length else column
-        weights = (steps < sizes) * (1.0 if self.weights is None else self.weights[w])
-        return Rows(columns, np.moveaxis(self.y[:, y], 0, 1), weights)
+        even = (sizes == len(steps)).all()
+
+        def laid_out(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+            if even and values.shape[-1] == len(steps):
+                return values[..., None, :]
+            return values[..., starts[lanes, None] + np.minimum(steps, sizes - 1)]
+
+        columns = [laid_out(column, self.starts[0]) for column in self.x]
+        x = np.empty((max(map(len, columns), default=1), len(columns), len(steps)))
+        for i, column in enumerate(columns):
+            x[:, i] = column
+        weights = 1.0 if self.weights is None else laid_out(self.weights, self.starts[2])
+        weights = (steps < sizes[: 1 if even else None]) * weights
+        rows = Rows(x, laid_out(self.y, self.starts[1]).swapaxes(0, 1), weights)
+        return rows if shared else Rows(*(a.repeat(len(lanes) // len(a), 0) for a in rows))
 
     def _unshared(self, values: np.ndarray) -> np.ndarray:
         return values if len(values) == self.sizes.sum() else np.tile(values, len(self))
+
+
+def rows_of(tree: Any, index: Any) -> Any:
+    """Some lanes of a tree of arrays."""
+    return jax.tree.map(lambda array: array[index], tree)
+
+
+def with_rows(tree: Any, index: Any, others: Any) -> Any:
+    """A copy of a tree of arrays, with some lanes replaced."""
+
+    def replaced(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+        array = array.copy()
+        array[index] = other
+        return array
+
+    return jax.tree.map(replaced, tree, others)

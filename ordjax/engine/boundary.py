@@ -4,16 +4,15 @@ Every cell of the rows at risk is added to the data with a small weight. Its log
 then a barrier that the ordinary solver will not cross, and the weight is driven towards zero.
 """
 
-import jax
 import numpy as np
 
 from ordjax.core import validity
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
 from ordjax.core.newton import Status
-from ordjax.engine.ascent import Ascent
+from ordjax.engine.ascent import prepare
 from ordjax.engine.batch import Batch
-from ordjax.engine.kernel import Order, Report, jit
-from ordjax.engine.rowwise import map_rows
+from ordjax.engine.kernel import Order, Report
+from ordjax.engine.rowwise import least_slack
 from ordjax.engine.shrinking import with_ridge
 from ordjax.engine.task import Task
 
@@ -39,10 +38,10 @@ def constrain(
     guarded, params, more = (
         np.zeros_like(used),
         ordinary,
-        max(1, 256 // int(np.prod(likelihood.levels))),
+        max(1, 256 // likelihood.cells),
     )
     while True:
-        if size * np.prod(likelihood.levels) <= _ALL_ROWS_UP_TO:
+        if size * likelihood.cells <= _ALL_ROWS_UP_TO:
             guarded = used
         else:
             slack = np.where(
@@ -55,7 +54,7 @@ def constrain(
         if not (found.slack < -validity.rounding(float)).any() or (guarded == used).all():
             break
     at_summit = orders._replace(start=params, guess=params)
-    plain = Ascent(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
+    plain = prepare(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
     variance = ((plain.root * orders.goal.free[..., None])[:, likelihood.band :] ** 2).sum((1, 2))
     definite = (plain.damping == 0) & (variance * orders.goal.weight < 1e8)
     root = np.where(definite[:, None, None], plain.root, np.nan)
@@ -75,7 +74,7 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     iterations = 0
     for weight in _WEIGHTS:
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
-        found = Ascent(batch, None, task.plan).climb(
+        found = prepare(batch, None, task.plan).climb(
             lanes, with_ridge(orders, weight / 1000), 1000, weight == _WEIGHTS[-1]
         )
         orders = orders._replace(guess=found.summit.params)
@@ -88,16 +87,6 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
 def _slack(
     likelihood: Likelihood, rows: Rows, params: np.ndarray, bounds: tuple[np.ndarray, ...]
 ) -> np.ndarray:
-    return np.stack(
-        [
-            map_rows(_least_slack, (likelihood, params[i], tuple(b[i] for b in bounds)), x)
-            for i, x in enumerate(rows.x)
-        ]
-    )
-
-
-@jit
-def _least_slack(
-    likelihood: Likelihood, params: jax.Array, bounds: tuple[jax.Array, ...], x: jax.Array
-) -> jax.Array:
-    return validity.slack(likelihood, params, x, bounds).min(0)
+    """Each lane's least slack in each row."""
+    each = zip(params, rows.x, zip(*bounds, strict=True), strict=True)
+    return np.stack([least_slack(likelihood, *lane) for lane in each])

@@ -6,14 +6,14 @@ from ordjax.core import coordinates as standardise
 from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.newton import Status
 from ordjax.core.validity import rounding
-from ordjax.engine.ascent import Ascent, rows_of, with_rows
-from ordjax.engine.batch import Batch
+from ordjax.engine.ascent import Ascent, prepare
+from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.boundary import constrain
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import power_of_two
-from ordjax.engine.restarts import FEW_ROWS, best_of, other_starts
+from ordjax.engine.restarts import FEW_ROWS, best_of, climb_from_several
 from ordjax.engine.shrinking import rescue
 from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
@@ -44,7 +44,8 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
         return solution
     if penalty is not None:
         penalty = Quadratic(*(part[again % len(part)] for part in penalty))
-    return with_rows(solution, again, _solve(task, *rows_of((rows, census), again), penalty, True))
+    better = _solve(task, rows_of(rows, again), rows_of(census, again), penalty, restart=True)
+    return with_rows(solution, again, better)
 
 
 def _solve(
@@ -60,15 +61,18 @@ def _solve(
     start = standardise.start(likelihood, census.counts, typical)
     orders = make_orders(likelihood, census, white.coordinates, start, abs(rows.x).max(2), penalty)
 
-    ascent, lanes = Ascent(Batch.of(rows), None, task.plan), np.arange(len(start))
-    orders = from_margins(likelihood, ascent, lanes, orders, 4)
+    ascent, lanes = prepare(Batch.of(rows), None, task.plan), np.arange(len(start))
+    orders = from_margins(likelihood, ascent, lanes, orders, 3)
     if task.firth:
         found = _reduce_bias(task, rows, ascent, orders)
     else:
         # An extreme value makes a plateau, which a start from the other rows' fit is past.
         if restart or white.distance.max() >= EXTREME:
-            lanes, orders = other_starts(task, rows, white.distance, orders)
-        found = ascent.climb(lanes, orders, ITERATIONS)
+            lanes, orders, found = climb_from_several(
+                task, rows, white.distance, ascent, orders, ITERATIONS
+            )
+        else:
+            found = ascent.climb(lanes, orders, ITERATIONS)
         invalid = (found.slack < -rounding(float)).any(1) & task.constrain
         lost = np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)
         if len(lost):

@@ -67,6 +67,19 @@ def pack(tree: Any, lead: tuple[int, ...], xp: Any = np) -> Any:
     return xp.concatenate(leaves, axis=-1, dtype=np.float64)
 
 
+def aligned(count: int, shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
+    """Empty arrays that a CPU device can use without a copy, which needs them on a cache line."""
+    size, per_line = math.prod(shape), 64 // np.dtype(dtype).itemsize
+    stride = size + -size % per_line
+    memory = np.empty(count * stride + per_line, dtype)
+    first = -memory.ctypes.data % 64 // memory.itemsize
+    return (
+        memory[first : first + count * stride]
+        .reshape(count, stride)[:, :size]
+        .reshape(count, *shape)
+    )
+
+
 def length(like: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(like))
 
@@ -94,11 +107,15 @@ def templates(size: int, band: int, levels: tuple[int, ...]) -> tuple[Order, Rep
     goal = Goal(
         real(size, dtype=np.bool_), real(size), real(), real(rest, rest), real(rest), real()
     )
-    summit = Summit(real(size), real(), whole(), whole(), real(), real(size, rest), real(band))
+    summit = Summit(
+        real(size), real(size), real(), whole(), whole(), real(), real(size, rest), real(band)
+    )
     information = Information(real(band), real(band), real(band, rest), real(rest, rest))
     return (
         Order(real(size), real(size), goal, tuple(whole(3, count + 1) for count in levels)),
-        Report(summit, Derivatives(real(), real(size), information), real(2 * len(levels) - 1)),
+        Report(
+            summit, Derivatives(real(), real(size), information), real(max(2 * len(levels) - 1, 0))
+        ),
     )
 
 

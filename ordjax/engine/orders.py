@@ -57,9 +57,8 @@ def from_margins(
     if likelihood.association is None:
         return orders
     goal = orders.goal._replace(free=orders.goal.free & likelihood.marginal)
-    return orders._replace(
-        guess=ascent.climb(lanes, orders._replace(goal=goal), limit, False).summit.params
-    )
+    summit = ascent.climb(lanes, orders._replace(goal=goal), limit, False).summit
+    return orders._replace(guess=summit.params + np.nan_to_num(summit.step))
 
 
 def unpenalised(orders: Order, report: Report) -> np.ndarray:

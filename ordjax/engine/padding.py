@@ -20,8 +20,7 @@ from ordjax.engine.kernel import Order, Report
 class Padding(NamedTuple):
     likelihood: Likelihood
     """The padded one."""
-    band: int
-    """The original's."""
+    original: Likelihood
     params: np.ndarray
     """Where the original parameters lie in the padded ones."""
     columns: np.ndarray
@@ -31,7 +30,7 @@ class Padding(NamedTuple):
         if len(self.params) == self.likelihood.size:
             return orders
         size, band, goal = self.likelihood.size, self.likelihood.band, orders.goal
-        rest = self.params[self.band :] - band
+        rest = self.params[self.original.band :] - band
 
         def placed(values: np.ndarray, size: int, *where: Any) -> np.ndarray:
             wide: Any = np.zeros((len(values), *[size] * len(where)), values.dtype)
@@ -52,7 +51,7 @@ class Padding(NamedTuple):
         if len(self.params) == self.likelihood.size:
             return report
         (summit, (loglik, gradient, information), slack), own = report, self.params
-        head, rest = slice(self.band), own[self.band :] - self.likelihood.band
+        head, rest = slice(self.original.band), own[self.original.band :] - self.likelihood.band
         # Many levels are padded in the band alone, and their long arrays need no reordering.
         wide = slice(None) if len(rest) == self.likelihood.size - self.likelihood.band else rest
         information = Information(
@@ -63,6 +62,7 @@ class Padding(NamedTuple):
         )
         summit = summit._replace(
             params=summit.params[:, own],
+            step=summit.step[:, own],
             root=summit.root.take(own, 1)[..., wide],
             band_variance=summit.band_variance[:, head],
         )
@@ -124,7 +124,7 @@ def pad(likelihood: Likelihood, generously: bool) -> Padding:
     padded = Likelihood(tuple(margins), association)
     return Padding(
         padded,
-        likelihood.band,
+        likelihood,
         np.concatenate(params),
         np.array(columns, int),
         np.flatnonzero(blank),

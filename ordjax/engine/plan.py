@@ -9,8 +9,10 @@ from ordjax.engine import resources
 from ordjax.engine.kernel import Style
 from ordjax.engine.padding import Padding, pad, split
 
-_SMALL_LANE, _SMALL_JOB = 8000, 150_000
+_SMALL_LANE, _SMALL_JOB = 15_000, 150_000
 """Up to so many rows in a data set and in all, the wait is for compilation, not arithmetic."""
+_TILED_JOB = 75_000
+"""Up to so many rows in all, it is quicker to do without a kernel than to compile one."""
 SHARD_ROWS = 4096
 """The fewest rows that are worth a thread or a device of their own."""
 _FEW_PARAMETERS, _SHORT_LANE = 40, 320
@@ -28,6 +30,8 @@ class Plan(NamedTuple):
     rows: int
     devices: tuple[Any, ...]
     padding: Padding
+    tiled: bool = False
+    """Does the job run in `Tiles`, without a kernel?"""
 
     @property
     def on_cpu(self) -> bool:
@@ -56,17 +60,24 @@ def plan_for(
     devices = resources.devices(size * lanes)
     few = likelihood.size <= _FEW_PARAMETERS and not likelihood.band
     in_step = few and size <= _SHORT_LANE and lanes >= 256
-    small = size <= _SMALL_LANE and size * lanes <= _SMALL_JOB and not in_step
+    proportional = _is_proportional(likelihood)
+    small = (proportional or size <= _SMALL_LANE) and size * lanes <= _SMALL_JOB and not in_step
     if small or not few or lanes < 64 or size > 100_000 or likelihood.can_have_several_maxima:
         own = None
     padding = pad(likelihood, generously=small) if own is None else split(likelihood, own)
     if not are_cpus(devices):
-        shapes = _wide(padding.likelihood, size, lanes / len(devices), own)
-    elif in_step or own is not None:
-        shapes = _in_step(padding.likelihood, size, own)
-    else:
-        shapes = _in_turn(padding.likelihood, size, small)
-    return Plan(*shapes, devices, padding)
+        return Plan(*_wide(padding.likelihood, size, lanes / len(devices), own), devices, padding)
+    if in_step or own is not None:
+        return Plan(*_in_step(padding.likelihood, size, own), devices, padding)
+    # Proportional odds is fitted so often that its one padded kernel is worth compiling.
+    common = proportional and likelihood.has_odds_ratios
+    tiled = small and size * lanes <= _TILED_JOB and len(devices) == 1
+    tiled &= not (common or likelihood.band)
+    return Plan(*_in_turn(padding.likelihood, size, small), devices, padding, tiled)
+
+
+def _is_proportional(likelihood: Likelihood) -> bool:
+    return len(likelihood.predictors) == 1 and not likelihood.can_be_invalid and not likelihood.band
 
 
 def _numbers_per_lane(likelihood: Likelihood) -> int:

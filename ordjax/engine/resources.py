@@ -71,6 +71,15 @@ def devices(rows: float) -> tuple[Any, ...]:
     return tuple(jax.local_devices())
 
 
+@contextmanager
+def locally() -> Iterator[None]:
+    """Compute in float64, on this process's device for small jobs."""
+    process = jax.process_index()
+    own = [device for device in devices(0) if device.process_index == process]
+    with jax.enable_x64(True), jax.default_device((own or jax.local_devices())[0]):
+        yield
+
+
 def memory() -> float:
     return _current.get().memory
 

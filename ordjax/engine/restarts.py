@@ -2,50 +2,75 @@
 
 import numpy as np
 
-from ordjax.core.likelihood import Rows
+from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.newton import Status, Summit
-from ordjax.engine.ascent import Ascent, rows_of
-from ordjax.engine.batch import Batch
-from ordjax.engine.kernel import Order
+from ordjax.engine.ascent import Ascent, prepare
+from ordjax.engine.batch import Batch, rows_of, with_rows
+from ordjax.engine.kernel import Order, Report
 from ordjax.engine.task import Task
 
 FEW_ROWS = 1000
 """Up to so many, chance alone can make rival maxima."""
+_HEAT = 20
+"""The evaluations that every start gets."""
+_HOPELESS = 3
+"""A search that then trails the best by this much log-likelihood, at unit weights, is given up."""
 
 
-def other_starts(
-    task: Task, rows: Rows, distance: np.ndarray, orders: Order
-) -> tuple[np.ndarray, Order]:
-    """Each lane's orders with further guesses, and the lane of each.
+def climb_from_several(
+    task: Task, rows: Rows, distance: np.ndarray, ascent: Ascent, orders: Order, limit: int
+) -> tuple[np.ndarray, Order, Report]:
+    """The searches that are still in the running: the lane, the order and the end of each.
 
     Rival maxima come from rows of high leverage or from chance in few rows. So one guess is the
     fit without the outlying rows, and the others point in fixed random directions, both ways.
     """
-    likelihood, count = task.likelihood, len(distance)
-    bulk = rows._replace(weights=rows.weights * np.where(distance > 4, 1e-4 / distance**2, 1))
-    trimmed = Ascent(Batch.of(bulk), None, task.plan).climb(np.arange(count), orders, 12, False)
+    lanes, guesses = np.arange(len(distance)), [orders.guess]
+    if (outlying := distance > 4).any():
+        bulk = rows._replace(weights=rows.weights * np.where(outlying, 1e-4 / distance**2, 1))
+        trimmed = prepare(Batch.of(bulk), None, task.plan).climb(lanes, orders, 12, False)
+        guesses.append(trimmed.summit.params)
+    for move in _moves(task.likelihood, few=distance.shape[1] <= FEW_ROWS):
+        guesses += [orders.start + sign * move * orders.goal.free for sign in (1, -1)]
+    lanes = lanes.repeat(len(guesses))
+    orders = rows_of(orders, lanes)._replace(guess=np.stack(guesses, 1).reshape(len(lanes), -1))
+    found = ascent.climb(lanes, orders, _HEAT)
+
+    row_weight = rows.weights.sum(1) / np.maximum((rows.weights > 0).sum(1), 1)
+    kept = _contenders(found.summit, row_weight)
+    lanes, orders, found = rows_of((lanes, orders, found), kept)
+    if len(going := np.flatnonzero(found.summit.status == Status.UNFINISHED)):
+        onward = rows_of(orders._replace(guess=found.summit.params), going)
+        found = with_rows(found, going, ascent.climb(lanes[going], onward, limit))
+    return lanes, orders, found
+
+
+def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
     roles = np.concatenate([np.full(len(term.params), term.role) for term in likelihood.terms])
     slopes, scales = roles == "slope", roles == "scale"
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
-    spread = np.where(likelihood.marginal, spread, 4)
-    pairs = 4 if distance.shape[1] <= FEW_ROWS else 1
-    moves = np.random.default_rng(0).standard_normal((pairs, len(roles))) * spread
-    moves *= np.array([1, 2, 0.5, 3])[:pairs, None]
-    if pairs > 1 and scales.any():  # One more lets a few rows have a scale of their own.
+    lengths = np.array([1, 2, 0.5, 3] if few else [1])[:, None]
+    moves = np.random.default_rng(0).standard_normal((len(lengths), len(roles)))
+    moves *= lengths * np.where(likelihood.marginal, spread, 4)
+    if few and scales.any():  # One more lets a few rows have a scale of their own.
         moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
-    guesses = [orders.guess, trimmed.summit.params]
-    guesses += [orders.start + sign * move * orders.goal.free for move in moves for sign in (1, -1)]
-    lanes = np.repeat(np.arange(count), len(guesses))
-    return lanes, rows_of(orders, lanes)._replace(
-        guess=np.stack(guesses, 1).reshape(len(lanes), -1)
-    )
+    return moves
+
+
+def _contenders(summit: Summit, row_weight: np.ndarray) -> np.ndarray:
+    """The searches that neither repeat an earlier one's maximum nor trail hopelessly."""
+    height = np.nan_to_num(summit.objective, nan=-np.inf).reshape(len(row_weight), -1)
+    height = height / np.where(row_weight > 0, row_weight, 1)[:, None]
+    finished = summit.status.reshape(height.shape) != Status.UNFINISHED
+    same = np.isclose(height[:, :, None], height[:, None], 1e-11, 1e-9) & finished[:, None]
+    repeats = finished & np.tril(same, -1).any(2)
+    hopeless = ~finished & (height < height.max(1, keepdims=True) - _HOPELESS)
+    return np.flatnonzero(~repeats & ~hopeless)
 
 
 def best_of(lanes: np.ndarray, summit: Summit, weight: np.ndarray) -> np.ndarray:
     """Per lane, the highest of its searches; among equals, one that ended well."""
     height = np.nan_to_num(summit.objective / weight, nan=-np.inf)
-    height += 1e-9 * (summit.status != Status.UNFINISHED) + 1e-13 * (
-        summit.status == Status.CONVERGED
-    )
-    height = height.reshape(lanes[-1] + 1, -1)
-    return height.argmax(1) + height.shape[1] * np.arange(len(height))
+    height += 1e-9 * (summit.status != Status.UNFINISHED)
+    height += 1e-13 * (summit.status == Status.CONVERGED)
+    return np.lexsort((-height, lanes))[np.unique(lanes, return_index=True)[1]]

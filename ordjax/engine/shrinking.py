@@ -8,7 +8,8 @@ steps.
 import numpy as np
 
 from ordjax.core.newton import Status
-from ordjax.engine.ascent import Ascent, rows_of, with_rows
+from ordjax.engine.ascent import Ascent
+from ordjax.engine.batch import rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 
 _STRENGTHS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)

@@ -9,8 +9,8 @@ from ordjax.core import coordinates as standardise
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.newton import Status
 from ordjax.core.validity import rounding
-from ordjax.engine.ascent import Ascent, rows_of, with_rows
-from ordjax.engine.batch import Batch
+from ordjax.engine.ascent import Ascent, prepare
+from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.careful import solve_carefully
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census, take_census
@@ -44,30 +44,29 @@ def solve(task: Task, batch: Batch, options: Options = Options()) -> Solution:  
 def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solution:
     """Each way of fitting hands the lanes that it cannot settle to a slower and surer one."""
     if task.firth or (task.likelihood.can_have_several_maxima and not options.local):
-        return solve_carefully(
-            task, batch.rectangle(np.arange(len(batch))), census, options.penalty
-        )
-    shared = task.plan.style.own is not None
+        rows = batch.rectangle(np.arange(len(batch)))
+        return solve_carefully(_for_few(task, batch, len(batch)), rows, census, options.penalty)
     solution, settled = _solve_quickly(task, batch, census, options)
     rest = np.flatnonzero(~settled & census.usable)
     if not len(rest):
         return solution
     guess, penalty = jax.tree.map(lambda a: a[rest % len(a)], (options.guess, options.penalty))
-    if shared:  # The few lanes left over are not worth the compilation of a style for many.
-        task = task._replace(
-            plan=plan_for(task.likelihood, int(batch.sizes[0]), min(len(rest), 255))
-        )
-        better = _cascade(
-            task,
-            batch.take(rest),
-            rows_of(census, rest),
-            options._replace(guess=guess, penalty=penalty),
-        )
-    else:
-        better = solve_carefully(task, batch.rectangle(rest), rows_of(census, rest), penalty)
+    census, few = rows_of(census, rest), _for_few(task, batch, len(rest))
+    if task.plan.style.own is None:
+        better = solve_carefully(few, batch.rectangle(rest), census, penalty)
+    else:  # These may only lack a level, which lanes that share y cannot.
+        options = options._replace(guess=guess, penalty=penalty)
+        better = _cascade(few, batch.take(rest), census, options)
     if len(rest) == len(batch):
         return better
     return with_rows(solution._replace(standard=None), rest, better._replace(standard=None))
+
+
+def _for_few(task: Task, batch: Batch, lanes: int) -> Task:
+    """The task for lanes that are not worth the compilation of a style for many."""
+    if task.plan.style.own is None:
+        return task
+    return task._replace(plan=plan_for(task.likelihood, int(batch.sizes[0]), min(lanes, 255)))
 
 
 def _solve_quickly(
@@ -77,7 +76,7 @@ def _solve_quickly(
     likelihood, lanes = task.likelihood, np.arange(len(batch))
     sample = batch.sample(128)
     coordinates = standardise.robust(likelihood, sample, linear=options.penalty is not None)
-    ascent = Ascent(batch, coordinates, task.plan)
+    ascent = prepare(batch, coordinates, task.plan)
     start = standardise.start(likelihood, census.counts, sample.mean(1))
     orders = make_orders(likelihood, census, coordinates, start, ascent.largest, options.penalty)
     if options.guess is not None:
@@ -143,12 +142,12 @@ def _first_guess(
                 penalty=orders.goal.penalty / stride,
                 tilt=orders.goal.tilt / stride,
             )
-            pilot = Ascent(part, coordinates, task.plan)
+            pilot = prepare(part, coordinates, task.plan)
             first = _first_guess(task, part, pilot, coordinates, orders._replace(goal=goal))
             summit = pilot.climb(lanes, first, _QUICK_ITERATIONS, False).summit
             if summit.status[0] == Status.CONVERGED:
                 return orders._replace(guess=summit.params)
-    return from_margins(likelihood, ascent, lanes, orders, 3)
+    return from_margins(likelihood, ascent, lanes, orders, 2)
 
 
 def derivatives_at(
@@ -161,7 +160,7 @@ def derivatives_at(
     """One evaluation of each lane at its standard point."""
     likelihood, census = task.likelihood, take_census(task.likelihood, batch, held)
     orders = make_orders(likelihood, census, coordinates, points, np.ones(likelihood.columns), None)
-    return Ascent(batch, coordinates, task.plan).climb(
+    return prepare(batch, coordinates, task.plan).climb(
         np.arange(len(batch)), orders, 1, False
     ), census
 

@@ -1,6 +1,5 @@
 """A batch laid out in the kernel's shapes on its devices."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Rows, SharedX
 from ordjax.engine import kernel, resources
 from ordjax.engine.batch import Batch
-from ordjax.engine.kernel import Order, Report
+from ordjax.engine.kernel import Order, Report, aligned
 from ordjax.engine.plan import Plan, power_of_two
 
 
@@ -45,7 +44,7 @@ class Stacks:
         if style.own is not None:
             self._x_room = self._room[1] = style.block + max(power_of_two(batch.sizes[0]), 8192)
         # One allocation gets huge pages, which are much quicker to touch for the first time.
-        x = _aligned(len(calls), (self.likelihood.columns, devices * self._x_room))
+        x = aligned(len(calls), (self.likelihood.columns, devices * self._x_room))
         self._stacks = list(resources.spread(lambda i: self._fill(calls[i], x[i]), range(len(x))))
         self.largest = np.max([stack.largest for stack in self._stacks], axis=0)
         """The largest absolute value in each standard column."""
@@ -103,10 +102,10 @@ class Stacks:
         batch, padding, devices = self.batch, self.plan.padding, len(self.plan.devices)
         (centre, scale, _), largest = self._coordinates, np.zeros(len(batch.x))
         own = {
-            row: _aligned(1, (1, devices * self._room[0]))[0] for row in self.plan.style.own or ()
+            row: aligned(1, (1, devices * self._room[0]))[0] for row in self.plan.style.own or ()
         }
-        y = _aligned(1, (len(batch.y), devices * self._room[1]), np.int32)[0]
-        weights = _aligned(1, (devices * self._room[2],))[0]
+        y = aligned(1, (len(batch.y), devices * self._room[1]), np.int32)[0]
+        weights = aligned(1, (devices * self._room[2],))[0]
         for device, run in enumerate(runs):
             firsts, counts = self._span(run)
             source = [slice(first, first + n) for first, n in zip(firsts, counts, strict=True)]
@@ -136,7 +135,7 @@ class Stacks:
         how: tuple[int, bool],
     ) -> np.ndarray:
         plan, devices, batch = self.plan, len(self.plan.devices), self.batch
-        orders = _aligned(1, (devices, plan.lanes, packed.shape[1]))[0]
+        orders = aligned(1, (devices, plan.lanes, packed.shape[1]))[0]
         numbers = np.zeros((devices, plan.lanes + 1, 4), np.int32)
         for device, (run, share) in enumerate(zip(stack.runs, shares, strict=False)):
             if share:
@@ -169,16 +168,3 @@ class Stacks:
                 return jax.device_put(array, self.plan.devices[0])
             sharding = NamedSharding(self._mesh, PartitionSpec(*[None] * axis, "devices"))
             return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
-
-
-def _aligned(count: int, shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-    """Empty arrays that a CPU device can use without a copy, which needs them on a cache line."""
-    size, per_line = math.prod(shape), 64 // np.dtype(dtype).itemsize
-    stride = size + -size % per_line
-    memory = np.empty(count * stride + per_line, dtype)
-    first = -memory.ctypes.data % 64 // memory.itemsize
-    return (
-        memory[first : first + count * stride]
-        .reshape(count, stride)[:, :size]
-        .reshape(count, *shape)
-    )

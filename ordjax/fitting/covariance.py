@@ -33,7 +33,8 @@ class Covariance(NamedTuple):
         if self.band is None:
             return gradients @ self.root
         head = gradients[:, : self.band.shape[1]].T
-        head = scipy.linalg.lapack.dtbtrs(self.band, head, trans="T")[0]
+        if head.size:  # Given nothing to solve, LAPACK's wrapper writes out of bounds.
+            head = scipy.linalg.lapack.dtbtrs(self.band, head, trans="T")[0]
         return np.concatenate([gradients @ self.root, head.T], axis=1)
 
     def errors(self, gradients: np.ndarray) -> np.ndarray:

@@ -22,6 +22,11 @@ class Extension(NamedTuple):
     new: dict[str, np.ndarray]
     """By role, where the new columns' parameters lie, as (columns, width)."""
 
+    @property
+    def added(self) -> np.ndarray:
+        """Where all the new parameters lie."""
+        return np.concatenate([own.ravel() for own in self.new.values()])
+
     def placed(self, values: np.ndarray) -> np.ndarray:
         """Values of the fit's parameters among the extension's, with zero for the new ones."""
         every = np.zeros((*values.shape[:-1], self.likelihood.size), values.dtype)

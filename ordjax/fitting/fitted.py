@@ -25,13 +25,9 @@ from ordjax.models import Model
 
 def given(likelihood: Likelihood, params: np.ndarray) -> tuple[Standard, Covariance]:
     """Parameters that were not estimated here, in the forms that a fit holds."""
-    unchanged, root = (
-        Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns)),
-        np.full((likelihood.size, 1), np.nan),
-    )
-    return Standard(
-        unchanged, np.nan_to_num(params), root, Information(*[np.empty(0)] * 4)
-    ), Covariance(root)
+    unchanged = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns))
+    root, information = np.full((likelihood.size, 1), np.nan), Information(*[np.empty(0)] * 4)
+    return Standard(unchanged, np.nan_to_num(params), root, information), Covariance(root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,8 +123,8 @@ class Fitted:
         if self.sampling.robust:
             raise ModelError(
                 f"{purpose} would assume that the likelihood is right and the rows independent, "
-                "which this fit's robust errors do not. Use a Wald test or a bootstrap, or fit "
-                "without them."
+                "which this fit's robust errors do not. Use a bootstrap or a Wald test, such as "
+                'oj.compare(fit, wider_fit, test="wald"), or fit without them.'
             )
         if self.settings.penalty is not None:
             raise ModelError(
@@ -168,14 +164,15 @@ class Fitted:
         return int(np.flatnonzero(self.shown)[self.index.get_loc(name)])
 
     def part(self, name: str | None, association: bool = False) -> int:
-        """The number of an outcome, or 2 for the association. The name may be left out if there is
-        one.
-        """
+        """The number of an outcome, or 2 for the association. A lone outcome needs no name."""
         parts = [outcome.name for outcome in self.layout.outcomes]
         parts += ["association"] * (association and len(parts) == 2)
+        keyword = "part" if association else "outcome"
         if name is None and len(parts) > 1:
-            raise ModelError(f"Say which part of the model is meant: {listed(parts)}.")
-        choose("part", name or parts[0], parts)
+            raise ModelError(
+                f"Say which part of the model is meant, with {keyword}=: {listed(parts)}."
+            )
+        choose(keyword, name or parts[0], parts)
         return parts.index(name or parts[0])
 
     def named(self, values: np.ndarray, name: str) -> pd.Series:

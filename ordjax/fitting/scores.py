@@ -8,22 +8,10 @@ import scipy.sparse
 
 from ordjax.core.information import factor_band
 from ordjax.core.likelihood import Likelihood
-from ordjax.core.scores import Scores, row_scores
 from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import map_rows
+from ordjax.engine.rowwise import RowJets, Scores, map_rows
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
-
-_row_scores = jit(row_scores)
-
-
-@jit
-def scores_along(
-    likelihood: Likelihood, params: Any, directions: Any, x: Any, y: Any
-) -> tuple[Scores, Scores]:
-    """The rows' gradients, and their derivatives in some directions."""
-    found, derivative = jax.linearize(lambda params: row_scores(likelihood, params, x, y), params)
-    return found, jax.vmap(derivative)(directions)
 
 
 def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Any:
@@ -38,10 +26,13 @@ def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Any:
 
 def scores(fit: Fitted) -> Any:
     """Each row's gradient in the standard parameters, for a weight of one."""
-    x, y, _ = fit.rows()
-    return as_matrix(
-        fit.likelihood, map_rows(_row_scores, (fit.likelihood, fit.standard.params), x, y), y
-    )
+    likelihood, (coordinates, params, *_), y = fit.likelihood, fit.standard, fit.design.y
+
+    def block(x: np.ndarray, y: np.ndarray) -> Scores:
+        return RowJets(likelihood, params, coordinates.apply(x), likelihood.places(y)).scores()
+
+    per_row = 2 * (likelihood.size - likelihood.band + 8)
+    return as_matrix(likelihood, map_rows(block, fit.design.x, y, per_row=per_row), y)
 
 
 def sum_by(codes: np.ndarray, weights: np.ndarray, rows: Any) -> Any:

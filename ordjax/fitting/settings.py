@@ -9,7 +9,7 @@ from ordjax.core.likelihood import BANDED_FROM
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import Outcome, remaining_cuts
 from ordjax.engine.orders import eliminated
-from ordjax.engine.plan import Plan, plan_for
+from ordjax.engine.plan import Plan
 from ordjax.engine.task import Quadratic, Task
 from ordjax.errors import ModelError
 from ordjax.penalties import Firth, Penalty, Ridge, Smooth
@@ -49,8 +49,6 @@ class Settings:
                 "oj.Ridge here."
             )
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
-        if firth and plan.style.own is not None:
-            plan = plan_for(layout.likelihood, plan.rows // plan.lanes, plan.lanes)
         return Task(
             layout.likelihood,
             plan,

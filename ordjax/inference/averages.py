@@ -1,131 +1,110 @@
 """Effects averaged over the sample, through whatever the formula does to a variable."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ordjax.core.coordinates import Coordinates
-from ordjax.core.likelihood import Likelihood
-from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
-from ordjax.design.formulas import is_lookup, names_in
-from ordjax.design.frames import Frame, Labels, Numbers
+from ordjax.design.formulas import is_lookup, names_in, names_read
+from ordjax.design.frames import Frame, Labels
 from ordjax.design.layout import like
 from ordjax.design.names import cell_names, cut_names
-from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import each_block
-from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.engine.rowwise import in_blocks
+from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.effects import above, level_scores
+from ordjax.inference.effects import level_scores
+from ordjax.inference.events import Events
 from ordjax.inference.wald import normal_table
 
 
 class _Measure(NamedTuple):
-    """Linear functions of one outcome's P(Y >= level), or of the cells if `part` is None."""
-
-    part: int | None
-    matrix: np.ndarray
+    events: Events
     labels: list[Any]
 
 
 def _measure(
     fit: Fitted, kind: str | None, outcome: str | None, scores: Sequence[float] | None
 ) -> _Measure:
-    kind = kind or ("mean" if fit.likelihood.band else "level")
-    choose(
-        "kind",
-        kind,
-        ["mean"]
-        + ["level", "cumulative"] * (not fit.likelihood.band)
-        + ["joint"] * (len(fit.layout.outcomes) - 1),
-    )
+    likelihood = fit.likelihood
+    kinds = ["mean"] if likelihood.band else ["level", "cumulative", "mean"]
+    kind = kind or kinds[0]
+    choose("kind", kind, kinds if likelihood.association is None else [*kinds, "joint"])
     if kind == "joint":
-        cells = cell_names(fit.layout).tolist()
-        return _Measure(None, np.eye(len(cells)), cells)
+        return _Measure(Events.cells(likelihood), cell_names(fit.layout).tolist())
     part = fit.part(outcome)
     levels = fit.layout.outcomes[part].levels
     if kind == "mean":
-        return _Measure(part, np.diff(level_scores(fit, part, scores))[None], ["mean"])
-    if kind == "cumulative":
-        return _Measure(part, np.eye(len(levels) - 1), cut_names(levels))
-    return _Measure(part, np.diff(np.eye(len(levels)), axis=1), levels.tolist())
+        matrix, labels = np.diff(level_scores(fit, part, scores))[None], ["mean"]
+    elif kind == "cumulative":
+        matrix, labels = np.eye(len(levels) - 1), cut_names(levels)
+    else:
+        matrix, labels = np.diff(np.eye(len(levels)), axis=1), levels.tolist()
+    return _Measure(Events.above(likelihood, part, matrix), labels)
 
 
-@cache
-def _kernel(part: int | None, task: str) -> Any:
-    """Weighted sums over a block, with their gradients: nothing is kept per row and parameter."""
+def _moments(fit: Fitted, x: Any, events: Events, order: int) -> list[np.ndarray]:
+    """Sample means of the events' probabilities, and of their derivatives in the slots.
 
-    def block(
-        likelihood: Likelihood,
-        params: Any,
-        matrix: Any,
-        coordinates: Coordinates,
-        x: Any,
-        weights: Any,
-    ) -> Any:
-        x = coordinates.apply(x) * (weights > 0)[None]
+    Each has a last axis for its product with 1, and then with each standard column. Nothing is
+    kept per row and parameter.
+    """
 
-        def sums(params: Any) -> Any:
-            if part is None:
-                return likelihood.probabilities(params, x) @ weights
-            return (
-                _sensitivities(likelihood, params, x, part) @ weights
-                if task == "sensitivities"
-                else above(likelihood, params, x, part) @ weights
-            )
+    def block(x: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
+        x = fit.standard.coordinates.apply(x)
+        chances, jets = events.jets(fit.standard.params, x)
+        chances *= shares
+        found = [chances, chances * jets.first]
+        if order == 2:
+            found.append(chances * jets.second + jets.first[:, None] * found[1])
+        columns = np.vstack([np.ones(len(shares)), x]).T
+        return [(a.reshape(-1, len(shares)) @ columns).reshape(*a.shape[:-1], -1) for a in found]
 
-        if task == "values":
-            return (sums(params),)
-        values, pullback = jax.vjp(sums, params)
-        return matrix @ values, jax.vmap(pullback)(matrix)[0]
-
-    return jit(block, small=False)
+    shares = fit.design.frequencies() / fit.nobs
+    blocks = in_blocks(block, x, shares, per_row=8 * len(events) + len(x))
+    return reduce(lambda sums, own: list(map(np.add, sums, own)), blocks)
 
 
-def _sensitivities(likelihood: Likelihood, params: Any, x: Any, part: int) -> Any:
-    """The derivatives of each P(Y >= level) in the location, and then in the log scale if any."""
-    margin = likelihood.margins[part]
-    predictor = margin.at_every_cut(params, x)
-    density = jax.jvp(
-        lambda e: LINKS[margin.link].sides(e)[0], (predictor,), (jnp.ones_like(predictor),)
-    )[1]
-    return jnp.concatenate(
-        [
-            margin.rescaled(density, params, x),
-            *([] if margin.scale is None else [-density * predictor]),
-        ]
-    )
+def _gradient(fit: Fitted, events: Events, moments: np.ndarray) -> np.ndarray:
+    """The gradient of averaged outputs, from the `_moments` of their derivatives in the slots."""
+    unit = np.eye(moments.shape[-1])
+    return events.gradients(moments, unit[1:], fit.likelihood.size, ones=unit[0])[0]
 
 
-def _average(
-    fit: Fitted, x: Any, part: int | None, matrix: np.ndarray, task: str = "gradients"
-) -> list[np.ndarray]:
-    shares, shared = (
-        fit.design.frequencies() / fit.nobs,
-        (fit.likelihood, fit.standard.params, matrix, fit.standard.coordinates),
-    )
-    per_row = int(np.prod(fit.likelihood.levels)) * len(matrix)
-    blocks = each_block(_kernel(part, task), shared, x, shares, per_row=per_row)
-    return [np.sum(each, axis=0) for each in zip(*(result for _, result in blocks), strict=True)]
+def _average(fit: Fitted, x: Any, events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """The averaged outputs, and their gradients."""
+    chances, slopes = _moments(fit, x, events, 1)
+    return events.combined(chances[:, 0]), _gradient(fit, events, slopes)
 
 
-def _with(fit: Fitted, variable: str, column: Labels | Numbers) -> list[np.ndarray]:
-    return fit.layout.code({**fit.design.covariates, variable: column}, fit.design.size)
+def _with(fit: Fitted, values: Mapping[str, Any] | None) -> Fitted:
+    """The fit with some variables set to the same value in every row."""
+    covariates, size = dict(fit.design.covariates), fit.design.size
+    for name, value in (values or {}).items():
+        choose("variable", name, covariates)
+        if np.ndim(value):
+            raise ModelError(f"{name!r} can be set to one value at a time, not to {value!r}.")
+        one = like(name, Frame({name: [value]}).series(name), fit.layout.covariates[name])
+        if one.missing() is not None:
+            raise ModelError(f"{name!r} cannot be set to a missing value.")
+        covariates[name] = one.take(np.zeros(size, np.intp))
+    x = fit.layout.code(covariates, size) if values else fit.design.x
+    return replace(fit, design=fit.design._replace(covariates=covariates, x=x))
 
 
-def _set_to(fit: Fitted, variable: str, value: Any) -> list[np.ndarray]:
-    choose("variable", variable, fit.design.covariates)
-    one = like(
-        variable, Frame({variable: [value]}).series(variable), fit.layout.covariates[variable]
-    )
-    if one.missing() is not None:
-        raise ModelError(f"{variable!r} cannot be set to a missing value.")
-    return _with(fit, variable, one.take(np.zeros(fit.design.size, np.intp)))
+def _reference_first(fit: Fitted, variable: str, values: list[Any]) -> list[Any]:
+    """A factor's values, starting with the one that the formula gives no column."""
+    columns = [
+        name
+        for coding in fit.layout.codings
+        for term, names in coding.columns.items()
+        if len(term.factors) == 1 and variable in names_read(term.factors)
+        for name in names
+    ]
+    return sorted(values, key=lambda value: any(c.endswith(f"[T.{value}]") for c in columns))
 
 
 def factor_values(fit: Fitted, variable: str) -> list[Any] | None:
@@ -153,49 +132,37 @@ def marginal_effects(
     variables: str | Sequence[str] | None = None,
     kind: str | None = None,
     *,
+    at: Mapping[str, Any] | None = None,
     outcome: str | None = None,
     scores: Sequence[float] | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Average marginal effects of the data's variables, by default all of them.
 
-    For a number the effect is a derivative, and for a factor a difference from its first level.
+    For a number the effect is a derivative, and for a factor a difference from its reference level.
     `kind` says on what: each "level"'s probability (the default), "cumulative" probabilities, the
     "mean" (the only choice from 32 levels up), or the "joint" probabilities of two outcomes.
+    `at` sets variables to given values in every row.
     """
-    part, matrix, labels = _measure(fit, kind, outcome, scores)
-    offsets = {
-        n
-        for c in fit.layout.codings
-        for t in c.side.offsets
-        for n in names_in(t.factors[0].expr, False)
-    }
+    (events, labels), sample = _measure(fit, kind, outcome, scores), _with(fit, at)
     if variables is None:
-        variables = [name for name in fit.design.covariates if name not in offsets]
+        offsets = [term.factors[0] for coding in fit.layout.codings for term in coding.side.offsets]
+        variables = [name for name in fit.design.covariates if name not in names_read(offsets)]
+    moments = cache(lambda: _moments(sample, sample.design.x, events, 2))
     found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-    shared = None
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
         if (values := factor_values(fit, variable)) is not None:
+            values = _reference_first(fit, variable, values)
             base, *others = (
-                _average(fit, _set_to(fit, variable, value), part, matrix) for value in values
+                _average(fit, _with(sample, {variable: value}).design.x, events) for value in values
             )
-            found |= {
-                f"{variable}[T.{value}]": (own[0] - base[0], own[1] - base[1])
-                for value, own in zip(values[1:], others, strict=True)
-            }
-        elif part is not None and not fit.likelihood.band and _enters_plainly(fit, variable):
-            margin = fit.likelihood.margins[part]
-            shared = shared or _average(
-                fit,
-                fit.design.x,
-                part,
-                np.eye(margin.location.cuts * (1 + bool(margin.scale))),
-                "sensitivities",
-            )
-            found[variable] = _plain_derivative(fit, variable, part, matrix, *shared)
+            for value, own in zip(values[1:], others, strict=True):
+                found[f"{variable}[T.{value}]"] = own[0] - base[0], own[1] - base[1]
+        elif _enters_plainly(fit, variable):
+            found[variable] = _plain_derivative(fit, variable, events, *moments()[1:])
         else:
-            found[variable] = _derivative(fit, variable, part, matrix)
+            found[variable] = _derivative(sample, variable, events, fit.design.covariates[variable])
     if not found:
         raise ModelError("The model has no variables whose effects could be averaged.")
     estimates, gradients = map(np.concatenate, zip(*found.values(), strict=True))
@@ -214,48 +181,51 @@ def _enters_plainly(fit: Fitted, variable: str) -> bool:
 
 
 def _plain_derivative(
-    fit: Fitted,
-    variable: str,
-    part: int,
-    matrix: np.ndarray,
-    sensitivity: np.ndarray,
-    gradient: np.ndarray,
+    fit: Fitted, variable: str, events: Events, slopes: np.ndarray, curvatures: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Such a variable moves every row's predictors alike, so one pass serves all of them."""
-    margin, size = fit.likelihood.margins[part], fit.likelihood.size
+    """Such a variable moves every row's slots alike, so one pass serves all of them."""
     unit = np.array([source.name == variable for source in fit.layout.sources], float)[:, None]
-    step = fit.standard.coordinates._replace(centre=np.zeros(len(unit))).apply(unit)[:, 0]
-    rates = []
-    for predictor in filter(None, (margin.location, margin.scale)):
-        rates.append(np.zeros((margin.location.cuts, size)))
-        for term in predictor.terms:
-            rates[-1] += (step[term.columns] @ term.table(np.eye(size))).T if term.columns else 0
-    rate, matrix = np.concatenate(rates), np.tile(matrix, len(rates))
-    moves = rate @ fit.standard.params
-    return matrix @ (sensitivity * moves), matrix @ (
-        gradient * moves[:, None] + sensitivity[:, None] * rate
-    )
+    step = fit.standard.coordinates._replace(centre=np.zeros(len(unit))).apply(unit)
+    length = abs(step).max()  # The slots hold the intercepts too, which would drown a short step.
+    ends = np.array(events.slots(fit.standard.params, step / length * [0, 1]))
+    rates = (ends[..., 1] - ends[..., 0]) * length
+    moments = np.einsum("ae,abem->bem", rates, curvatures) + slopes[..., :1] * np.append(0, step)
+    return events.combined((rates * slopes[..., 0]).sum(0)), _gradient(fit, events, moments)
 
 
 def _derivative(
-    fit: Fitted, variable: str, part: int | None, matrix: np.ndarray
+    fit: Fitted, variable: str, events: Events, observed: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """formulaic's transforms have no derivatives, so the variable is nudged, within its range."""
-    column = fit.design.covariates[variable]
-    assert isinstance(column, Numbers)
-    values = column.values
+    covariates, size = fit.design.covariates, fit.design.size
+    values, spread = covariates[variable][0], observed.values.std() or 1.0
+    low, high = min(observed.values.min(), values.min()), max(observed.values.max(), values.max())
     # Small values get small nudges, so that a logarithm is followed closely.
-    spread = values.std() or 1.0
     nudge = 1e-5 * np.where(values == 0, spread, np.minimum(abs(values), spread))
-    ends = [np.clip(values + sign * nudge, values.min(), values.max()) for sign in (1, -1)]
-    x = stacked(fit.design.x, len(values))
+    ends = [np.clip(values + sign * nudge, low, high) for sign in (1, -1)]
     up, down = (
-        stacked(_with(fit, variable, column._replace(values=end)), len(values)) for end in ends
+        stacked(fit.layout.code(covariates | {variable: observed._replace(values=end)}, size), size)
+        for end in ends
     )
-    step = (up - down) / np.maximum(ends[0] - ends[1], np.finfo(float).tiny)
-    size = 1e-5 / (abs(step * fit.standard.coordinates.scale[:, None]).mean(1).max() or 1)
-    high, low = (_average(fit, x + sign * size * step, part, matrix) for sign in (1, -1))
-    return (high[0] - low[0]) / (2 * size), (high[1] - low[1]) / (2 * size)
+    x, step = stacked(fit.design.x, size), (up - down) / np.maximum(ends[0] - ends[1], 1e-300)
+    length = 1e-5 / (abs(step * fit.standard.coordinates.scale[:, None]).mean(1).max() or 1)
+    above, below = (_average(fit, x + sign * length * step, events) for sign in (1, -1))
+    return (above[0] - below[0]) / (2 * length), (above[1] - below[1]) / (2 * length)
+
+
+def _arms(fit: Fitted, variable: str, treated: Any, control: Any) -> tuple[Any, Any]:
+    """The treated and the control value, which a variable with two values implies."""
+    choose("variable", variable, fit.design.covariates)
+    if treated is not None and control is not None:
+        return treated, control
+    values = factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
+    others = [v for v in _reference_first(fit, variable, values) if v not in (treated, control)]
+    if len(others) != (treated is None) + (control is None):
+        raise ModelError(
+            f"Give both the treated and the control value of {variable!r}, which has the values "
+            f"{listed(values)}."
+        )
+    return others[-1] if treated is None else treated, others[0] if control is None else control
 
 
 @checks_keywords
@@ -265,6 +235,7 @@ def treatment_effect(
     treated: Any = None,
     control: Any = None,
     *,
+    at: Mapping[str, Any] | None = None,
     outcome: str | None = None,
     scores: Sequence[float] | None = None,
     level: float = 0.95,
@@ -274,33 +245,31 @@ def treatment_effect(
     Gives the difference in each level's probability and each cumulative one (below 32 levels), in
     the mean, and the "superiority": the chance that a treated subject has a higher outcome than an
     independent control, with ties counting half, tested against 1/2. For a variable with two
-    values, the first is the control by default.
+    values, the control is by default the reference level, or the lower number. `at` sets other
+    variables to given values in every row.
     """
-    choose("variable", variable, fit.design.covariates)
-    if treated is None or control is None:
-        values = (
-            factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
-        )
-        if len(values) != 2 or not (treated is None and control is None):
-            raise ModelError(f"Give both the treated and the control value of {variable!r}.")
-        control, treated = values
-    part, arms = fit.part(outcome), [_set_to(fit, variable, value) for value in (treated, control)]
+    treated, control = _arms(fit, variable, treated, control)
     kinds = ["mean"] if fit.likelihood.band else ["level", "cumulative", "mean"]
     measures = {kind: _measure(fit, kind, outcome, scores) for kind in kinds}
-    matrix = np.concatenate([measure.matrix for measure in measures.values()])
-    high, low = (
-        np.concatenate([[1], _average(fit, x, part, matrix[-1:], "values")[0], [0]]) for x in arms
-    )
-    superiority = -np.diff(low) @ (high[:-1] + high[1:]) / 2
+    above = measures["mean"].events
+    arms = [
+        _moments(fit, _with(fit, {**(at or {}), variable: value}).design.x, above, 1)
+        for value in (treated, control)
+    ]
+    high, low = (np.concatenate([[1], chances[:, 0], [0]]) for chances, _ in arms)
+    matrix = np.concatenate([measure.events.matrix for measure in measures.values()])
+    estimates = np.append(matrix @ (high - low)[1:-1], -np.diff(low) @ (high[:-1] + high[1:]) / 2)
     # Superiority is linear in each arm's cumulative probabilities.
-    (a, da), (b, db) = (
-        _average(fit, x, part, np.vstack([matrix, (other[:-2] - other[2:]) / 2]))
-        for x, other in zip(arms, (low, high), strict=True)
-    )
+    gradients = [
+        _gradient(
+            fit, replace(above, matrix=np.vstack([matrix, (other[:-2] - other[2:]) / 2])), own
+        )
+        for (_, own), other in zip(arms, (low, high), strict=True)
+    ]
     keys = [(kind, label) for kind, measure in measures.items() for label in measure.labels]
     index = pd.MultiIndex.from_tuples([*keys, ("superiority", "")], names=["measure", "on"])
+    null = np.append(np.zeros(len(matrix)), 0.5)
     table = normal_table(
-        np.append((a - b)[:-1], superiority - 0.5), fit.covariance.errors(da - db), index, level
+        estimates, fit.covariance.errors(np.subtract(*gradients)), index, level, null
     )
-    table.iloc[-1, table.columns.get_indexer(["estimate", "lower", "upper"])] += 0.5
-    return table
+    return table.rename_axis(columns=f"{treated} vs {control}")

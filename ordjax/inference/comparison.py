@@ -12,8 +12,8 @@ from ordjax.design.design import stacked
 from ordjax.engine.solve import score_statistics
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.terms import TESTS
-from ordjax.inference.wald import chi_square, linear, quadratic_form
+from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio
+from ordjax.inference.wald import linear, quadratic_form
 
 
 def labelled(fits: Sequence[Fitted | Mapping[str, Fitted]]) -> dict[str, Fitted]:
@@ -79,7 +79,7 @@ def _statistic(
     if test == "lr":
         for fit in (small, large):
             fit.require_maximum("A likelihood ratio test")
-        return max(2 * (large.loglik - small.loglik), 0)
+        return likelihood_ratio(large.solution, small.solution)
     if large.likelihood.band:
         raise ModelError(
             "With this many levels, compare fits by likelihood ratio, or use wald_test on the "

@@ -1,29 +1,22 @@
 """What a fit says about given rows: probabilities, means and quantiles, with intervals."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
 from ordjax.design.names import cell_names, cut_names
-from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import each_block, map_rows
+from ordjax.engine import elementwise
+from ordjax.engine.rowwise import in_blocks
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.events import Events
 from ordjax.inference.prediction import Points, invalid_rows, points, warn_of_invalid, with_errors
 from ordjax.inference.wald import critical
-
-
-def above(likelihood: Likelihood, params: Any, x: Any, part: int) -> Any:
-    """P(Y >= level) for each level but the lowest, as (cuts, rows)."""
-    margin = likelihood.margins[part]
-    return LINKS[margin.link].sides(margin.at_every_cut(params, x))[0]
 
 
 def level_scores(fit: Fitted, part: int, scores: Sequence[float] | None) -> np.ndarray:
@@ -39,26 +32,40 @@ def level_scores(fit: Fitted, part: int, scores: Sequence[float] | None) -> np.n
     return np.asarray(scores, float)
 
 
-@cache
-def _kernel(kind: str, part: int) -> Any:
-    def function(likelihood: Likelihood, params: Any, *rest: Any) -> Any:
-        if kind == "cumulative":
-            return above(likelihood, params, rest[0], part)
-        if kind == "mean":
-            return (jnp.diff(rest[0]) @ above(likelihood, params, rest[1], part))[None] + rest[0][0]
-        if kind == "predictor":
-            return jnp.stack(
-                [likelihood.margins[part].at_cut(params, rest[0], cut) for cut in rest[1]]
-            )
-        if kind == "marginal":
-            return Likelihood((likelihood.margins[part],)).probabilities(params, rest[0])
-        joint = likelihood.probabilities(params, rest[0])
-        if kind == "conditional":
-            table = joint.reshape(*likelihood.levels, -1)
-            return (table / table.sum(1 - part, keepdims=True)).reshape(joint.shape)
-        return joint
+def _of_events(fit: Fitted, events: Events, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs (rows, outputs) and their gradients."""
+    chances, jets = events.jets(fit.standard.params, x)
+    return events.combined(chances).T, events.gradients(
+        chances * jets.first, x, fit.likelihood.size
+    )
 
-    return function
+
+def _conditional(
+    fit: Fitted, cells: Events, part: int, x: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's share of the other outcome's level, and its gradient."""
+    chances, gradients = _of_events(fit, cells, x)
+    tables = np.concatenate([chances[..., None], gradients], 2)
+    tables = tables.reshape(len(tables), *fit.likelihood.levels, tables.shape[2])
+    given = tables.sum(1 + part, keepdims=True)
+    shares = tables[..., :1] / given[..., :1]
+    slopes = (tables - shares * given)[..., 1:] / given[..., :1]
+    return shares.reshape(chances.shape), slopes.reshape(gradients.shape)
+
+
+def _arguments(
+    fit: Fitted, part: int, x: np.ndarray, cuts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The link's argument at each row's own cuts (count, rows), and its gradient."""
+    margin, params = fit.likelihood.margins[part], fit.standard.params
+    values = np.array([margin.at_cut(params, x, cut) for cut in cuts])
+    gradients = np.zeros((len(cuts), fit.likelihood.size, x.shape[1]))
+    for gradient, value, cut in zip(gradients, values, cuts, strict=True):
+        for term in margin.location.terms:
+            gradient[term.params] = margin.rescaled(term.design(x, cut), params, x)
+        for term in margin.scale.terms if margin.scale else ():
+            gradient[term.params] = -value * term.covariates(x)
+    return values.T, gradients.transpose(2, 0, 1)
 
 
 def _table(fit: Fitted, at: Points, labels: pd.Index | None, **columns: np.ndarray) -> pd.DataFrame:
@@ -107,10 +114,14 @@ def probabilities(
     labels = {"cumulative": pd.Index(cut_names(own), name=own.name), "marginal": own}.get(
         kind, cell_names(fit.layout)
     )
-    kernel = _kernel(kind, 1 - part if kind == "conditional" else part)
-    return _table(
-        fit, at, labels, **_logit_limits(*with_errors(fit, kernel, len(labels), at.x), level)
-    )
+    events = Events.cells(fit.likelihood, part if kind == "marginal" else None)
+    if kind == "cumulative":
+        events = Events.above(fit.likelihood, part)
+    function = partial(_of_events, fit, events)
+    if kind == "conditional":
+        function = partial(_conditional, fit, events, part)
+    estimate, se = with_errors(fit, function, len(labels), at.x)
+    return _table(fit, at, labels, **_logit_limits(estimate, se, level))
 
 
 @checks_keywords
@@ -127,19 +138,14 @@ def exceedance(
             choose("level", value, levels)
         cuts = levels.get_indexer(values) - 1
     inner = np.tile(np.clip(cuts, 0, len(levels) - 2).astype(np.int32)[:, None], len(at.complete))
-    predictor, se = with_errors(fit, _kernel("predictor", part), len(cuts), at.x, inner)
+    predictor, se = with_errors(fit, partial(_arguments, fit, part), len(cuts), at.x, inner)
     predictor = np.where(cuts < 0, np.inf, np.where(cuts > len(levels) - 2, -np.inf, predictor))
-    link, z = LINKS[fit.likelihood.margins[part].link], critical(level)
+    z = critical(level)
     ends = np.stack([predictor, predictor - z * se, predictor + z * se])
-    found = map_rows(_distribution(link), (), ends.ravel()).reshape(ends.shape)
+    found = elementwise.sides(fit.likelihood.margins[part].link, ends)[0]
     return _table(
         fit, at, values.rename(levels.name), estimate=found[0], lower=found[1], upper=found[2]
     )
-
-
-@cache
-def _distribution(link: Any) -> Any:
-    return jit(lambda predictor: link.sides(predictor)[0])
 
 
 @checks_keywords
@@ -151,26 +157,16 @@ def mean(
     outcome: str | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The mean outcome for each row of `data`. Levels that are not numbers score 1, 2, ... by
-    default.
-    """
+    """The mean outcome for each row of `data`. By default, labels score 1, 2, ..."""
     part, at = fit.part(outcome), points(fit, data)
-    estimate, se = with_errors(
-        fit, _kernel("mean", part), 1, at.x, shared=(level_scores(fit, part, scores),)
-    )
+    values = level_scores(fit, part, scores)
+    rises = Events.above(fit.likelihood, part, np.diff(values)[None])
+    rise, se = with_errors(fit, partial(_of_events, fit, rises), 1, at.x)
+    estimate = values[0] + rise
     margin = critical(level) * se
     return _table(
         fit, at, None, estimate=estimate, se=se, lower=estimate - margin, upper=estimate + margin
     )
-
-
-@cache
-def _every_cut(part: int) -> Any:
-    def function(likelihood: Likelihood, params: Any, x: Any) -> Any:
-        predictor = likelihood.margins[part].at_every_cut(params, x)
-        return predictor.T, LINKS[likelihood.margins[part].link].sides(predictor)[1].T
-
-    return jit(function)
 
 
 @checks_keywords
@@ -191,44 +187,35 @@ def quantiles(
     part, q, at = fit.part(outcome), np.atleast_1d(np.asarray(q, float)), points(fit, data)
     if not ((q > 0) & (q < 1)).all():
         raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
-    levels, link = fit.layout.outcomes[part].levels, LINKS[fit.likelihood.margins[part].link]
-    scores, target, found, first = level_scores(fit, part, None), link.quantile(1 - q, np), [], 0
-    shared = fit.likelihood, fit.standard.params
-    for count, (predictor, below) in each_block(
-        _every_cut(part), shared, at.x, per_row=4 * len(levels)
-    ):
-        x, first = at.x[:, first : first + count], first + count
-        cuts = np.minimum((predictor[:count, None] > target[:, None]).sum(2), len(levels) - 2)
-        margin = (
-            critical(level)
-            * with_errors(fit, _kernel("predictor", part), len(q), x, cuts.T.astype(np.int32))[1]
+    levels, margin = fit.layout.outcomes[part].levels, fit.likelihood.margins[part]
+    scores, target = level_scores(fit, part, None), LINKS[margin.link].quantile(1 - q, np)
+    reach = critical(level) * np.array([0, 1, -1])[:, None, None]
+
+    def block(x: np.ndarray) -> np.ndarray:
+        """The estimates and their limits, as (3, rows, q)."""
+        arguments = margin.at_every_cut(fit.standard.params, x).T
+        cuts = np.minimum((arguments[:, None] > target[:, None]).sum(2), len(levels) - 2)
+        ends = (
+            target + reach * with_errors(fit, partial(_arguments, fit, part), len(q), x, cuts.T)[1]
         )
-        ends = target + margin * np.array([0, 1, -1])[:, None, None]
-        if interpolate:
-            chances = 1 - map_rows(_distribution(link), (), ends.ravel()).reshape(ends.shape)
-            found.append(
-                np.stack([_interpolated(chances[:, i], below[i], scores) for i in range(count)], 1)
-                if count
-                else ends
-            )
-        else:
-            found.append((predictor[:count, None] > ends[..., None]).sum(3))
-    estimate, lower, upper = np.concatenate(found, 1)
+        if not interpolate:
+            return (arguments[:, None] > ends[..., None]).sum(3)
+        chances, below = (elementwise.sides(margin.link, own)[1] for own in (ends, arguments))
+        for row, own in enumerate(below):
+            chances[:, row] = _interpolated(chances[:, row], own, scores)
+        return chances
+
+    estimate, lower, upper = np.concatenate([*in_blocks(block, at.x, per_row=len(levels))], 1)
     table = _table(fit, at, pd.Index(q, name="q"), estimate=estimate, lower=lower, upper=upper)
     if interpolate:
         return table
-    as_levels = (
-        table.fillna(-1)
-        .astype(int)
-        .apply(lambda codes: pd.Categorical.from_codes(codes, levels, ordered=True))
-    )
+    codes, dtype = table.fillna(-1).astype(int), pd.CategoricalDtype(levels, ordered=True)
+    as_levels = table.assign(**{c: pd.Categorical.from_codes(codes[c], dtype=dtype) for c in codes})
     return as_levels.astype(float) if levels.dtype.kind in "iuf" else as_levels
 
 
 def _interpolated(q: np.ndarray, below: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Liu, Shepherd, Li and Harrell (2017): a blend that moves from each level to the next as q
-    rises.
-    """
+    """Liu, Shepherd, Li and Harrell's (2017) blend of each level with the next."""
     share = (below - below[0]) / max(below[-1] - below[0], np.finfo(float).tiny)
     blended = [values[0], *((1 - share) * values[:-1] + share * values[1:]), values[-1]]
     return np.interp(q, [0, *below, 1], blended)

@@ -1,18 +1,14 @@
 """What each row does to a fit, from that one fit."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ordjax.core import cells
-from ordjax.core.derivatives import row_derivatives
-from ordjax.core.likelihood import Likelihood, Rows
-from ordjax.core.scores import slot_loadings
-from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import map_rows
-from ordjax.errors import ModelError
+from ordjax.engine import elementwise
+from ordjax.engine.rowwise import RowJets, map_rows
+from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.scores import scores
@@ -29,11 +25,6 @@ class LeaveOneOut(NamedTuple):
     """The weighted sum of `loglik`, which estimates the log-likelihood of new data."""
 
 
-def influence_values(fit: Fitted, positions: np.ndarray) -> np.ndarray:
-    """The derivatives (rows used, positions) of estimates in the rows' weights."""
-    return scores(fit) @ Covariance.of(fit.standard).times(fit.jacobian(positions).T)
-
-
 def _require_smooth(fit: Fitted) -> None:
     if fit.status != "converged" or isinstance(fit.settings.penalty, Firth):
         raise ModelError(
@@ -42,45 +33,37 @@ def _require_smooth(fit: Fitted) -> None:
         )
 
 
+@checks_keywords
 def influence(fit: Fitted, standardize: bool = False) -> pd.DataFrame:
-    """How much each coefficient rises per unit of each row's weight; in standard errors if
-    `standardize`.
+    """How much each coefficient rises per unit of each row's weight.
 
-    Rows not used are NaN. The intercepts of an outcome with 32 levels or more are left out.
+    With `standardize`, it is in standard errors. Rows not used are NaN. The intercepts of an
+    outcome with 32 levels or more are left out.
     """
     _require_smooth(fit)
     positions = np.flatnonzero(fit.shown)[fit.likelihood.band :]
-    values = influence_values(fit, positions) / (fit.solution.se[positions] if standardize else 1)
+    values = scores(fit) @ Covariance.of(fit.standard).times(fit.jacobian(positions).T)
+    values /= fit.solution.se[positions] if standardize else 1
     return pd.DataFrame(
         fit.design.among_all(values), fit.design.frame.index, fit.index[fit.likelihood.band :]
     )
 
 
-@jit
 def _without_each(
-    likelihood: Likelihood, params: Any, root: Any, x: Any, y: Any, share: Any
-) -> tuple[Any, Any]:
-    """One Newton step of the fit without a row. Woodbury's identity keeps it within the row's
-    slots.
+    fit: Fitted, x: np.ndarray, y: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One Newton step of the fit without each row, and the row's log-probability after it.
+
+    Woodbury's identity keeps the step within the row's slots.
     """
-    row, cuts = row_derivatives(likelihood, params, Rows(x, y, share))
-    loadings = jnp.stack(slot_loadings(likelihood, root, x, cuts))
-    slots = range(len(loadings))
-    gradient = jnp.stack([row.first[a] for a in slots], -1) * share[:, None]
-    hessian = jnp.array(
-        [[row.second[min(a, b), max(a, b)] for a in slots] for b in slots]
-    ).transpose(2, 0, 1)
-    spread = jnp.einsum("akn,bkn->nab", loadings, loadings)
-    pull = -jnp.linalg.solve(
-        jnp.eye(len(slots))[None] + share[:, None, None] * hessian @ spread, gradient[..., None]
-    )[..., 0]
-    moves, places = iter(jnp.einsum("nab,nb->an", spread, pull)), likelihood.places(y)
-    values = [
-        [value + next(moves) for value in own] for own in likelihood.values(params, x, places)
-    ]
-    return root @ jnp.einsum("akn,na->kn", loadings, pull), cells.log_probability(
-        *likelihood.cell(values, places)
-    )
+    likelihood, root, places = fit.likelihood, fit.standard.root, fit.likelihood.places(y)
+    rows = RowJets(likelihood, fit.standard.params, x, places)
+    loadings = rows.moves(root.T).T
+    spread = loadings @ loadings.mT
+    system = np.eye(len(rows.slots)) + (rows.jets.second * share).T @ spread
+    pull = -np.linalg.solve(system, (rows.jets.first * share).T[..., None])
+    moved = elementwise.Jets(likelihood.form, rows.slots + (spread @ pull)[..., 0].T, places)
+    return root @ (loadings.mT @ pull)[..., 0].T, moved.value
 
 
 def leave_one_out(fit: Fitted) -> LeaveOneOut:
@@ -92,14 +75,8 @@ def leave_one_out(fit: Fitted) -> LeaveOneOut:
         )
     x, y, weights = fit.rows()
     share, standard = weights if fit.sampling.weighted else np.minimum(weights, 1), fit.standard
-    steps, loglik = map_rows(
-        _without_each,
-        (fit.likelihood, standard.params, standard.root),
-        x,
-        y,
-        share,
-        per_row=8 * len(standard.root),
-    )
+    per_row = 8 * len(standard.root)
+    steps, loglik = map_rows(partial(_without_each, fit), x, y, share, per_row=per_row)
     loglik = np.where(np.isnan(loglik), -np.inf, loglik)
     params = standard.coordinates.restore(fit.likelihood, standard.params + steps.T)[0][
         :, fit.shown

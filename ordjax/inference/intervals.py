@@ -38,6 +38,7 @@ def confint(
     return pd.DataFrame(limits, index, ["lower", "upper"])
 
 
+@checks_keywords
 def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) -> pd.DataFrame:
     """The profile of one parameter out to about the limits of `level`: its values and deviances."""
     (position,) = _positions(fit, [parameter])

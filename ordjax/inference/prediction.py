@@ -1,26 +1,21 @@
 """Predicted probabilities for the rows of a frame."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
-from ordjax.core import validity
-from ordjax.core.likelihood import Likelihood
 from ordjax.design.frames import Frame
 from ordjax.design.names import cell_names
-from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import each_block, map_rows
-from ordjax.errors import ModelError, listed, warn
+from ordjax.engine.rowwise import in_blocks, least_slack, map_rows
+from ordjax.errors import ModelError, checks_keywords, listed, warn
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.events import Events
 
 _NEGATIVE = -1e-10
 """Above this, a negative slack is a zero on the boundary, rounded."""
-
-_probabilities, _slack = jit(Likelihood.probabilities), jit(validity.slack)
 
 
 class Points(NamedTuple):
@@ -58,15 +53,15 @@ def points(fit: Fitted, data: Any) -> Points:
 
 def raw_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     """The probabilities (cells, rows) at standard x, negative ones included."""
-    cells = int(np.prod(fit.likelihood.levels))
-    return map_rows(_probabilities, (fit.likelihood, fit.standard.params), x, per_row=cells)
+    cells = Events.cells(fit.likelihood)
+    return map_rows(partial(cells.probabilities, fit.standard.params), x, per_row=8 * len(cells))
 
 
 def invalid_rows(fit: Fitted, x: np.ndarray) -> np.ndarray:
     """Which rows of standard x have a negative probability, found without computing them all."""
     if not fit.likelihood.can_be_invalid:
         return np.zeros(x.shape[1], bool)
-    return map_rows(_slack, (fit.likelihood, fit.standard.params), x).min(0) < _NEGATIVE
+    return least_slack(fit.likelihood, fit.standard.params, x) < _NEGATIVE
 
 
 def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
@@ -77,14 +72,11 @@ def cell_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
 
 
 def with_errors(
-    fit: Fitted,
-    function: Callable[..., Any],
-    outputs: int,
-    *arrays: np.ndarray,
-    shared: tuple[Any, ...] = (),
+    fit: Fitted, function: Callable[..., Any], outputs: int, *arrays: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Values (rows, outputs) of `function(likelihood, params, *shared, x, ...)`, and their standard
-    errors.
+    """Values (rows, outputs) and their standard errors.
+
+    `function` gives the values of a block of the arrays, and their gradients.
     """
     size = outputs * fit.likelihood.size
     if size > 4_000_000:
@@ -92,32 +84,14 @@ def with_errors(
             f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, "
             "quantiles or mean."
         )
-    blocks = each_block(
-        _differentiated(function),
-        (fit.likelihood, fit.standard.params, shared),
-        *arrays,
-        per_row=size,
-    )
-    parts = [
-        (values[:count], fit.covariance.errors(gradients[:count]))
-        for count, (gradients, values) in blocks
-    ]
-    values, errors = map(np.concatenate, zip(*parts, strict=True))
+
+    def block(*arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, gradients = function(*arrays)
+        return values, fit.covariance.errors(gradients)
+
+    blocks = in_blocks(block, *arrays, per_row=size + 4 * fit.likelihood.cells)
+    values, errors = map(np.concatenate, zip(*blocks, strict=True))
     return values, errors * (np.nan if fit.status == "not converged" else 1)
-
-
-@cache
-def _differentiated(function: Callable[..., Any]) -> Any:
-    def rows(likelihood: Likelihood, params: Any, shared: tuple[Any, ...], *arrays: Any) -> Any:
-        def one(params: Any, *row: Any) -> tuple[Any, Any]:
-            values = function(likelihood, params, *shared, *(entry[..., None] for entry in row))[
-                :, 0
-            ]
-            return values, values
-
-        return jax.vmap(partial(jax.jacrev(one, has_aux=True), params), -1)(*arrays)
-
-    return jit(rows)
 
 
 def warn_of_invalid(at: Points, invalid: np.ndarray) -> None:
@@ -129,9 +103,9 @@ def warn_of_invalid(at: Points, invalid: np.ndarray) -> None:
         )
 
 
+@checks_keywords
 def predict(fit: Fitted, data: Any = None) -> pd.DataFrame:
-    """The probability of each level, or of each cell, for each row of `data` (by default the
-    fit's).
+    """The probability of each level or cell, for each row of `data` (by default the fit's).
 
     A row is NaN if it lacks a covariate, or lies where the model is not valid.
     """

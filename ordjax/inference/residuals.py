@@ -1,31 +1,29 @@
 """How well a fit describes its rows: residuals and goodness of fit."""
 
+from functools import partial
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
 from ordjax.design.groups import patterns
-from ordjax.engine.kernel import jit
+from ordjax.engine import elementwise
 from ordjax.engine.rowwise import map_rows
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.chi_square import chi_square
 from ordjax.inference.prediction import cell_probabilities
-from ordjax.inference.wald import chi_square
 
 
-@jit
-def _outside(likelihood: Likelihood, params: Any, x: Any, y: Any) -> Any:
+def _outside(fit: Fitted, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """P(Y < y) and P(Y > y), as (2, outcomes, rows)."""
-    lower, higher = [], []
-    for margin, place in zip(likelihood.margins, likelihood.places(y), strict=True):
-        sides = LINKS[margin.link].sides
-        lower.append(jnp.where(place.lowest, 0, sides(margin.at_cut(params, x, place.upper))[1]))
-        higher.append(jnp.where(place.highest, 0, sides(margin.at_cut(params, x, place.lower))[0]))
-    return jnp.array([lower, higher])
+    x, found = fit.standard.coordinates.apply(x), []
+    for margin, place in zip(fit.likelihood.margins, fit.likelihood.places(y), strict=True):
+        arguments = np.array([margin.at_cut(fit.standard.params, x, cut) for cut in place[:2]])
+        above, below = elementwise.sides(margin.link, arguments)
+        found.append([np.where(place.lowest, 0, below[0]), np.where(place.highest, 0, above[1])])
+    return np.stack(found, 1)
 
 
 @checks_keywords
@@ -38,8 +36,8 @@ def residuals(
     which has the link's distribution if the model is right. Both rise with the outcome.
     """
     choose("kind", kind, ["probability", "surrogate"])
-    x, y, _ = fit.rows()
-    lower, higher = map_rows(_outside, (fit.likelihood, fit.standard.params), x, y)
+    x, y = fit.design.x, fit.design.y
+    lower, higher = map_rows(partial(_outside, fit), x, y, per_row=2 * len(x) + 16)
     values = lower - higher
     if kind == "surrogate":
         above = higher + np.random.default_rng(seed).random(y.shape) * (1 - lower - higher)
@@ -75,7 +73,7 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     expected = cell_probabilities(fit, x).reshape(-1, *levels)
     seen = y < np.array(levels)[:, None]
     codes, first = patterns(design.x, design.size)
-    cells, rows = int(np.prod(levels)), {}
+    cells, rows = fit.likelihood.cells, {}
     if seen.all() and fit.nobs >= 5 * len(first) * cells:
         table = _counts(
             codes, np.ravel_multi_index(tuple(y), levels), weights, expected.reshape(-1, cells)

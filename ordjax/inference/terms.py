@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from ordjax.engine.solve import score_statistics, solve
-from ordjax.engine.task import CONVERGED, NOT_CONVERGED, Options
+from ordjax.engine.task import CONVERGED, Options
 from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.wald import chi_square, linear, quadratic_form
-
-TESTS = ("wald", "score", "lr")
+from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio
+from ordjax.inference.wald import linear, quadratic_form
 
 
 def term_positions(fit: Fitted) -> dict[tuple[str, str], list[int]]:
@@ -60,9 +59,7 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
         task, batch = fit.task(len(terms)), fit.batch(len(terms))
         null = solve(task, batch, Options(held=held))
         if test == "lr":
-            statistic = np.where(
-                null.status == NOT_CONVERGED, np.nan, np.maximum(2 * (fit.loglik - null.loglik), 0)
-            )
+            statistic = likelihood_ratio(fit.solution, null)
         else:
             statistic = score_statistics(task, batch, np.nan_to_num(null.params), ~fit.shown[None])
             statistic[null.status != CONVERGED] = np.nan

@@ -1,6 +1,7 @@
 """Tests and intervals from the estimates and their covariance."""
 
 from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import jax
@@ -10,21 +11,24 @@ import pandas as pd
 import scipy
 
 from ordjax.design.formulas import linear_hypothesis
-from ordjax.errors import ModelError
+from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.chi_square import chi_square
 
 
 def critical(level: float) -> float:
     """The normal quantile of a two-sided interval."""
-    if not 0 < level < 1:
+    if not (isinstance(level, Real) and 0 < level < 1):
         raise ModelError(f"level must lie between 0 and 1, as 0.95 does, and not be {level!r}.")
     return float(scipy.special.ndtri((1 + level) / 2))
 
 
-def normal_table(estimate: Any, se: Any, index: pd.Index, level: float) -> pd.DataFrame:
-    """Estimates with tests against zero and intervals."""
+def normal_table(
+    estimate: Any, se: Any, index: pd.Index, level: float, null: Any = 0
+) -> pd.DataFrame:
+    """Estimates with tests against `null` and intervals."""
     with np.errstate(all="ignore"):
-        z, margin = np.divide(estimate, se), critical(level) * se
+        z, margin = np.divide(estimate - null, se), critical(level) * se
     p = scipy.special.erfc(abs(z) / np.sqrt(2))
     return pd.DataFrame(
         {
@@ -43,16 +47,6 @@ def ratio_table(log_ratio: Any, se: Any, index: pd.Index, level: float) -> pd.Da
     table = normal_table(log_ratio, se, index, level)
     with np.errstate(over="ignore"):
         return np.exp(table[["estimate", "lower", "upper"]]).assign(p=table["p"])
-
-
-def chi_square(statistic: Any, df: Any) -> dict[str, Any]:
-    """The columns of a test. One without degrees of freedom has no p-value."""
-    df = np.asarray(df)
-    return {
-        "statistic": statistic,
-        "df": df,
-        "p": scipy.special.chdtrc(np.where(df > 0, df, np.nan), np.maximum(statistic, 0)),
-    }
 
 
 def linear(
@@ -80,9 +74,8 @@ def quadratic_form(difference: np.ndarray, half: np.ndarray) -> tuple[float, int
         return np.nan, len(difference)
     axes, spreads, _ = np.linalg.svd(half / lengths[:, None], full_matrices=False)
     real = spreads > 1e-10
-    return float((((difference / lengths) @ axes[:, real] / spreads[real]) ** 2).sum()), int(
-        real.sum()
-    )
+    whitened = (difference / lengths) @ axes[:, real] / spreads[real]
+    return float(whitened @ whitened), len(whitened)
 
 
 def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
@@ -109,6 +102,7 @@ def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, p
     return weights, values, pd.Index(names)
 
 
+@checks_keywords
 def contrast(fit: Fitted, hypotheses: Any, level: float = 0.95) -> pd.DataFrame:
     """Estimate and test linear combinations of the parameters, one by one.
 
@@ -120,6 +114,7 @@ def contrast(fit: Fitted, hypotheses: Any, level: float = 0.95) -> pd.DataFrame:
     return normal_table(estimate - values, np.linalg.norm(half, axis=1), index, level)
 
 
+@checks_keywords
 def wald_test(fit: Fitted, hypotheses: Any) -> pd.Series:
     """Test the hypotheses of `contrast` jointly."""
     weights, values, _ = _hypotheses(fit, hypotheses)
@@ -143,13 +138,15 @@ class _ByName(Mapping[str, Any]):
         return len(self._fit.index)
 
 
+@checks_keywords
 def delta(
-    fit: Fitted, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95
+    fit: Fitted, function: Callable[[Mapping[str, Any]], Any], level: float = 0.95, *, null: Any = 0
 ) -> pd.DataFrame:
     """Estimate any function of the parameters, with its standard error by the delta method.
 
     The function gets the parameters by name, and uses `jax.numpy`. It returns a number, an array
-    or a mapping of numbers, as in `lambda p: jnp.exp(p["age"] + p["age[trend]"])`.
+    or a mapping of numbers, as in `lambda p: jnp.exp(p["age"] + p["age[trend]"])`. The p-value
+    tests the value `null`: give 1 for a ratio.
     """
     names: list[Any] = []
 
@@ -159,10 +156,16 @@ def delta(
         values = jnp.ravel(jnp.asarray(list(result.values()) if names else result, float))
         return values, values
 
-    with jax.enable_x64(True):
-        gradients, values = map(np.asarray, jax.jacrev(flat, has_aux=True)(jnp.asarray(fit.point)))
+    try:
+        with jax.enable_x64(True):
+            gradients, values = map(np.asarray, jax.jacrev(flat, has_aux=True)(fit.point))
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise ModelError(
+            "The function must compute with jax.numpy, so that it can be differentiated: write "
+            "jnp.exp for np.exp or math.exp."
+        ) from error
     known, half = linear(fit, gradients, np.arange(fit.likelihood.size))
     index = pd.Index(names) if names else pd.RangeIndex(len(values))
     return normal_table(
-        np.where(np.isnan(known), np.nan, values), np.linalg.norm(half, axis=1), index, level
+        np.where(np.isnan(known), np.nan, values), np.linalg.norm(half, axis=1), index, level, null
     )

@@ -26,7 +26,11 @@ Statistic = Callable[[Any], Any]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Fits):
-    """The refits of a bootstrap, with a row per replicate."""
+    """The refits of a bootstrap, with a row per replicate.
+
+    The bootstrap's standard errors are in `summary`. `se` holds each refit's own, which take its
+    rows as independent.
+    """
 
     fit: Fitted
     units: Units

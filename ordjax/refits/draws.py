@@ -1,16 +1,13 @@
 """Random numbers that depend on a replicate's number and the seed, and on nothing else."""
 
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from ordjax.core.likelihood import Likelihood
+from ordjax.core.likelihood import Margin
 from ordjax.core.links import LINKS
-from ordjax.engine.kernel import jit
 from ordjax.engine.rowwise import map_rows
 from ordjax.errors import DataError, ModelError
 from ordjax.fitting.fitted import Fitted
@@ -92,8 +89,8 @@ def outcome_sampler(fit: Fitted, x: np.ndarray) -> Callable[[np.ndarray], np.nda
 
     def by_bisection(uniform: np.ndarray) -> np.ndarray:
         latent = LINKS[likelihood.margins[0].link].quantile(1 - uniform.ravel(), np)
-        shared = likelihood, fit.standard.params
-        return map_rows(_bisect, shared, np.tile(x, len(uniform)), latent)[None]
+        bisect = partial(_bisect, likelihood.margins[0], fit.standard.params)
+        return map_rows(bisect, np.tile(x, len(uniform)), latent, per_row=len(x) + 8)[None]
 
     if likelihood.band:
         return by_bisection
@@ -117,16 +114,10 @@ def valid_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     return chances
 
 
-@jit
-def _bisect(likelihood: Likelihood, params: Any, x: Any, latent: Any) -> Any:
+def _bisect(margin: Margin, params: np.ndarray, x: np.ndarray, latent: np.ndarray) -> np.ndarray:
     """How many cuts lie above each row's latent value."""
-    (margin,) = likelihood.margins
-
-    def halve(_: Any, ends: tuple[Any, Any]) -> tuple[Any, Any]:
-        low, high = ends
-        middle = jnp.minimum((low + high) // 2, margin.levels - 2)
-        passed = (margin.at_cut(params, x, middle) > latent) & (low < high)
-        return jnp.where(passed, middle + 1, low), jnp.where(passed, high, jnp.maximum(middle, low))
-
-    low = jnp.zeros(len(latent), jnp.int32)
-    return lax.fori_loop(0, margin.levels.bit_length(), halve, (low, low + margin.levels - 1))[0]
+    count = np.zeros(len(latent), np.int32)
+    for bit in reversed(range(margin.levels.bit_length())):
+        more = np.minimum(count + (1 << bit), margin.levels - 1)
+        count = np.where(margin.at_cut(params, x, more - 1) > latent, more, count)
+    return count

@@ -5,11 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from ordjax.engine.batch import Batch
-from ordjax.engine.rowwise import map_rows
+from ordjax.engine.rowwise import scores_along
 from ordjax.engine.solve import derivatives_at
 from ordjax.engine.task import Options
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import scores_along
 
 
 def near(fit: Fitted) -> Options:
@@ -33,9 +32,7 @@ def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Opti
         return lambda _: near(fit)
     (x, y, weights), shown = fit.rows(), np.flatnonzero(fit.shown)
     directions, (i, j) = np.eye(size)[shown], np.triu_indices(len(shown))
-    first, second = map_rows(
-        scores_along, (likelihood, point, directions), x[:, rows], y[:, rows], per_row=size**2
-    )
+    first, second = scores_along(likelihood, point, directions, x[:, rows], y[:, rows])
     features = np.vstack([first.dense[shown], second.dense[i, shown[j]]]).astype(np.float32).T
     steps = np.linalg.norm(fit.standard.root, axis=1)[shown, None] / 10
     points = point + np.vstack([np.zeros(size), steps * directions])

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ordjax.core.likelihood import Likelihood
 from ordjax.design.design import stacked
 from ordjax.engine.batch import Batch
-from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import map_rows
+from ordjax.engine.rowwise import RowJets
 from ordjax.engine.solve import solve
 from ordjax.engine.task import BOUNDARY, CONVERGED, Options, Quadratic, Solution
 from ordjax.errors import ModelError, checks_keywords, choose
@@ -23,8 +21,6 @@ from ordjax.refits import draws, resampling
 from ordjax.refits.fits import Fits
 from ordjax.refits.guesses import near
 from ordjax.refits.work import Chunk, chunks, joined, run
-
-_log_probability = jit(Likelihood.log_probability)
 
 
 def _folds(
@@ -82,7 +78,8 @@ def _held_out(fit: Fitted, solution: Solution, weights: np.ndarray) -> np.ndarra
         fold = weights[i % len(weights)]
         rows = np.flatnonzero(fold)
         params = np.nan_to_num(solution.params[i])
-        each = map_rows(_log_probability, (fit.likelihood, params), x[:, rows], y[:, rows])
+        places = fit.likelihood.places(y[:, rows])
+        each = RowJets(fit.likelihood, params, x[:, rows], places).jets.value
         found[i] = fold[rows] @ np.nan_to_num(each, nan=-np.inf, neginf=-np.inf)
     return found
 

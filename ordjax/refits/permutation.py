@@ -10,9 +10,10 @@ import pandas as pd
 from ordjax.design.design import stacked
 from ordjax.engine.batch import Batch
 from ordjax.engine.solve import solve
-from ordjax.engine.task import CONVERGED, NOT_CONVERGED, STATUS_NAMES, Options
+from ordjax.engine.task import CONVERGED, STATUS_NAMES, Options
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.chi_square import likelihood_ratio
 from ordjax.refits import draws
 from ordjax.refits.resampling import stratum_codes
 from ordjax.refits.work import chunks, joined, solve_chunks, with_progress
@@ -87,6 +88,10 @@ def permutation_test(
     shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
     null = solve(fit.task(), fit.batch(), Options(held=(tested | ~fit.shown)[None]))
+    if np.isnan(observed := float(likelihood_ratio(fit.solution, null)[0])):
+        raise ModelError(
+            f"A permutation test needs the fits with and without {term!r} to converge."
+        )
 
     def batch(own: range) -> Batch:
         order = draws.drawn(stream, own, len(rows), shuffle)
@@ -98,13 +103,12 @@ def permutation_test(
     parts = chunks(fit.likelihood, lanes, len(rows))
     solved = solve_chunks(fit.layout, fit.settings, parts, batch, Options(guess, ~fit.shown[None]))
     solved = with_progress(solved, len(lanes), progress, lambda chunk: len(chunk[0]))
-    loglik, status = joined((solution.loglik, solution.status) for _, solution in solved)
-    statistics = np.where(status == NOT_CONVERGED, np.nan, 2 * (loglik - null.loglik[0]))
+    statistics, status = joined((likelihood_ratio(own, null), own.status) for _, own in solved)
     what = f"the values of {term!r}"
     if others:
         what = f"the residuals of {term!r} on the other covariates"
     return PermutationTest(
-        2 * (fit.loglik - float(null.loglik[0])),
+        observed,
         pd.Series(statistics, pd.RangeIndex(lanes, name="replicate")),
         pd.Series(np.array(STATUS_NAMES)[status]).value_counts(),
         f"{what}, {among}.",

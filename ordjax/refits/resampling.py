@@ -114,11 +114,11 @@ def resimulated(fit: Fitted, lanes: range, seed: int) -> Iterator[tuple[range, S
     if fit.sampling.robust:
         raise ModelError(
             "A parametric bootstrap assumes the model and independent rows, which this fit does "
-            "not. Resample rows."
+            "not. Leave out parametric=True, to resample its rows or clusters."
         )
     design = fit.design
     levels = np.array(fit.likelihood.levels, np.int32)[:, None]
-    cells = int(levels.prod())
+    cells = fit.likelihood.cells
     missing = design.y == levels
     codes, first = patterns([*design.x, *missing], design.size)
     totals = np.bincount(codes, draws.counts(fit, "A bootstrap")).astype(np.int64)

@@ -1,5 +1,7 @@
 """`scan`: one fit, and each of many candidate columns added to it."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ordjax.engine import resources
-from ordjax.engine.batch import Batch
+from ordjax.engine.batch import Batch, rows_of
 from ordjax.engine.plan import are_cpus
 from ordjax.engine.solve import solve
-from ordjax.engine.task import NOT_CONVERGED, STATUS_NAMES, Options, Task
+from ordjax.engine.task import STATUS_NAMES, Options, Solution, Task
 from ordjax.errors import DataError, ModelError, checks_keywords, choose
 from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.terms import TESTS
-from ordjax.inference.wald import chi_square
+from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio, wald_statistics
 from ordjax.refits.matrices import Matrix
 from ordjax.refits.score_scan import ALIASED, CONSTANT, ScoreTest
 from ordjax.refits.work import Chunk, chunks, run, with_progress
@@ -53,10 +54,8 @@ def scan(
     choose("test", test, TESTS)
     choose("term", term, ["proportional", "trend"])
     fit.require_maximum("A scan")
-    number, matrix = (
-        fit.part(part, association=True),
-        Matrix(fit.design.frame, candidates, "candidates"),
-    )
+    number = fit.part(part, association=True)
+    matrix = Matrix(fit.design.frame, candidates, "candidates")
     if term == "trend" and number < 2 and fit.likelihood.levels[number] < 3:
         raise ModelError("A trend needs an outcome with three levels or more.")
     if test == "score" and fit.status != "converged":
@@ -64,137 +63,114 @@ def scan(
             f"A score test needs an ordinary maximum, and this fit is {fit.status!r}. Use "
             'test="lr".'
         )
-    wider, lanes = (
-        extend(fit, number, 1, ("slope", "trend") if term == "trend" else ("slope",)),
-        range(len(matrix.index)),
-    )
-
-    def read(own: range) -> np.ndarray:
-        return matrix.numbers(own, fit.design.rows)
-
-    def table(own: range, values: np.ndarray, columns: dict[str, np.ndarray]) -> pd.DataFrame:
-        for i in np.flatnonzero(np.isnan(columns["statistic"])):
-            if np.isinf(values[:, i]).any():
-                raise DataError(
-                    f"The candidate {matrix.index[own[i]]!r} has infinite values. Correct them, "
-                    "or make them missing."
-                )
-        return pd.DataFrame(columns, matrix.index[own.start : own.stop].rename("candidate"))
-
-    if test == "score":
-        devices, score_test = (
-            resources.devices(fit.design.size * len(lanes) / 100),
-            ScoreTest(fit, wider),
-        )
-        budget = resources.memory() / resources.threads() / 64 / fit.design.size
-        step = int(
-            max(1, min(budget, 2**23 // fit.design.size, -(-len(lanes) // resources.threads())))
-        )
-
-        def score(i: int) -> pd.DataFrame:
-            own, device = lanes[i : i + step], devices[i // step % len(devices)]
-            with np.errstate(all="ignore"):
-                local = not are_cpus(devices) and device.process_index == jax.process_index()
-                return table(
-                    own, values := read(own), score_test(values, device if local else None)
-                )
-
-        tables = resources.spread(score, range(0, len(lanes), step))
-    else:
-        first_step = (
-            ScoreTest(fit, wider) if fit.status == "converged" and not fit.likelihood.band else None
-        )
-
-        def refit(chunk: Chunk) -> pd.DataFrame:
-            task = Task(wider.likelihood, chunk.plan, fit.settings.constrain)
-            return table(
-                chunk.lanes,
-                values := read(chunk.lanes),
-                _refit(fit, wider, task, values, test, first_step),
-            )
-
-        tables = run(
-            refit,
-            chunks(
-                wider.likelihood,
-                lanes,
-                fit.design.size,
-                own=tuple(i for i, row in enumerate(wider.sources) if row < 0),
-            ),
-        )
-    tables = with_progress(tables, len(lanes), progress, unit="candidates")
+    wider = extend(fit, number, 1, ("slope", "trend") if term == "trend" else ("slope",))
+    tables = _scored(fit, wider, matrix) if test == "score" else _refitted(fit, wider, matrix, test)
+    tables = with_progress(tables, len(matrix.index), progress, unit="candidates")
     return tables if chunked else pd.concat(tables)
+
+
+def _table(
+    fit: Fitted, matrix: Matrix, which: range, test: Callable[[np.ndarray], dict[str, np.ndarray]]
+) -> pd.DataFrame:
+    """The rows of some candidates, from a test of their values."""
+    values = matrix.numbers(which, fit.design.rows)
+    with np.errstate(all="ignore"):
+        columns = test(values)
+    for i in np.flatnonzero(np.isnan(columns["statistic"])):
+        if np.isinf(values[:, i]).any():
+            raise DataError(
+                f"The candidate {matrix.index[which[i]]!r} has infinite values. Correct them, or "
+                "make them missing."
+            )
+    return pd.DataFrame(columns, matrix.index[which.start : which.stop].rename("candidate"))
+
+
+def _scored(fit: Fitted, wider: Extension, matrix: Matrix) -> Iterator[pd.DataFrame]:
+    rows, lanes, threads = fit.design.size, range(len(matrix.index)), resources.threads()
+    devices, score_test = resources.devices(rows * len(lanes) / 100), ScoreTest(fit, wider)
+    budget = min(resources.memory() / threads / 64, 2**23) // rows
+    step = int(max(1, min(budget, -(-len(lanes) // threads))))
+
+    def score(first: int) -> pd.DataFrame:
+        device = devices[first // step % len(devices)]
+        local = not are_cpus(devices) and device.process_index == jax.process_index()
+        test = partial(score_test, device=device if local else None)
+        return _table(fit, matrix, lanes[first : first + step], test)
+
+    return resources.spread(score, lanes[::step])
+
+
+def _refitted(fit: Fitted, wider: Extension, matrix: Matrix, test: str) -> Iterator[pd.DataFrame]:
+    ordinary = fit.status == "converged" and not fit.likelihood.band
+    first_step = ScoreTest(fit, wider) if ordinary else None
+
+    def refit(chunk: Chunk) -> pd.DataFrame:
+        task = Task(wider.likelihood, chunk.plan, fit.settings.constrain)
+        return _table(fit, matrix, chunk.lanes, partial(_refit, fit, wider, task, test, first_step))
+
+    own = tuple(i for i, row in enumerate(wider.sources) if row < 0)
+    return run(refit, chunks(wider.likelihood, range(len(matrix.index)), fit.design.size, own=own))
+
+
+def _rescaled(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Candidates (count, rows) on the range 0 to 1, their former ranges, and where they are known.
+
+    They share one column of a batch, and so need the same origin and unit.
+    """
+    values = np.empty(candidates.shape[::-1])
+    for first in range(0, len(candidates), 512):  # A transpose in tiles stays in the cache.
+        values[:, first : first + 512] = candidates[first : first + 512].T
+    known = np.isfinite(values)
+    if not (complete := known.all()):
+        values[~known] = np.nan
+    low, high = np.nan_to_num(np.fmin.reduce(values, 1)), np.nan_to_num(np.fmax.reduce(values, 1))
+    values -= low[:, None]
+    values *= 1 / np.where(low < high, high - low, 1)[:, None]
+    if not complete:
+        means = np.nansum(values, 1) / np.maximum(known.sum(1), 1)
+        values = np.where(known, values, means[:, None])
+    return values, high - low, known
 
 
 def _refit(
     fit: Fitted,
     wider: Extension,
     task: Task,
-    candidates: np.ndarray,
     test: str,
     first_step: ScoreTest | None,
+    candidates: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    design, values = fit.design, np.empty(candidates.shape[::-1])
-    for first in range(0, design.size, 512):  # A transpose in tiles stays in the cache.
-        values[:, first : first + 512] = candidates[first : first + 512].T
-    new, known = np.concatenate([own.ravel() for own in wider.new.values()]), np.isfinite(values)
-    missing, weights = design.size - np.count_nonzero(known, 1), None
-    partial = np.flatnonzero(missing)
-    if missing.any():
-        values[~known] = np.nan
-        weights = known * design.frequencies()
-    # Candidates share one column of the batch, so each is brought to the same origin and unit.
-    low, high = np.nan_to_num(np.fmin.reduce(values, 1)), np.nan_to_num(np.fmax.reduce(values, 1))
-    constant, unit = low == high, np.where(low < high, high - low, 1)
-    values -= low[:, None]
-    values *= 1 / unit[:, None]
-    if missing.any():
-        values = np.where(
-            known,
-            values,
-            np.nansum(values, 1, keepdims=True) / np.maximum(known.sum(1, keepdims=True), 1),
-        )
+    design, new = fit.design, wider.added
+    values, ranges, known = _rescaled(candidates)
+    missing = design.size - np.count_nonzero(known, 1)
+    incomplete = np.flatnonzero(missing)
 
-    def solved(lanes: Any, held: np.ndarray, guess: np.ndarray | None) -> Any:
-        own = design.weights if weights is None else weights[lanes].ravel()
-        batch = Batch.repeated(wider.x(design.x, [values[lanes].ravel()]), design.y, own, len(held))
-        return solve(task, batch, Options(guess, held, detailed=True))
+    def solved(lanes: Any, held: np.ndarray, guess: np.ndarray | None) -> Solution:
+        weights = (known[lanes] * design.frequencies()).ravel() if missing.any() else design.weights
+        x = wider.x(design.x, [values[lanes].ravel()])
+        batch = Batch.repeated(x, design.y, weights, len(held))
+        return solve(task, batch, Options(guess, held, detailed=True))._replace(standard=None)
 
     held = np.tile(wider.placed(~fit.shown), (len(values), 1))
-    held[np.ix_(constant, new)] = True
+    held[np.ix_(ranges == 0, new)] = True
     near = wider.placed(fit.point)[None] if fit.status == "converged" else None
-    found = solved(
-        slice(None), held, near if first_step is None else first_step.newton_step(values.T)
+    guess = near if first_step is None else first_step.newton_step(values.T)
+    found = solved(slice(None), held, guess)
+    statistic = (
+        wald_statistics(found, new) if test == "wald" else likelihood_ratio(found, fit.solution)
     )
-    estimate, se = found.params[:, new], found.se[:, new]
-    if test == "wald":
-        root, usable = found.root[:, new], np.isfinite(se).all(1)
-        statistic = np.full(len(values), np.nan)
-        statistic[usable] = (
-            estimate[usable, None]
-            @ np.linalg.solve(root[usable] @ root[usable].mT, estimate[usable, :, None])
-        )[:, 0, 0]
-    else:
-        null = np.full(len(values), fit.loglik)
-        if len(partial):
-            held[:, new] = True
-            null[partial] = solved(partial, held[partial], near).loglik
-        statistic = np.maximum(2 * (found.loglik - null), 0)
-    aliased = found.dropped[:, new].any(1) | found.confounded[:, new].any(1)
-    statistic[aliased | (found.status >= NOT_CONVERGED)] = np.nan
-    statistic[partial[np.isinf(candidates[:, partial]).any(0)]] = np.nan
-    status = np.select(
-        [constant, aliased], [CONSTANT, ALIASED], np.array(STATUS_NAMES)[found.status]
-    )
-    estimate, se = (np.where(aliased[:, None], np.nan, a / unit[:, None]) for a in (estimate, se))
-    names = [("estimate", "se"), ("trend", "trend_se")]
-    columns = {
-        name: a[:, i]
-        for i, pair in enumerate(names[: len(new)])
-        for name, a in zip(pair, (estimate, se), strict=True)
-    }
-    return (
-        columns
-        | chi_square(statistic, np.full(len(values), len(new)))
-        | {"missing": missing, "status": status}
-    )
+    if test == "lr" and len(incomplete):  # Their null fits have fewer rows too.
+        held[:, new] = True
+        null = solved(incomplete, held[incomplete], near)
+        statistic[incomplete] = likelihood_ratio(rows_of(found, incomplete), null)
+    aliased = (found.dropped | found.confounded)[:, new].any(1)
+    statistic[aliased] = np.nan
+    statistic[incomplete[np.isinf(candidates[:, incomplete]).any(0)]] = np.nan
+    columns = {}
+    for position, labels in zip(new, [("estimate", "se"), ("trend", "trend_se")], strict=False):
+        for name, array in zip(labels, (found.params, found.se), strict=True):
+            columns[name] = np.where(aliased, np.nan, array[:, position] / ranges)
+    names = np.array(STATUS_NAMES)[found.status]
+    status = np.select([ranges == 0, aliased], [CONSTANT, ALIASED], names)
+    tests = chi_square(statistic, np.full(len(values), len(new)))
+    return columns | tests | {"missing": missing, "status": status}

@@ -4,31 +4,18 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from ordjax.core.likelihood import Likelihood, every_cell
-from ordjax.core.scores import Scores, row_scores
-from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import map_rows
+from ordjax.core.likelihood import every_cell
+from ordjax.engine.rowwise import RowJets, Scores, map_rows, scores_along
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import as_matrix, scores_along
+from ordjax.fitting.scores import as_matrix
+from ordjax.inference.prediction import raw_probabilities
 from ordjax.refits.saddlepoint import chi_square_tail
 
 TESTED, CONSTANT, ALIASED, INDEFINITE = "converged", "constant", "aliased", "indefinite"
-
-
-@jit
-def _at_every_cell(likelihood: Likelihood, params: Any, x: Any, y: Any) -> tuple[Any, Any]:
-    """Each cell's probability (cells, rows) and gradients. A missing outcome stays missing."""
-    missing = y == np.array(likelihood.levels)[:, None]
-    cells = every_cell(likelihood.levels).T[..., None]
-    found = jax.vmap(
-        lambda cell: row_scores(likelihood, params, x, jnp.where(missing, y, cell)).dense
-    )(cells)
-    return likelihood.probabilities(params, x), found
 
 
 class ScoreTest:
@@ -42,10 +29,10 @@ class ScoreTest:
         self.fit, self.wider = fit, wider
         x, self.y, self.weights = fit.rows()
         self.x = np.array([x[i] if i >= 0 else np.ones(fit.design.size) for i in wider.sources])
-        self.new = np.concatenate([own.ravel() for own in wider.new.values()])
+        self.new = wider.added
         self.shared = wider.likelihood, wider.placed(fit.standard.params)
         directions = (np.arange(wider.likelihood.size) == self.new[:, None]).astype(float)
-        first, second = map_rows(scores_along, (*self.shared, directions), self.x, self.y)
+        first, second = scores_along(*self.shared, directions, self.x, self.y)
         new = self.new - wider.likelihood.band
         self.residuals = first.dense[new]
         self.curvature = -(second.dense[:, new] * self.weights).reshape(-1, fit.design.size)
@@ -178,9 +165,9 @@ class ScoreTest:
                 ),
                 None,
             )
-        cells = int(np.prod(self.fit.likelihood.levels))
-        chances, scores = map_rows(
-            _at_every_cell, self.shared, self.x, self.y, per_row=cells * self.wider.likelihood.size
+        chances = raw_probabilities(self.fit, self.fit.rows().x)
+        scores = np.array(
+            [self._scores_at(cell) for cell in every_cell(self.fit.likelihood.levels).T]
         )
         chances, scores = np.maximum(chances.T, 0), np.nan_to_num(scores).transpose(1, 2, 0)
         old = scores[self.wider.old[self.fit.shown]]
@@ -188,6 +175,16 @@ class ScoreTest:
             np.tensordot(old * (chances * self.weights[:, None]), old, ((1, 2), (1, 2)))
         )
         return chances, scores[self.new], np.tensordot(np.linalg.inv(lower), old, 1)
+
+    def _scores_at(self, cell: np.ndarray) -> np.ndarray:
+        """The rows' gradients were they all in one cell. A missing outcome stays missing."""
+        likelihood, params = self.shared
+        y = np.where(self.y == np.array(likelihood.levels)[:, None], self.y, cell[:, None])
+
+        def block(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            return RowJets(likelihood, params, x, likelihood.places(y)).scores().dense
+
+        return map_rows(block, self.x, y, per_row=4 * likelihood.size)
 
     def _far_from_normal(self, centred: np.ndarray, statistic: np.ndarray) -> np.ndarray:
         """Would the score's skewness and kurtosis move the p-value by over 2%, by Edgeworth's

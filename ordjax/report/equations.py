@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ordjax.design.names import cut_names
 from ordjax.fitting.fitted import Fitted
 from ordjax.models import GlobalOdds
 
@@ -31,6 +34,18 @@ def equations(fit: Fitted) -> list[str]:
     return lines
 
 
+def slope_places(fit: Fitted) -> dict[tuple[str, str], str]:
+    """For each part and trend column, where its effect equals its slope: where the score is 0."""
+    places = {}
+    for margin, outcome in zip(fit.likelihood.margins, fit.layout.outcomes, strict=True):
+        for term in (term for term in margin.location.terms if term.role == "trend"):
+            zeros = np.flatnonzero(term.scores[0] == 0)
+            place = cut_names(outcome.levels)[zeros[0]] if len(zeros) else "score 0"
+            for column in term.columns or ():
+                places[outcome.name, fit.layout.sources[column].name] = place
+    return places
+
+
 def _margin(fit: Fitted, part: int) -> list[str]:
     margin, outcome = fit.likelihood.margins[part], fit.layout.outcomes[part]
     roles = {term.role for term in margin.location.terms}
@@ -52,6 +67,8 @@ def _margin(fit: Fitted, part: int) -> list[str]:
             names = dict.fromkeys(fit.layout.sources[column].term for column in term.columns or ())
             scores = [f"{score:g}" for score in term.scores[0]]
             lines.append(f"  Scores t_i of {', '.join(names)}: {_abridged(scores, ', ')}")
+    if "trend" in roles:
+        lines.append("  A trend term's slope is its effect where t_i is 0")
     return lines
 
 

@@ -5,6 +5,8 @@ import math
 import textwrap
 from dataclasses import dataclass, field
 
+import pandas as pd
+
 _LATEX = str.maketrans(
     {c: "\\" + c for c in "&%$#_{}"}
     | {c: f"{{{c}}}" for c in "[]*"}
@@ -98,6 +100,10 @@ class Grid:
             r"\end{tabular}\par",
         ]
         return "\n".join([*map(paragraph, self.lines), *table, *map(paragraph, self.notes)])
+
+    def to_frame(self) -> pd.DataFrame:
+        """The table's cells as text, without the lines and notes, to edit or to export."""
+        return pd.DataFrame(self.header + self.rows).fillna("")
 
     __repr__ = __str__ = to_text
     _repr_html_ = to_html

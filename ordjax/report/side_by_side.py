@@ -2,21 +2,37 @@
 
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.comparison import labelled
+from ordjax.inference.odds import require_odds_ratios
+from ordjax.report.equations import slope_places
 from ordjax.report.grid import Grid, number, p_value
 from ordjax.report.summary import describe_errors, heading, shown_parameters, tidy
 
 
 @checks_keywords
-def side_by_side(*fits: Fitted | Mapping[str, Fitted], digits: int = 3) -> Grid:
-    """Several fits in one table, with `to_text`, `to_html` and `to_latex`."""
+def side_by_side(
+    *fits: Fitted | Mapping[str, Fitted],
+    digits: int = 3,
+    odds_ratios: bool = False,
+    level: float = 0.95,
+) -> Grid:
+    """Several fits in one table, with `to_text`, `to_html`, `to_latex` and `to_frame`.
+
+    With `odds_ratios`, it shows those and their intervals, and leaves out the margins' intercepts.
+    """
     named = labelled(fits)
-    each = list(named.values())
-    header = [_one_per_fit("", map(str, named)), ["", *["Estimate", "SE", "p"] * len(each)]]
+    each, columns = list(named.values()), ["Estimate", "SE", "p"]
+    if odds_ratios:
+        for fit in each:
+            require_odds_ratios(fit)
+        columns = ["Odds ratio", f"{100 * level:g}% interval", "p"]
+    header = [_one_per_fit("", map(str, named)), ["", *columns * len(each)]]
     rows = [
-        *_coefficient_rows(each, digits),
+        *_coefficient_rows(each, digits, level if odds_ratios else None),
         ["Fit"],
         _one_per_fit("Outcome", (", ".join(o.name for o in fit.layout.outcomes) for fit in each)),
         _one_per_fit("Observations", (f"{fit.nobs:,.10g}" for fit in each)),
@@ -29,6 +45,8 @@ def side_by_side(*fits: Fitted | Mapping[str, Fitted], digits: int = 3) -> Grid:
     for name, fit in named.items():
         if fit.sampling.robust:
             notes.append(f"{name}: standard errors are {describe_errors(fit)}.")
+        for (_, column), place in slope_places(fit).items():
+            notes.append(f"{name}: {column} has a trend, so its slope is its effect at {place}.")
     return Grid([], header, rows, notes)
 
 
@@ -37,17 +55,26 @@ def _one_per_fit(label: str, values: Iterable[str]) -> list[str]:
     return [label, *(cell for value in values for cell in (value, "", ""))]
 
 
-def _coefficient_rows(fits: list[Fitted], digits: int) -> list[list[str]]:
+def _coefficient_rows(fits: list[Fitted], digits: int, level: float | None) -> list[list[str]]:
+    """With a `level`, they are odds ratios."""
     # Models of one outcome share their rows, whatever the outcome.
     by_part = any(len(fit.layout.outcomes) == 2 for fit in fits)
     sections: dict[str, dict[str, list[str]]] = {}
     for i, fit in enumerate(fits):
-        entries = list(zip(shown_parameters(fit), tidy(fit).itertuples(), strict=True))
+        entries = list(
+            zip(shown_parameters(fit), tidy(fit, level or 0.95).itertuples(), strict=True)
+        )
         for parameter, row in entries[fit.likelihood.band :]:
+            if level and parameter.role == "intercept" and parameter.part != "association":
+                continue
             section = sections.setdefault(heading(parameter, by_part), {})
             cells = section.setdefault(parameter.label, [""] * 3 * len(fits))
-            estimate, se = number(row.estimate, digits), number(row.se, digits)
-            cells[3 * i : 3 * i + 3] = estimate, se, p_value(row.p)
+            estimate, spread = number(row.estimate, digits), number(row.se, digits)
+            if level:
+                ratios = np.exp([row.estimate, row.lower, row.upper])
+                estimate, lower, upper = (number(ratio, digits) for ratio in ratios)
+                spread = f"{lower} to {upper}" if np.isfinite(row.se) else "-"
+            cells[3 * i : 3 * i + 3] = estimate, spread, p_value(row.p)
     rows = []
     for title, section in sections.items():
         rows.append([title])

@@ -10,11 +10,12 @@ import scipy
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
 from ordjax.engine.solve import solve
-from ordjax.engine.task import NOT_CONVERGED, Options, Solution
+from ordjax.engine.task import Options
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
+from ordjax.inference.chi_square import chi_square, likelihood_ratio, wald_statistics
 from ordjax.inference.wald import linear, quadratic_form
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
@@ -30,14 +31,6 @@ def _aliases(p: Parameter) -> set[str]:
         return set()
     aliases = {p.term, f"{p.part}:{p.term}"}
     return aliases | {p.name} if p.role in ("trend", "scale") else aliases
-
-
-def _wald_statistics(found: Solution, held: np.ndarray) -> np.ndarray:
-    live = ~found.dropped[:, held]
-    root = np.nan_to_num(found.root[:, held]) * live[..., None]
-    estimate = np.where(live, found.params[:, held], 0)
-    precision = np.linalg.pinv(root @ root.mT, hermitian=True)
-    return (estimate[:, None] @ precision @ estimate[..., None])[:, 0, 0]
 
 
 class _Test:
@@ -78,7 +71,7 @@ class _Test:
         if self.test == "wald":
             return quadratic_form(*linear(fit, np.eye(held.sum()), np.flatnonzero(held)))
         null = solve(fit.task(), fit.batch(), Options(held=(held | ~fit.shown)[None]))
-        return max(2 * (fit.loglik - null.loglik[0]), 0), int(held.sum())
+        return likelihood_ratio(fit.solution, null)[0], int(held.sum())
 
     def expected(self, noncentrality: Any, df: int) -> Any:
         return 1 - scipy.special.chndtr(scipy.special.chdtri(df, self.alpha), df, noncentrality)
@@ -94,13 +87,10 @@ class _Test:
             data = batch(source.draw(chunk.lanes), len(chunk.lanes))
             found = solve(task, data, Options(detailed=True))
             if self.test == "lr":
-                null = solve(task, data, Options(held=held[None]))
-                statistic = np.maximum(2 * (found.loglik - null.loglik), 0)
+                statistic = likelihood_ratio(found, solve(task, data, Options(held=held[None])))
             else:
-                statistic = _wald_statistics(found, held)
-            df = (~found.dropped[:, held]).sum(1)
-            failed = (found.status >= NOT_CONVERGED) | (df == 0)
-            return scipy.special.chdtrc(np.where(failed, np.nan, df), statistic)
+                statistic = wald_statistics(found, held)
+            return chi_square(statistic, (~found.dropped[:, held]).sum(1))["p"]
 
         parts = chunks(design.layout.likelihood, lanes, size, own=own)
         p = np.concatenate(list(run(p_values, parts)))

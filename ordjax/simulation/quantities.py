@@ -13,8 +13,8 @@ from ordjax.design.design import stacked
 from ordjax.design.frames import Frame
 from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, cut_names, names
+from ordjax.engine import resources
 from ordjax.engine.kernel import jit
-from ordjax.engine.rowwise import map_rows
 from ordjax.engine.task import Solution
 from ordjax.errors import ModelError
 from ordjax.inference.odds import by_cut, effect_weights
@@ -84,6 +84,15 @@ def _log_odds_ratios(run: Run) -> Quantities:
     return Quantities(labels, np.concatenate(true), np.hstack(estimates), np.hstack(se))
 
 
+def _each_lane(compiled: Any, arrays: list[np.ndarray], per_lane: int) -> Any:
+    """A compiled function's results for the arrays' last axis, in blocks of one shape."""
+    count, step = arrays[0].shape[-1], max(1, min(504, 4_000_000 // per_lane))
+    with resources.locally():
+        blocks = (np.arange(first, first + step) % count for first in range(0, count, step))
+        parts = [compiled(*(array[..., block] for array in arrays)) for block in blocks]
+    return [np.concatenate(each, axis=-1)[..., :count] for each in zip(*parts, strict=True)]
+
+
 def _with_errors(function: Callable[..., Any], params: Any, root: Any, *rest: Any) -> Any:
     """Values and delta-method errors, with the replicates on the last axis."""
 
@@ -120,7 +129,7 @@ def _probabilities(run: Run, data: Any) -> Quantities:
     arrays = [np.nan_to_num(solution.params), np.nan_to_num(solution.root)]
     lanes = [np.moveaxis(array, 0, -1) for array in (*arrays, *map(level_bounds, present))]
     per_row = count * likelihood.size
-    values, se = map_rows(_lane_probabilities, (likelihood, x), *lanes, per_row=per_row)
+    values, se = _each_lane(partial(_lane_probabilities, likelihood, x), lanes, per_row)
     values[:, (np.isnan(solution.se) & ~solution.dropped).any(1)] = np.nan
 
     labels = []
@@ -141,6 +150,6 @@ def _function(run: Run, function: Function) -> Quantities:
     # The truth goes through the function as one more replicate.
     params = np.vstack([run.solution.params, run.true]).T
     root = np.pad(np.nan_to_num(run.solution.root), [(0, 1), (0, 0), (0, 0)]).transpose(1, 2, 0)
-    values, se = map_rows(jit(partial(_with_errors, flat)), (), params, root)
+    values, se = _each_lane(jit(partial(_with_errors, flat)), [params, root], root[..., 0].size)
     labels = keys or [str(i) for i in range(len(values))]
     return Quantities(labels, values[:, -1], values[:, :-1].T, se[:, :-1].T)

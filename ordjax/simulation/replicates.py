@@ -115,7 +115,7 @@ class Subjects:
 
 
 def replicates_of(scenario: Scenario, seed: int) -> Tables | Subjects:
-    table_rows = len(scenario.covariates) * int(np.prod(scenario.truth.likelihood.levels))
+    table_rows = len(scenario.covariates) * scenario.truth.likelihood.cells
     if scenario.generator is None and table_rows <= max(scenario.n, 64):
         return Tables(scenario, seed)
     return Subjects(scenario, seed)

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
 from ordjax.engine.plan import plan_for
 from ordjax.engine.solve import solve
-from ordjax.engine.task import NOT_CONVERGED, Options, Solution
+from ordjax.engine.task import Options, Solution
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
+from ordjax.inference.chi_square import chi_square, likelihood_ratio
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.refits import draws
@@ -76,18 +76,8 @@ class _Job:
         p = np.full((lanes, len(self.held) + 1), np.nan)
         for i, held in enumerate(self.held):
             null = solve(self.task, batch, Options(held=held[None]))
-            converged = (found.status < NOT_CONVERGED) & (null.status < NOT_CONVERGED)
-            df = np.where(converged & (found.df > null.df), found.df - null.df, np.nan)
-            p[:, i] = _chi_square_tail(df, np.maximum(2 * (found.loglik - null.loglik), 0))
+            p[:, i] = chi_square(likelihood_ratio(found, null), found.df - null.df)["p"]
         return found, p[:, self.tests] if len(self.held) else None
-
-
-def _chi_square_tail(df: np.ndarray, statistic: np.ndarray) -> np.ndarray:
-    """One degree of freedom, the usual case, has a form that is many times quicker."""
-    p = scipy.special.erfc(np.sqrt(statistic / 2))
-    several = df != 1
-    p[several] = scipy.special.chdtrc(df[several], statistic[several])
-    return p
 
 
 def _named(given: Any, name: Callable[[int, Any], Any]) -> dict[Any, Any]:

@@ -17,12 +17,18 @@ def two_groups(
     two = np.ndim(control[0]) > 0
     controls = control if two else [control]
 
-    def per_outcome(value: Any) -> list[Any]:
-        return list(value) if two and np.ndim(value) else [value] * len(controls)
+    def per_outcome(name: str, value: Any) -> list[Any]:
+        values = list(value) if two and np.iterable(value) else [value] * len(controls)
+        if two and len(values) != 2:
+            raise ModelError(
+                f"{name} has {len(values)} entries. Give one for each of two outcomes."
+            )
+        return values
 
+    per_outcome("control", control)
     margins = []
     params: dict[str, float] = {}
-    ratios, trends = per_outcome(odds_ratio), per_outcome(trend)
+    ratios, trends = per_outcome("odds_ratio", odds_ratio), per_outcome("trend", trend)
     for name, chances, ratio, factor in zip("yz", controls, ratios, trends, strict=False):
         margin, values = _margin(name, chances, ratio, factor)
         margins.append(margin)

@@ -1,0 +1,146 @@
+"""Small jobs, for which compiling a kernel would take longer than all the arithmetic.
+
+Only the row function and the solver's step are compiled, and all formulas share those. NumPy's
+matrix products carry the row function's derivatives to the parameters, a tile of rows at a time.
+"""
+
+from functools import lru_cache
+from itertools import combinations_with_replacement
+from typing import Any
+
+import jax
+import numpy as np
+
+from ordjax.core.coordinates import Coordinates
+from ordjax.core.derivatives import Derivatives
+from ordjax.core.information import Information
+from ordjax.core.likelihood import Likelihood, Place, Rows, place_between
+from ordjax.engine import elementwise, resources
+from ordjax.engine.batch import Batch, rows_of
+from ordjax.engine.kernel import Order, Report
+from ordjax.engine.rounds import climb_in_rounds
+from ordjax.engine.slots import wiring
+
+_ROWS = 8160
+"""Of a tile: enough to outweigh Python's share of the time, and a whole number of blocks."""
+
+
+class Tiles:
+    """A batch in standard coordinates, ready to be climbed any number of times."""
+
+    def __init__(self, likelihood: Likelihood, batch: Batch, coordinates: Coordinates | None):
+        self._likelihood = likelihood
+        x, y, weights = batch.rectangle(np.arange(len(batch)), shared=True)
+        self._rows = Rows(x if coordinates is None else coordinates.apply(x), y, weights)
+        self.largest = abs(self._rows.x).max((0, 2))
+        """The largest absolute value in each standard column."""
+
+    def climb(self, lanes: np.ndarray, orders: Order, limit: int, measure: bool = True) -> Report:
+        """Carry out an order for each of the lanes."""
+        together = max(1, 2 * _ROWS // self._rows.y.shape[2])
+        if len(lanes) <= together:
+            return self._climb(lanes, orders, limit, measure)
+
+        def climb(first: int) -> Report:
+            own = slice(first, first + together)
+            return self._climb(lanes[own], rows_of(orders, own), limit, measure)
+
+        reports = resources.spread(climb, range(0, len(lanes), together))
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *reports)
+
+    def _climb(self, lanes: np.ndarray, orders: Order, limit: int, measure: bool) -> Report:
+        likelihood = self._likelihood
+        lanes = lanes[:1] if (lanes == lanes[0]).all() else lanes
+        rows = Rows(*(_some(array, lanes) for array in self._rows))
+        bounds = [own[:1] if (own == own[0]).all() else own for own in orders.bounds]
+        size = rows.y.shape[2]
+        spans = [slice(first, first + _ROWS) for first in range(0, size, _ROWS)]
+        tiles = [_Tile(likelihood, Rows(*(a[..., span] for a in rows)), bounds) for span in spans]
+
+        def evaluate(running: np.ndarray, points: np.ndarray) -> Derivatives:
+            sums = resources.spread(lambda tile: tile.sums(running, points), tiles)
+            return _derivatives(likelihood, *map(sum, zip(*sums, strict=True)))
+
+        summit, found = climb_in_rounds(evaluate, orders, limit)
+        slack = np.full((len(orders.start), 2 * len(bounds) - 1), np.inf)
+        if measure and likelihood.can_be_invalid:
+            for i, params in enumerate(summit.params):
+                x, y, weights, *own = (array[i % len(array)] for array in (*rows, *bounds))
+                seen = (y < np.array(likelihood.levels)[:, None]).any(0) & (weights > 0)
+                each = elementwise.slack(likelihood, params, x, own)
+                slack[i] = each.min(1, where=seen, initial=np.inf)
+        return Report(summit, found, slack)
+
+
+def _some(array: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+    """Some lanes of an array, which has only one if they share it."""
+    return array if len(array) == 1 else array[lanes]
+
+
+class _Tile:
+    """Rows of a few lanes, with their design."""
+
+    def __init__(self, likelihood: Likelihood, rows: Rows, bounds: list[np.ndarray]) -> None:
+        self._likelihood, self._wiring, self._rows = likelihood, wiring(likelihood), rows
+        lanes, size = max(map(len, [rows.x, rows.y, *bounds])), rows.y.shape[2]
+        places = []
+        for y, table, levels in zip(rows.y.swapaxes(0, 1), bounds, likelihood.levels, strict=True):
+            index = y + (np.arange(lanes) % len(table) * (levels + 1))[:, None]
+            places.append(place_between(table[:, 0].take(index), table[:, 1].take(index), levels))
+        x = np.broadcast_to(rows.x, (lanes, *rows.x.shape[1:])).swapaxes(0, 1)
+        flat = [Place(*(field.ravel() for field in place)) for place in places]
+        design = self._wiring.design(likelihood, x.reshape(len(x), lanes * size), flat)
+        self._design = design.reshape(len(design), lanes, size).swapaxes(0, 1)
+        # A row of no weight may be impossible, so it is given no outcome.
+        self._ends = [[end | (rows.weights == 0) for end in place[2:]] for place in places]
+
+    def sums(self, lanes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihoods, and the Hessians' lower blocks with the gradients beneath.
+
+        Those are in the rows of the stacked design.
+        """
+        wiring, design = self._wiring, _some(self._design, lanes)
+        slots = wiring.moves(points, design).swapaxes(0, 1)
+        for slot, row in wiring.offsets:
+            slots[slot] += _some(self._rows.x[:, row], lanes)
+        places = [Place(None, None, *(_some(end, lanes) for end in own)) for own in self._ends]
+        jets = elementwise.Jets(self._likelihood.form, slots, places).stacked
+        jets *= _some(self._rows.weights, lanes)
+        pulls = _by_channel(self._likelihood) @ jets[1:].reshape(len(jets) - 1, -1)
+        slopes = pulls.reshape(len(pulls), len(lanes), 1, -1)
+        curvatures = iter(slopes[len(wiring.spans) :])
+        products = np.zeros((len(lanes), design.shape[1] + 1, design.shape[1]))
+        weighted = np.empty((len(lanes), design.shape[1] + 1, design.shape[2]))
+        for i, span in enumerate(wiring.spans):
+            for other in wiring.spans[i:]:
+                np.multiply(design[:, other], next(curvatures), out=weighted[:, other])
+            weighted[:, -1:] = slopes[i]
+            products[:, span.start :, span] = weighted[:, span.start :] @ design[:, span].mT
+        return jets[0].sum(1), products
+
+
+@lru_cache(64)
+def _by_channel(likelihood: Likelihood) -> np.ndarray:
+    """From derivatives in slots and pairs of slots to those in channels and pairs of channels.
+
+    A channel with itself counts half, since the Hessian's blocks get their transposes added.
+    """
+    channels, count = wiring(likelihood).channels, len(wiring(likelihood).feeds)
+    column: dict[Any, int] = {pair: count + i for i, pair in enumerate(elementwise.pairs(count))}
+    both = list(combinations_with_replacement(channels, 2))
+    matrix = np.zeros((len(channels) + len(both), count + len(column)))
+    for row, channel in zip(matrix, channels, strict=False):
+        row[channel.slots] = 1
+    for row, (one, other) in zip(matrix[len(channels) :], both, strict=True):
+        for a in one.slots:
+            for b in other.slots:
+                row[column[min(a, b), max(a, b)]] += 0.5 if one is other else 1
+    return matrix
+
+
+def _derivatives(likelihood: Likelihood, loglik: Any, products: Any) -> Derivatives:
+    gather = (wiring(likelihood).params[:, None] == np.arange(likelihood.size)).astype(float)
+    products = products @ gather
+    half, none = gather.T @ products[:, :-1], np.empty((len(loglik), 0))
+    information = Information(none, none, products[:, :0], -(half + half.mT))
+    return Derivatives(loglik, products[:, -1], information)
