@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.tables import seconds
+
 HERE = Path(__file__).parent
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 PEER_SECONDS = 45
@@ -70,10 +72,6 @@ def in_r(workload, rscript):
         peer: {"warm": float(seconds) / cores, "values": list(map(float, values))}
         for peer, seconds, *values in lines
     }
-
-
-def seconds(value):
-    return f"{value * 1000:.3g} ms" if value < 1 else f"{value:.3g} s"
 
 
 def report(workload, own, others):
