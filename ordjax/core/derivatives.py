@@ -7,7 +7,7 @@ covariates, and sums per cell for the intercepts, whose cost thus does not grow 
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
-from operator import add
+from operator import add, mul
 from typing import Any, NamedTuple
 
 import jax
@@ -18,12 +18,13 @@ from jax import Array, lax
 from ordjax.core import jets
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
-from ordjax.core.predictors import Term, matmul
+from ordjax.core.predictors import Term, matmul, take
 
 CPU_BLOCK = 504
 """Rows per block that stay in a core's cache. At 512, a block's columns would collide in it."""
 
-Slots = tuple[int, ...]
+Slots = dict[int, Any]
+"""Slots that a design feeds, each with the factor that it is multiplied by there, or None."""
 
 
 class Derivatives(NamedTuple):
@@ -46,12 +47,28 @@ class _Group(NamedTuple):
 
     def channels(self, x: Array, cuts: list[list[Array]]) -> list[tuple[Slots, Array]]:
         """The sets of slots that share a design, each with that design."""
-        slots = _slots(cuts, self.predictor)
-        sets = [slots] if self.terms[0].variation == "uniform" else [(slot,) for slot in slots]
+        slots = list(zip(_slots(cuts, self.predictor), cuts[self.predictor], strict=True))
+        term = self.terms[0]
+        if term.variation == "uniform" or _has_one_score(term):
+            factors = {slot: _score(term, cut, x.dtype) for slot, cut in slots}
+            return [(factors, jnp.concatenate([term.covariates(x) for term in self.terms]))]
         return [
-            (shared, jnp.concatenate([term.design(x, cut) for term in self.terms]))
-            for shared, cut in zip(sets, cuts[self.predictor], strict=False)
+            ({slot: None}, jnp.concatenate([term.design(x, cut) for term in self.terms]))
+            for slot, cut in slots
         ]
+
+
+def _has_one_score(term: Term) -> bool:
+    """Then its designs at all cuts are multiples of one, and so take one matrix product."""
+    return term.variation == "scored" and term.width == 1
+
+
+def _score(term: Term, cut: Array, dtype: Any) -> Array | None:
+    return None if term.scores is None else take(jnp.asarray(term.scores, dtype), cut)[0]
+
+
+def _times(array: Array, *factors: Array | None) -> Array:
+    return reduce(mul, (factor for factor in factors if factor is not None), array)
 
 
 class _Scheme(NamedTuple):
@@ -120,9 +137,9 @@ def row_derivatives(
     return likelihood.form.jet(slots, [place[2:] for place in places]), likelihood.cuts(places)
 
 
-def _slots(cuts: list[list[Array]], predictor: int) -> Slots:
+def _slots(cuts: list[list[Array]], predictor: int) -> range:
     first = sum(map(len, cuts[:predictor]))
-    return tuple(range(first, first + len(cuts[predictor])))
+    return range(first, first + len(cuts[predictor]))
 
 
 def _params(groups: list[_Group]) -> list[int]:
@@ -149,9 +166,12 @@ def _scheme(likelihood: Likelihood, own: tuple[int, ...] | None) -> _Scheme:
         return term.variation == "each" and term.columns is None
 
     uniform = select(lambda term: term.variation == "uniform")
-    varying = select(lambda term: term.variation != "uniform" and not per_cell(term))
+    trends = [
+        group._replace(terms=[term]) for group in select(_has_one_score) for term in group.terms
+    ]
+    varying = select(lambda t: not (t.variation == "uniform" or _has_one_score(t) or per_cell(t)))
     intercepts = select(per_cell)
-    return _Scheme(uniform + varying, intercepts, len(_params(intercepts)) <= 12)
+    return _Scheme(uniform + trends + varying, intercepts, len(_params(intercepts)) <= 12)
 
 
 def _padded(size: int) -> int:
@@ -183,7 +203,11 @@ def _add_block(
         first, second = jets.pin((first, second))
 
     def curvature(one: Slots, other: Slots) -> Array:
-        return _sum(second[min(a, b), max(a, b)] for a in one for b in other)[None]
+        pairs = ((a, b) for a in one for b in other)
+        return _sum(_times(second[min(a, b), max(a, b)], one[a], other[b]) for a, b in pairs)[None]
+
+    def slope(slots: Slots) -> Array:
+        return _sum(_times(first[slot], factor) for slot, factor in slots.items())
 
     def against(slots: Slots, groups: list[_Group]) -> list[Array]:
         """Per row, the gradient in these slots and their Hessian with the groups' parameters."""
@@ -191,27 +215,23 @@ def _add_block(
             _sum(curvature(slots, other) * design for other, design in group.channels(rows.x, cuts))
             for group in groups
         )
-        return [_sum(first[slot] for slot in slots)[None], *crossed]
+        return [slope(slots)[None], *crossed]
 
     def across_lanes(slots: Slots, design: Array, group: _Group, groups: list[_Group]) -> Array:
-        """The product of `against` with a design, in the order that suits lanes with shared
-        designs.
-        """
+        """The product of `against` with a design, in the order that suits shared designs."""
         crossed = (
             _sum(
                 _contract(
                     curvature(slots, other)[0],
                     (left, below.shared),
                     (design, group.shared),
-                    other == slots and below is group,
+                    below is group and other.keys() == slots.keys(),
                 )
                 for other, left in below.channels(rows.x, cuts)
             )
             for below in groups
         )
-        return jnp.concatenate(
-            [matmul(jets.pin(_sum(first[slot] for slot in slots)), design.T)[None], *crossed]
-        )
+        return jnp.concatenate([matmul(jets.pin(slope(slots)), design.T)[None], *crossed])
 
     products = list(sums.products)
     for i, group in enumerate(scheme.groups):
@@ -222,7 +242,7 @@ def _add_block(
                 )
             else:
                 products[i] += matmul(_stack(against(own, scheme.below(i))), _stack([design]).T)
-    slots = [(slot,) for group in scheme.intercepts for slot in _slots(cuts, group.predictor)]
+    slots = [{slot: None} for group in scheme.intercepts for slot in _slots(cuts, group.predictor)]
     pieces = [
         piece
         for slot in slots

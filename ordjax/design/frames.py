@@ -71,7 +71,10 @@ class Frame:
         elif _is_polars(data) and hasattr(data, "lazy"):
             data = data.lazy().collect()
         elif isinstance(data, pd.DataFrame):
-            data = data.copy(deep=False)  # Copy-on-write then shields it from the caller's edits.
+            # Copy-on-write shields this from the caller's edits. Plain labels are quick to look up.
+            data = data.set_axis(
+                pd.Index(data.columns.tolist(), object, tupleize_cols=False), axis=1
+            )
         else:
             raise DataError(
                 f"data must be a pandas or polars DataFrame, or a mapping of columns, not a "

@@ -65,11 +65,13 @@ def patterns(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.n
     """Each row's number among the distinct rows, and the first row with each number."""
     codes, count = np.zeros(rows, np.int64), 1
     for column in columns:
-        if count == rows:
-            break
         own, values = pd.factorize(column)
-        codes, distinct = pd.factorize(codes * len(values) + own)
-        count = len(distinct)
-    first = np.empty(count, np.intp)
+        codes, count = codes * len(values) + own, count * len(values)
+        if count >= rows:  # Renumber only when the codes could otherwise grow too large.
+            codes, distinct = pd.factorize(codes)
+            if (count := len(distinct)) == rows:
+                break
+    codes, distinct = pd.factorize(codes)
+    first = np.empty(len(distinct), np.intp)
     first[codes[::-1]] = np.arange(rows)[::-1]
     return codes, first

@@ -83,5 +83,7 @@ def observed(name: str, labels: Labels) -> tuple[Outcome, list[str]]:
         raise DataError(
             f"The outcome {name!r} has {found} in the rows used. A model needs at least two levels."
         )
+    if used.all():
+        return Outcome(name, labels.levels, used), []
     unused = f"Levels of {name!r} that no row has were dropped: {listed(labels.levels[~used])}."
-    return Outcome(name, labels.levels, used), [] if used.all() else [unused]
+    return Outcome(name, labels.levels, used), [unused]

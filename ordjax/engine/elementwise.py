@@ -1,6 +1,6 @@
 """The nonlinear functions of the models, for NumPy arrays of any shape.
 
-Each is compiled for one block of numbers and knows nothing of formulas or levels, so that all
+Each is compiled for one buffer of numbers and knows nothing of formulas or levels, so that all
 models with the same links share a compilation.
 """
 
@@ -10,25 +10,27 @@ from functools import cache, cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ordjax.core import cells, jets, validity
+from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.likelihood import Form, Likelihood, Place
 from ordjax.core.links import LINKS
 from ordjax.engine import resources
-from ordjax.engine.kernel import jit
+from ordjax.engine.kernel import aligned
 
-BLOCKS = (2040, 504)
-"""For one outcome and for two: the most that stay in a core's cache."""
+ROOM = 8 * CPU_BLOCK
+"""The elements that one call takes."""
 
 
 class Jets:
     """The log-probability with its derivatives in the slots, which are on the first axes."""
 
     def __init__(self, form: Form, slots: Any, places: list[Place]) -> None:
-        self.stacked = _apply(_jets, form, [*_ends(places), *slots], BLOCKS[len(places) - 1])
+        self.stacked = _apply(_jets, form, [*_ends(places), *slots], ROOM // len(places))
         """The value, the gradient, and the Hessian's `pairs`."""
         self.value, self.first = self.stacked[0], self.stacked[1 : 1 + len(slots)]
 
@@ -48,12 +50,12 @@ def pairs(slots: int) -> list[tuple[int, int]]:
 
 def probability(form: Form, slots: Sequence[Any], places: list[Place]) -> np.ndarray:
     """Negative where the slots are not valid."""
-    return _apply(_probability, form, [*_ends(places), *slots], 4 * BLOCKS[len(places) - 1])[0]
+    return _apply(_probability, form, [*_ends(places), *slots], 4 * ROOM)[0]
 
 
 def sides(link: str, argument: np.ndarray) -> np.ndarray:
     """The link's distribution function and its complement, on a first axis."""
-    return _apply(_sides, link, [argument], 4 * BLOCKS[0])
+    return _apply(_sides, link, [argument], 4 * ROOM)
 
 
 def slack(
@@ -62,7 +64,7 @@ def slack(
     """`validity.slack`."""
 
     def quadrants(links: tuple[str, ...], *arguments: np.ndarray) -> np.ndarray:
-        return _apply(_quadrants, links, arguments, BLOCKS[0])[0]
+        return _apply(_quadrants, links, arguments, ROOM)[0]
 
     with np.errstate(all="ignore"):
         return validity.slack(likelihood, params, x, bounds, quadrants)
@@ -97,19 +99,44 @@ def _quadrants(links: tuple[str, ...], block: Array) -> list[Array]:
 
 @cache
 def _compiled(function: Callable[[Any, Array], list[Array]], static: Any) -> Any:
-    # XLA does not vectorise arithmetic that it has fused into a concatenation.
-    return jit(lambda block: jnp.stack(jets.pin(function(static, block))))
+    def results(block: Array) -> Array:
+        # XLA does not vectorise arithmetic that it has fused into a concatenation.
+        return jnp.stack(jets.pin(function(static, block)))
+
+    def blockwise(buffer: Array, blocks: Array) -> Array:
+        traced_once = jax.jit(results, inline=True)
+
+        def add_block(i: Array, done: Array) -> Array:
+            block = lax.dynamic_slice_in_dim(
+                buffer, i * CPU_BLOCK, CPU_BLOCK, 1, allow_negative_indices=False
+            )
+            return lax.dynamic_update_slice_in_dim(
+                done, traced_once(block), i * CPU_BLOCK, 1, allow_negative_indices=False
+            )
+
+        count = len(traced_once.eval_shape(buffer[:, :CPU_BLOCK]))
+        return lax.fori_loop(0, blocks, add_block, jnp.zeros((count, buffer.shape[1])))
+
+    return jax.jit(blockwise)
 
 
-def _apply(function: Any, static: Any, arrays: Sequence[Any], block: int) -> np.ndarray:
-    """A function's results, on a first axis, for arrays that broadcast together."""
+def _apply(function: Any, static: Any, arrays: Sequence[Any], room: int) -> np.ndarray:
+    """A function's results, on a first axis, for arrays that broadcast together.
+
+    One call takes up to `room` elements.
+    """
     shape, compiled = np.broadcast(*arrays).shape, _compiled(function, static)
-    size, filled = math.prod(shape), max(1, -(-math.prod(shape) // block)) * block
-    inputs = np.empty((len(arrays), filled))
-    for row, array in zip(inputs, arrays, strict=True):
-        row[:size].reshape(shape)[...] = array
-    inputs[:, size:] = 0
+    size = math.prod(shape)
+    flat = [np.broadcast_to(a, shape).ravel() if a.shape != shape else a.ravel() for a in arrays]
+    counts = [min(room, size - first) for first in range(0, max(size, 1), room)]
+    buffers, results = aligned(len(counts), (len(arrays), room)), []
     with resources.locally():
-        # JAX runs one block while it is handed the next.
-        results = [compiled(inputs[:, i : i + block].copy()) for i in range(0, filled, block)]
-    return np.concatenate(results, 1)[:, :size].reshape(len(results[0]), *shape)
+        for i, (buffer, count) in enumerate(zip(buffers, counts, strict=True)):
+            for row, values in zip(buffer, flat, strict=True):
+                row[:count] = values[i * room : i * room + count]
+            buffer[:, count : count + CPU_BLOCK] = 0
+            results.append(
+                compiled(buffer, -(-count // CPU_BLOCK))
+            )  # It runs as the next is filled.
+    parts = [np.asarray(result)[:, :count] for result, count in zip(results, counts, strict=True)]
+    return np.concatenate(parts, 1).reshape(len(parts[0]), *shape)

@@ -9,11 +9,11 @@ from ordjax.engine import resources
 from ordjax.engine.kernel import Style
 from ordjax.engine.padding import Padding, pad, split
 
-_SMALL_LANE, _SMALL_JOB = 15_000, 150_000
-"""Up to so many rows in a data set and in all, the wait is for compilation, not arithmetic."""
-_TILED_JOB = 75_000
-"""Up to so many rows in all, it is quicker to do without a kernel than to compile one."""
-SHARD_ROWS = 4096
+_SMALL_LANE, _SMALL_JOB, _SMALL_REFITS = 15_000, 150_000, 600_000
+"""Up to so many rows the wait is for compilation, not arithmetic: in a data set, in all, and in
+all refits of the same rows, whose own kernel takes longest to compile.
+"""
+SHARD_ROWS = 8000
 """The fewest rows that are worth a thread or a device of their own."""
 _FEW_PARAMETERS, _SHORT_LANE = 40, 320
 """Up to so many parameters and rows, lanes gain from advancing in step."""
@@ -60,8 +60,8 @@ def plan_for(
     devices = resources.devices(size * lanes)
     few = likelihood.size <= _FEW_PARAMETERS and not likelihood.band
     in_step = few and size <= _SHORT_LANE and lanes >= 256
-    proportional = _is_proportional(likelihood)
-    small = (proportional or size <= _SMALL_LANE) and size * lanes <= _SMALL_JOB and not in_step
+    small = size * lanes <= (_SMALL_JOB if own is None else _SMALL_REFITS) and not in_step
+    small &= size <= _SMALL_LANE or _is_proportional(likelihood)
     if small or not few or lanes < 64 or size > 100_000 or likelihood.can_have_several_maxima:
         own = None
     padding = pad(likelihood, generously=small) if own is None else split(likelihood, own)
@@ -69,15 +69,23 @@ def plan_for(
         return Plan(*_wide(padding.likelihood, size, lanes / len(devices), own), devices, padding)
     if in_step or own is not None:
         return Plan(*_in_step(padding.likelihood, size, own), devices, padding)
-    # Proportional odds is fitted so often that its one padded kernel is worth compiling.
-    common = proportional and likelihood.has_odds_ratios
-    tiled = small and size * lanes <= _TILED_JOB and len(devices) == 1
-    tiled &= not (common or likelihood.band)
+    tiled = small and len(devices) == 1 and not _earns_a_kernel(likelihood, size)
     return Plan(*_in_turn(padding.likelihood, size, small), devices, padding, tiled)
 
 
 def _is_proportional(likelihood: Likelihood) -> bool:
     return len(likelihood.predictors) == 1 and not likelihood.can_be_invalid and not likelihood.band
+
+
+def _earns_a_kernel(likelihood: Likelihood, size: int) -> bool:
+    """Is even a small job worth a padded kernel, which is up to twice as quick as `Tiles`?
+
+    The commonest models share theirs widely, and searches from several starts take many steps.
+    """
+    common = _is_proportional(likelihood) and likelihood.has_odds_ratios
+    common &= 0 < likelihood.columns <= 15 or size > _SMALL_LANE
+    restarts = likelihood.can_have_several_maxima and likelihood.association is None
+    return common or restarts or likelihood.band > 0
 
 
 def _numbers_per_lane(likelihood: Likelihood) -> int:

@@ -26,8 +26,8 @@ def climb_from_several(
     fit without the outlying rows, and the others point in fixed random directions, both ways.
     """
     lanes, guesses = np.arange(len(distance)), [orders.guess]
-    if (outlying := distance > 4).any():
-        bulk = rows._replace(weights=rows.weights * np.where(outlying, 1e-4 / distance**2, 1))
+    if distance.max() > 6:
+        bulk = rows._replace(weights=rows.weights * np.where(distance > 4, 1e-4 / distance**2, 1))
         trimmed = prepare(Batch.of(bulk), None, task.plan).climb(lanes, orders, 12, False)
         guesses.append(trimmed.summit.params)
     for move in _moves(task.likelihood, few=distance.shape[1] <= FEW_ROWS):

@@ -22,7 +22,7 @@ def in_blocks(function: Callable[..., Any], *arrays: Any, per_row: int) -> Itera
     numbers the function holds for each row.
     """
     size, step = arrays[-1].shape[-1], max(1, _NUMBERS // per_row)
-    step -= step % elementwise.BLOCKS[0] if step > elementwise.BLOCKS[0] else 0
+    step -= step % elementwise.ROOM if step > elementwise.ROOM else 0
 
     def call(first: int) -> Any:
         span = slice(first, min(first + step, size))

@@ -21,8 +21,8 @@ from ordjax.engine.kernel import Order, Report
 from ordjax.engine.rounds import climb_in_rounds
 from ordjax.engine.slots import wiring
 
-_ROWS = 8160
-"""Of a tile: enough to outweigh Python's share of the time, and a whole number of blocks."""
+_ROWS = 2 * elementwise.ROOM
+"""Of a tile: enough to outweigh Python's share of the time."""
 
 
 class Tiles:

@@ -187,8 +187,18 @@ class Fitted:
 
     def jacobian(self, wanted: np.ndarray) -> np.ndarray:
         """The gradients (wanted, parameters) of some estimates in the standard parameters."""
+        band = self.likelihood.band
+        if (wanted < band).any():
+            return self._restored(np.eye(self.likelihood.size))[wanted]
+        gradients = np.zeros((len(wanted), self.likelihood.size))
+        gradients[:, band:] = self._jacobian_past_band[wanted]
+        return gradients
+
+    @cached_property
+    def _jacobian_past_band(self) -> np.ndarray:
         size, band = self.likelihood.size, self.likelihood.band
-        skipped = band if (wanted >= band).all() else 0
-        unit = np.eye(size, size - skipped, -skipped)
-        rows = self.standard.coordinates.restore(self.likelihood, self.standard.params, unit)[1]
-        return np.pad(rows[wanted], [(0, 0), (skipped, 0)])
+        return self._restored(np.eye(size, size - band, -band))
+
+    def _restored(self, directions: np.ndarray) -> np.ndarray:
+        coordinates, params, *_ = self.standard
+        return coordinates.restore(self.likelihood, params, directions)[1]

@@ -78,12 +78,19 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
             params, weights = effects[name]
             guess[i, :, np.append(slope, nominal)] = (weights @ fit.point[params]).mean()
             spare[j, i] = design.x[rows[name]]
-    lanes, x = 3 * len(terms), wider.x(design.x, spare.reshape(len(spare), -1))
-    options = Options(guess.reshape(lanes, -1), held.reshape(lanes, -1), local=True)
-    batch = Batch.repeated(x, design.y, design.weights, lanes)
-    found = solve(fit.task(lanes, wider.likelihood), batch, options)._replace(standard=None)
+    # The form that a term already has is the fit itself.
+    proportional = [{fit.parameters[i].role for i in own} == {"slope"} for own in positions]
+    needed = np.array([[not known, True, True] for known in proportional])
+    x = wider.x(design.x, spare[:, needed].reshape(len(spare), -1))
+    batch = Batch.repeated(x, design.y, design.weights, needed.sum())
+    options = Options(guess[needed], held[needed], local=True)
+    found = solve(fit.task(len(batch), wider.likelihood), batch, options)._replace(standard=None)
+    lanes = iter(range(len(batch)))
     fits = {
-        term: {form: rows_of(found, 3 * i + j) for j, form in enumerate(_FORMS)}
+        term: {
+            form: rows_of(found, next(lanes)) if refitted else fit.solution._replace(params=own)
+            for form, refitted, own in zip(_FORMS, needed[i], guess[i], strict=True)
+        }
         for i, term in enumerate(terms)
     }
     return TermForms(fits, wider, dict(zip(terms, names, strict=True)), trend_scores(fit, part))
