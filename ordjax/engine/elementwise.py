@@ -27,12 +27,12 @@ ROOM = 8 * CPU_BLOCK
 
 
 class Jets:
-    """The log-probability with its derivatives in the slots, which are on the first axes."""
+    """A function of some slots with its derivatives in them, which are on the first axes."""
 
-    def __init__(self, form: Form, slots: Any, places: list[Place]) -> None:
-        self.stacked = _apply(_jets, form, [*_ends(places), *slots], ROOM // len(places))
+    def __init__(self, stacked: np.ndarray, slots: int) -> None:
+        self.stacked = stacked
         """The value, the gradient, and the Hessian's `pairs`."""
-        self.value, self.first = self.stacked[0], self.stacked[1 : 1 + len(slots)]
+        self.value, self.first = stacked[0], stacked[1 : 1 + slots]
 
     @cached_property
     def second(self) -> np.ndarray:
@@ -46,6 +46,16 @@ class Jets:
 def pairs(slots: int) -> list[tuple[int, int]]:
     """The order of the Hessian's entries."""
     return list(combinations_with_replacement(range(slots), 2))
+
+
+def log_probability(form: Form, slots: Any, places: list[Place]) -> Jets:
+    stacked = _apply(_log_probability, form, [*_ends(places), *slots], ROOM // len(places))
+    return Jets(stacked, len(slots))
+
+
+def above(link: str, slots: Sequence[Any]) -> Jets:
+    """The probability of being above a cut, from the location there and any log scale."""
+    return Jets(_apply(_above, link, slots, 4 * ROOM), len(slots))
 
 
 def probability(form: Form, slots: Sequence[Any], places: list[Place]) -> np.ndarray:
@@ -79,10 +89,20 @@ def _split(form: Form, block: Array) -> tuple[list[Array], list[tuple[Array, Arr
     return list(block[2 * len(ends) :]), ends
 
 
-def _jets(form: Form, block: Array) -> list[Array]:
-    slots, ends = _split(form, block)
-    value, first, second = form.jet(slots, ends)
-    return [value, *(first[a] for a in range(len(slots))), *(second[p] for p in pairs(len(slots)))]
+def _flat(jet: Any) -> list[Array]:
+    slots = len(jet.first)
+    return [jet.value, *(jet.first[a] for a in range(slots)), *map(jet.second.get, pairs(slots))]
+
+
+def _log_probability(form: Form, block: Array) -> list[Array]:
+    return _flat(form.jet(*_split(form, block)))
+
+
+def _above(link: str, block: Array) -> list[Array]:
+    def chance(location: Array, log_scale: Any = 0.0) -> Array:
+        return LINKS[link].sides(location * jnp.exp(-log_scale))[0]
+
+    return _flat(jets.stage(chance, *map(jets.variable, block, range(len(block)))))
 
 
 def _probability(form: Form, block: Array) -> list[Array]:
@@ -127,7 +147,10 @@ def _apply(function: Any, static: Any, arrays: Sequence[Any], room: int) -> np.n
     """
     shape, compiled = np.broadcast(*arrays).shape, _compiled(function, static)
     size = math.prod(shape)
-    flat = [np.broadcast_to(a, shape).ravel() if a.shape != shape else a.ravel() for a in arrays]
+    flat = [
+        np.broadcast_to(array, shape).ravel() if array.shape != shape else array.ravel()
+        for array in arrays
+    ]
     counts = [min(room, size - first) for first in range(0, max(size, 1), room)]
     buffers, results = aligned(len(counts), (len(arrays), room)), []
     with resources.locally():

@@ -13,6 +13,8 @@ _SMALL_LANE, _SMALL_JOB, _SMALL_REFITS = 15_000, 150_000, 600_000
 """Up to so many rows the wait is for compilation, not arithmetic: in a data set, in all, and in
 all refits of the same rows, whose own kernel takes longest to compile.
 """
+_PASSING_JOB, _TILED_NUMBERS = 1_000_000, 40_000_000
+"""The most rows of a passing model in `Tiles`, and the most numbers in any design there."""
 SHARD_ROWS = 8000
 """The fewest rows that are worth a thread or a device of their own."""
 _FEW_PARAMETERS, _SHORT_LANE = 40, 320
@@ -51,11 +53,16 @@ def power_of_two(at_least: float) -> int:
 
 
 def plan_for(
-    likelihood: Likelihood, size: int, lanes: int, own: tuple[int, ...] | None = None
+    likelihood: Likelihood,
+    size: int,
+    lanes: int,
+    own: tuple[int, ...] | None = None,
+    passing: bool = False,
 ) -> Plan:
     """The plan for that many data sets of up to `size` rows each.
 
     If they all have that size and share y, `own` holds the rows of x that they do not share.
+    A `passing` model is a variant that a check fits once, whose kernel would serve nothing else.
     """
     devices = resources.devices(size * lanes)
     few = likelihood.size <= _FEW_PARAMETERS and not likelihood.band
@@ -69,7 +76,7 @@ def plan_for(
         return Plan(*_wide(padding.likelihood, size, lanes / len(devices), own), devices, padding)
     if in_step or own is not None:
         return Plan(*_in_step(padding.likelihood, size, own), devices, padding)
-    tiled = small and len(devices) == 1 and not _earns_a_kernel(likelihood, size)
+    tiled = len(devices) == 1 and _goes_in_tiles(likelihood, size, lanes, small, passing)
     return Plan(*_in_turn(padding.likelihood, size, small), devices, padding, tiled)
 
 
@@ -77,15 +84,21 @@ def _is_proportional(likelihood: Likelihood) -> bool:
     return len(likelihood.predictors) == 1 and not likelihood.can_be_invalid and not likelihood.band
 
 
-def _earns_a_kernel(likelihood: Likelihood, size: int) -> bool:
-    """Is even a small job worth a padded kernel, which is up to twice as quick as `Tiles`?
-
-    The commonest models share theirs widely, and searches from several starts take many steps.
-    """
-    common = _is_proportional(likelihood) and likelihood.has_odds_ratios
-    common &= 0 < likelihood.columns <= 15 or size > _SMALL_LANE
-    restarts = likelihood.can_have_several_maxima and likelihood.association is None
-    return common or restarts or likelihood.band > 0
+def _goes_in_tiles(
+    likelihood: Likelihood, size: int, lanes: int, small: bool, passing: bool
+) -> bool:
+    """A kernel is up to twice as quick as `Tiles`, but takes seconds to compile."""
+    rows, single = size * lanes, likelihood.association is None
+    if likelihood.band or rows * likelihood.size > _TILED_NUMBERS:
+        return False
+    if single and likelihood.can_have_several_maxima:  # Its many starts take many steps.
+        return False
+    # The commonest models share their padded kernel widely, and so do the checks of many terms.
+    if _is_proportional(likelihood) and likelihood.has_odds_ratios:
+        return small and size <= _SMALL_LANE and not 0 < likelihood.columns <= 15
+    if passing and small and single and lanes >= 16:
+        return False
+    return small or (passing and rows <= _PASSING_JOB)
 
 
 def _numbers_per_lane(likelihood: Likelihood) -> int:

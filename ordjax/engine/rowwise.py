@@ -71,7 +71,7 @@ class RowJets:
     ) -> None:
         self._likelihood, self._x, self._places = likelihood, x, places
         self.slots = np.array(likelihood.slots(params, x, places))
-        self.jets = elementwise.Jets(likelihood.form, self.slots, places)
+        self.jets = elementwise.log_probability(likelihood.form, self.slots, places)
 
     def scores(self, in_slots: np.ndarray | None = None) -> Scores:
         """The gradients, or whatever else is given as derivatives (..., slots, rows)."""

@@ -32,7 +32,7 @@ class Tiles:
         self._likelihood = likelihood
         x, y, weights = batch.rectangle(np.arange(len(batch)), shared=True)
         self._rows = Rows(x if coordinates is None else coordinates.apply(x), y, weights)
-        self.largest = abs(self._rows.x).max((0, 2))
+        self.largest = np.maximum(self._rows.x.max((0, 2)), -self._rows.x.min((0, 2)))
         """The largest absolute value in each standard column."""
 
     def climb(self, lanes: np.ndarray, orders: Order, limit: int, measure: bool = True) -> Report:
@@ -40,6 +40,8 @@ class Tiles:
         together = max(1, 2 * _ROWS // self._rows.y.shape[2])
         if len(lanes) <= together:
             return self._climb(lanes, orders, limit, measure)
+        threads = resources.threads()  # Each gets as many groups as the others.
+        together = -(-len(lanes) // (-(-len(lanes) // (together * threads)) * threads))
 
         def climb(first: int) -> Report:
             own = slice(first, first + together)
@@ -104,7 +106,7 @@ class _Tile:
         for slot, row in wiring.offsets:
             slots[slot] += _some(self._rows.x[:, row], lanes)
         places = [Place(None, None, *(_some(end, lanes) for end in own)) for own in self._ends]
-        jets = elementwise.Jets(self._likelihood.form, slots, places).stacked
+        jets = elementwise.log_probability(self._likelihood.form, slots, places).stacked
         jets *= _some(self._rows.weights, lanes)
         pulls = _by_channel(self._likelihood) @ jets[1:].reshape(len(jets) - 1, -1)
         slopes = pulls.reshape(len(pulls), len(lanes), 1, -1)

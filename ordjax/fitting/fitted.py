@@ -41,6 +41,8 @@ class Fitted:
     covariance: Covariance
     """Of the standard parameters."""
     sampling: Sampling = INDEPENDENT
+    distinct: Design | None = None
+    """The design with equal rows merged, where that saves time."""
 
     @property
     def model(self) -> Model:
@@ -133,17 +135,23 @@ class Fitted:
         if self.status == "not converged":
             raise ModelError(f"{purpose} needs a maximum, and this fit did not converge.")
 
+    @property
+    def compact(self) -> Self:
+        """The same fit on as few rows as possible, for results that are sums over the rows."""
+        distinct = self.distinct or self.design
+        return self if distinct is self.design else replace(self, design=distinct)
+
     def task(self, lanes: int = 1, likelihood: Likelihood | None = None) -> Task:
         """The engine's task for refits to these rows, of this model or of a variant."""
-        plan = plan_for(likelihood or self.likelihood, self.design.size, lanes)
-        return (
-            self.settings.task(self.layout, plan)
-            if likelihood is None
-            else Task(likelihood, plan, self.settings.constrain)
-        )
+        size = self.compact.design.size
+        if likelihood is None:
+            return self.settings.task(self.layout, plan_for(self.likelihood, size, lanes))
+        plan = plan_for(likelihood, size, lanes, passing=True)
+        return Task(likelihood, plan, self.settings.constrain)
 
     def batch(self, lanes: int = 1) -> Batch:
-        return Batch.repeated(self.design.x, self.design.y, self.design.weights, lanes)
+        design = self.compact.design
+        return Batch.repeated(design.x, design.y, design.weights, lanes)
 
     @cached_property
     def point(self) -> np.ndarray:

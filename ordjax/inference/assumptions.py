@@ -23,11 +23,11 @@ from ordjax.inference.wald import normal_table
 
 
 def _margin(fit: Fitted, outcome: str | None, purpose: str) -> Fitted:
-    """The fit of one outcome by itself."""
+    """The fit of one outcome by itself, with equal rows merged."""
     part = fit.part(outcome)
     fit = fit if len(fit.layout.outcomes) == 1 else refit(fit, fit.model.margins[part])
     require_few_levels(fit, purpose)
-    return fit
+    return fit.compact
 
 
 def _binary(fit: Fitted) -> Solution:

@@ -10,14 +10,14 @@ import pandas as pd
 
 from ordjax.design.design import stacked
 from ordjax.design.formulas import is_lookup, names_in, names_read
-from ordjax.design.frames import Frame, Labels
+from ordjax.design.frames import Column, Frame, Labels
 from ordjax.design.layout import like
 from ordjax.design.names import cell_names, cut_names
 from ordjax.engine.rowwise import in_blocks
 from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.effects import level_scores
-from ordjax.inference.events import Events
+from ordjax.inference.events import Above, Cells, Events
 from ordjax.inference.wald import normal_table
 
 
@@ -34,7 +34,7 @@ def _measure(
     kind = kind or kinds[0]
     choose("kind", kind, kinds if likelihood.association is None else [*kinds, "joint"])
     if kind == "joint":
-        return _Measure(Events.cells(likelihood), cell_names(fit.layout).tolist())
+        return _Measure(Cells(likelihood), cell_names(fit.layout).tolist())
     part = fit.part(outcome)
     levels = fit.layout.outcomes[part].levels
     if kind == "mean":
@@ -43,41 +43,67 @@ def _measure(
         matrix, labels = np.eye(len(levels) - 1), cut_names(levels)
     else:
         matrix, labels = np.diff(np.eye(len(levels)), axis=1), levels.tolist()
-    return _Measure(Events.above(likelihood, part, matrix), labels)
+    return _Measure(Above(likelihood, part, matrix), labels)
 
 
-def _moments(fit: Fitted, x: Any, events: Events, order: int) -> list[np.ndarray]:
+def _moments(
+    fit: Fitted, x: Any, events: Events, order: int, steps: np.ndarray | None = None
+) -> list[np.ndarray]:
     """Sample means of the events' probabilities, and of their derivatives in the slots.
 
-    Each has a last axis for its product with 1, and then with each standard column. Nothing is
-    kept per row and parameter.
+    Each has a last axis for its product with 1, and then with each standard column, so nothing is
+    kept per row and parameter. With `steps` (columns, count), each has a first axis for the sample
+    with every row moved by a step.
     """
+    shifts = [] if steps is None else _rates(fit, events, steps).transpose(2, 0, 1)[..., None]
 
     def block(x: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
         x = fit.standard.coordinates.apply(x)
-        chances, jets = events.jets(fit.standard.params, x)
-        chances *= shares
-        found = [chances, chances * jets.first]
-        if order == 2:
-            found.append(chances * jets.second + jets.first[:, None] * found[1])
-        columns = np.vstack([np.ones(len(shares)), x]).T
-        return [(a.reshape(-1, len(shares)) @ columns).reshape(*a.shape[:-1], -1) for a in found]
+        slots, columns = events.slots(fit.standard.params, x), np.vstack([shares, x * shares]).T
+
+        def means(slots: list[np.ndarray]) -> list[np.ndarray]:
+            return [np.tensordot(own, columns, 1) for own in events.derivatives(slots, order)]
+
+        if steps is None:
+            return means(slots)
+        moved = (means(list(map(np.add, slots, shift))) for shift in shifts)
+        return [np.array(each) for each in zip(*moved, strict=True)]
 
     shares = fit.design.frequencies() / fit.nobs
-    blocks = in_blocks(block, x, shares, per_row=8 * len(events) + len(x))
-    return reduce(lambda sums, own: list(map(np.add, sums, own)), blocks)
+    blocks = in_blocks(block, x, shares, per_row=4 * len(events) + len(x) // 4)
+    found = reduce(lambda sums, own: list(map(np.add, sums, own)), blocks)
+    for own in found if steps is not None else ():
+        own[..., 1:] += np.einsum("l...,cl->l...c", own[..., 0], steps)
+    return found
 
 
-def _gradient(fit: Fitted, events: Events, moments: np.ndarray) -> np.ndarray:
+def _standard_steps(fit: Fitted, steps: np.ndarray) -> np.ndarray:
+    return fit.standard.coordinates._replace(centre=np.zeros(len(steps))).apply(steps)
+
+
+def _rates(fit: Fitted, events: Events, steps: np.ndarray) -> np.ndarray:
+    """How far the slots (slots, events, count) move with standard steps (columns, count)."""
+    length = abs(steps).max() or 1  # The slots hold the intercepts too, which drown a short step.
+    ends = np.array(events.slots(fit.standard.params, np.pad(steps / length, [(0, 0), (1, 0)])))
+    return (ends[..., 1:] - ends[..., :1]) * length
+
+
+def _gradient(events: Events, moments: np.ndarray) -> np.ndarray:
     """The gradient of averaged outputs, from the `_moments` of their derivatives in the slots."""
     unit = np.eye(moments.shape[-1])
-    return events.gradients(moments, unit[1:], fit.likelihood.size, ones=unit[0])[0]
+    return events.gradients(moments, unit[1:], ones=unit[0])[0]
 
 
 def _average(fit: Fitted, x: Any, events: Events) -> tuple[np.ndarray, np.ndarray]:
     """The averaged outputs, and their gradients."""
     chances, slopes = _moments(fit, x, events, 1)
-    return events.combined(chances[:, 0]), _gradient(fit, events, slopes)
+    return events.combined(chances[:, 0]), _gradient(events, slopes)
+
+
+def _read(fit: Fitted, variable: str, values: list[Any]) -> Column:
+    return like(
+        variable, Frame({variable: values}).series(variable), fit.layout.covariates[variable]
+    )
 
 
 def _with(fit: Fitted, values: Mapping[str, Any] | None) -> Fitted:
@@ -87,7 +113,7 @@ def _with(fit: Fitted, values: Mapping[str, Any] | None) -> Fitted:
         choose("variable", name, covariates)
         if np.ndim(value):
             raise ModelError(f"{name!r} can be set to one value at a time, not to {value!r}.")
-        one = like(name, Frame({name: [value]}).series(name), fit.layout.covariates[name])
+        one = _read(fit, name, [value])
         if one.missing() is not None:
             raise ModelError(f"{name!r} cannot be set to a missing value.")
         covariates[name] = one.take(np.zeros(size, np.intp))
@@ -144,6 +170,7 @@ def marginal_effects(
     "mean" (the only choice from 32 levels up), or the "joint" probabilities of two outcomes.
     `at` sets variables to given values in every row.
     """
+    fit = fit.compact
     (events, labels), sample = _measure(fit, kind, outcome, scores), _with(fit, at)
     if variables is None:
         offsets = [term.factors[0] for coding in fit.layout.codings for term in coding.side.offsets]
@@ -154,9 +181,7 @@ def marginal_effects(
         choose("variable", variable, fit.design.covariates)
         if (values := factor_values(fit, variable)) is not None:
             values = _reference_first(fit, variable, values)
-            base, *others = (
-                _average(fit, _with(sample, {variable: value}).design.x, events) for value in values
-            )
+            base, *others = _at_each(sample, variable, values, events)
             for value, own in zip(values[1:], others, strict=True):
                 found[f"{variable}[T.{value}]"] = own[0] - base[0], own[1] - base[1]
         elif _enters_plainly(fit, variable):
@@ -172,12 +197,32 @@ def marginal_effects(
     return normal_table(estimates, fit.covariance.errors(gradients), index, level)
 
 
+def _at_each(
+    fit: Fitted, variable: str, values: list[Any], events: Events
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`_average` with every row at each of a variable's values."""
+    if any(names_read(term.factors) != {variable} for term in _terms_of(fit, variable)):
+        return [_average(fit, _with(fit, {variable: value}).design.x, events) for value in values]
+    # Without interactions, a value moves every row alike, and need be coded in only one.
+    row = {
+        name: own.take(np.zeros(len(values), int)) for name, own in fit.design.covariates.items()
+    }
+    row[variable] = _read(fit, variable, values)
+    coded = stacked(fit.layout.code(row, len(values)), len(values))
+    x, steps = _with(fit, {variable: values[0]}).design.x, coded - coded[:, :1]
+    moments = zip(*_moments(fit, x, events, 1, _standard_steps(fit, steps)), strict=True)
+    return [
+        (events.combined(chances[:, 0]), _gradient(events, slopes)) for chances, slopes in moments
+    ]
+
+
+def _terms_of(fit: Fitted, variable: str) -> list[Any]:
+    terms = (t for coding in fit.layout.codings for t in coding.side.terms + coding.side.offsets)
+    return [term for term in terms if variable in names_read(term.factors)]
+
+
 def _enters_plainly(fit: Fitted, variable: str) -> bool:
-    terms = (
-        term for coding in fit.layout.codings for term in coding.side.terms + coding.side.offsets
-    )
-    using = [t for t in terms if any(variable in names_in(f.expr, is_lookup(f)) for f in t.factors)]
-    return all(len(term.factors) == 1 and is_lookup(term.factors[0]) for term in using)
+    return all(len(t.factors) == 1 and is_lookup(t.factors[0]) for t in _terms_of(fit, variable))
 
 
 def _plain_derivative(
@@ -185,12 +230,10 @@ def _plain_derivative(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Such a variable moves every row's slots alike, so one pass serves all of them."""
     unit = np.array([source.name == variable for source in fit.layout.sources], float)[:, None]
-    step = fit.standard.coordinates._replace(centre=np.zeros(len(unit))).apply(unit)
-    length = abs(step).max()  # The slots hold the intercepts too, which would drown a short step.
-    ends = np.array(events.slots(fit.standard.params, step / length * [0, 1]))
-    rates = (ends[..., 1] - ends[..., 0]) * length
+    step = _standard_steps(fit, unit)
+    rates = _rates(fit, events, step)[..., 0]
     moments = np.einsum("ae,abem->bem", rates, curvatures) + slopes[..., :1] * np.append(0, step)
-    return events.combined((rates * slopes[..., 0]).sum(0)), _gradient(fit, events, moments)
+    return events.combined((rates * slopes[..., 0]).sum(0)), _gradient(events, moments)
 
 
 def _derivative(
@@ -248,6 +291,7 @@ def treatment_effect(
     values, the control is by default the reference level, or the lower number. `at` sets other
     variables to given values in every row.
     """
+    fit = fit.compact
     treated, control = _arms(fit, variable, treated, control)
     kinds = ["mean"] if fit.likelihood.band else ["level", "cumulative", "mean"]
     measures = {kind: _measure(fit, kind, outcome, scores) for kind in kinds}
@@ -261,9 +305,7 @@ def treatment_effect(
     estimates = np.append(matrix @ (high - low)[1:-1], -np.diff(low) @ (high[:-1] + high[1:]) / 2)
     # Superiority is linear in each arm's cumulative probabilities.
     gradients = [
-        _gradient(
-            fit, replace(above, matrix=np.vstack([matrix, (other[:-2] - other[2:]) / 2])), own
-        )
+        _gradient(replace(above, matrix=np.vstack([matrix, (other[:-2] - other[2:]) / 2])), own)
         for (_, own), other in zip(arms, (low, high), strict=True)
     ]
     keys = [(kind, label) for kind, measure in measures.items() for label in measure.labels]

@@ -14,7 +14,7 @@ from ordjax.engine import elementwise
 from ordjax.engine.rowwise import in_blocks
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.events import Events
+from ordjax.inference.events import Above, Cells, Events
 from ordjax.inference.prediction import Points, invalid_rows, points, warn_of_invalid, with_errors
 from ordjax.inference.wald import critical
 
@@ -34,10 +34,8 @@ def level_scores(fit: Fitted, part: int, scores: Sequence[float] | None) -> np.n
 
 def _of_events(fit: Fitted, events: Events, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The outputs (rows, outputs) and their gradients."""
-    chances, jets = events.jets(fit.standard.params, x)
-    return events.combined(chances).T, events.gradients(
-        chances * jets.first, x, fit.likelihood.size
-    )
+    chances, slopes = events.derivatives(events.slots(fit.standard.params, x), 1)
+    return events.combined(chances).T, events.gradients(slopes, x)
 
 
 def _conditional(
@@ -114,9 +112,9 @@ def probabilities(
     labels = {"cumulative": pd.Index(cut_names(own), name=own.name), "marginal": own}.get(
         kind, cell_names(fit.layout)
     )
-    events = Events.cells(fit.likelihood, part if kind == "marginal" else None)
+    events: Events = Cells(fit.likelihood, part if kind == "marginal" else None)
     if kind == "cumulative":
-        events = Events.above(fit.likelihood, part)
+        events = Above(fit.likelihood, part)
     function = partial(_of_events, fit, events)
     if kind == "conditional":
         function = partial(_conditional, fit, events, part)
@@ -160,7 +158,7 @@ def mean(
     """The mean outcome for each row of `data`. By default, labels score 1, 2, ..."""
     part, at = fit.part(outcome), points(fit, data)
     values = level_scores(fit, part, scores)
-    rises = Events.above(fit.likelihood, part, np.diff(values)[None])
+    rises = Above(fit.likelihood, part, np.diff(values)[None])
     rise, se = with_errors(fit, partial(_of_events, fit, rises), 1, at.x)
     estimate = values[0] + rise
     margin = critical(level) * se

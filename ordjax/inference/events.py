@@ -1,5 +1,6 @@
 """The probabilities of events such as Y = 2 or Y >= 3 in every row, and their gradients."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,38 +9,32 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ordjax.core.likelihood import Likelihood, Place, every_cell, place_between
+from ordjax.core.likelihood import Likelihood, Place, every_cell
 from ordjax.core.predictors import Predictor
 from ordjax.engine import elementwise
 
 
 @dataclass(frozen=True, eq=False)
-class Events:
+class Events(ABC):
     """Linear combinations, called outputs, of the probabilities of some events."""
 
     likelihood: Likelihood
-    """Of the outcomes that the events are about, with the whole model's parameters."""
-    places: list[Place]
-    """With a value per event."""
+    part: int | None = None
+    """The outcome that the events are about, or None for all."""
     matrix: Any = None
     """(outputs, events), or None if each event is an output."""
 
-    @classmethod
-    def cells(cls, likelihood: Likelihood, part: int | None = None) -> "Events":
-        """Every level or cell, or every level of one outcome."""
-        likelihood = likelihood if part is None else Likelihood((likelihood.margins[part],))
-        return cls(likelihood, likelihood.places(every_cell(likelihood.levels)))
+    @property
+    @abstractmethod
+    def cuts(self) -> list[list[np.ndarray]]:
+        """For each of the part's predictors, each slot's cut in each event."""
 
-    @classmethod
-    def above(cls, likelihood: Likelihood, part: int, matrix: Any = None) -> "Events":
-        """Y >= level, for each level of one outcome but the lowest."""
-        margin = likelihood.margins[part]
-        floors = np.arange(1, margin.levels)
-        place = place_between(floors, np.full_like(floors, margin.levels), margin.levels)
-        return cls(Likelihood((margin,)), [place], matrix)
+    @abstractmethod
+    def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
+        """The probabilities (events, rows), then their derivatives in the slots up to an order."""
 
     def __len__(self) -> int:
-        return len(self.places[0].upper)
+        return len(self.cuts[0][0])
 
     @property
     def outputs(self) -> int:
@@ -51,32 +46,18 @@ class Events:
 
     def slots(self, params: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
         """Each slot, as (events, rows)."""
-        tables = ((predictor.at_every_cut(params, x), cuts) for predictor, cuts in self._cuts())
+        tables = ((predictor.at_every_cut(params, x), cuts) for predictor, cuts in self._wired())
         return [table[cut] for table, cuts in tables for cut in cuts]
 
-    def probabilities(self, params: np.ndarray, x: np.ndarray) -> np.ndarray:
-        """(events, rows), negative where the model is not valid."""
-        return elementwise.probability(self.likelihood.form, self.slots(params, x), self._columns)
-
-    def jets(self, params: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, elementwise.Jets]:
-        """The probabilities, and the derivatives of their logarithms, which are zero at zero."""
-        jets = elementwise.Jets(self.likelihood.form, self.slots(params, x), self._columns)
-        if np.isfinite(jets.value).all():
-            return np.exp(jets.value), jets
-        np.nan_to_num(jets.stacked, False, posinf=0, neginf=0)
-        return self.probabilities(params, x), jets
-
-    def gradients(
-        self, in_slots: np.ndarray, x: np.ndarray, size: int, ones: Any = None
-    ) -> np.ndarray:
+    def gradients(self, in_slots: np.ndarray, x: np.ndarray, ones: Any = None) -> np.ndarray:
         """From derivatives (slots, events, rows) to the outputs' gradients (rows, outputs, size).
 
         Rows that stand for sums over other rows come with the `ones` that their intercepts
         multiply, and their gradients are added up.
         """
         rows, first = x.shape[1], 0
-        found = np.zeros((rows if ones is None else 1, self.outputs, size))
-        for (predictor, cuts), scatter in zip(self._cuts(), self._scatters, strict=True):
+        found = np.zeros((rows if ones is None else 1, self.outputs, self.likelihood.size))
+        for (predictor, cuts), scatter in zip(self._wired(), self._scatters, strict=True):
             own, first = in_slots[first : first + len(cuts)], first + len(cuts)
             table = scatter @ own.reshape(scatter.shape[1], rows)
             table = table.reshape(self.outputs, predictor.cuts, rows)
@@ -91,15 +72,15 @@ class Events:
                 found[..., term.params.start : term.params.stop] = parts.reshape(shape)
         return found
 
-    def _cuts(self) -> Iterator[tuple[Predictor, list[np.ndarray]]]:
-        """Each predictor, with the cuts of its slots."""
-        cuts = self.likelihood.cuts(self.places)
-        for predictor, own in zip(self.likelihood.predictors, cuts, strict=True):
-            yield predictor, [cut * predictor.varies for cut in own]
-
     @cached_property
-    def _columns(self) -> list[Place]:
-        return [Place(*(field[:, None] for field in place)) for place in self.places]
+    def _modelled(self) -> Likelihood:
+        """The likelihood of the events' outcomes, in the whole model's parameters."""
+        likelihood = self.likelihood
+        return likelihood if self.part is None else Likelihood((likelihood.margins[self.part],))
+
+    def _wired(self) -> Iterator[tuple[Predictor, list[np.ndarray]]]:
+        for predictor, cuts in zip(self._modelled.predictors, self.cuts, strict=True):
+            yield predictor, [cut * predictor.varies for cut in cuts]
 
     @cached_property
     def _scatters(self) -> list[Any]:
@@ -110,10 +91,49 @@ class Events:
             outputs, events = self.matrix.nonzero()
             weights = self.matrix[outputs, events]
         scatters = []
-        for predictor, cuts in self._cuts():
+        for predictor, cuts in self._wired():
             targets = np.concatenate([outputs * predictor.cuts + cut[events] for cut in cuts])
             sources = np.concatenate([slot * len(self) + events for slot in range(len(cuts))])
             shape = self.outputs * predictor.cuts, len(cuts) * len(self)
             entries = np.tile(weights, len(cuts)), (targets, sources)
             scatters.append(scipy.sparse.coo_array(entries, shape))
         return scatters
+
+
+class Above(Events):
+    """Y >= level, for each level of one outcome but the lowest."""
+
+    @cached_property
+    def cuts(self) -> list[list[np.ndarray]]:
+        return [[np.arange(self._modelled.levels[0] - 1)] for _ in self._modelled.predictors]
+
+    def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
+        jets = elementwise.above(self._modelled.form.links[0], slots)
+        return [getattr(jets, name) for name in ("value", "first", "second")[: order + 1]]
+
+
+class Cells(Events):
+    """Every level, or every cell. Where the model is not valid, some are negative."""
+
+    @cached_property
+    def cuts(self) -> list[list[np.ndarray]]:
+        return self._modelled.cuts(self._modelled.places(every_cell(self._modelled.levels)))
+
+    def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
+        form, places = self._modelled.form, self._places
+        if not order:
+            return [elementwise.probability(form, slots, places)]
+        # These come from the logarithm's derivatives, which fits have compiled already.
+        jets = elementwise.log_probability(form, slots, places)
+        chances = np.exp(jets.value)
+        if not (chances > 0).all():
+            chances = elementwise.probability(form, slots, places)
+            np.nan_to_num(jets.stacked, False, posinf=0, neginf=0)
+        found = [chances, chances * jets.first]
+        if order == 2:
+            found.append(chances * jets.second + jets.first[:, None] * found[1])
+        return found
+
+    @cached_property
+    def _places(self) -> list[Place]:
+        return self._modelled.places(every_cell(self._modelled.levels)[..., None])

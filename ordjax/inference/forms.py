@@ -1,5 +1,6 @@
 """Likelihood ratio tests among the forms that a term, or the association, can take."""
 
+from collections import ChainMap
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -63,7 +64,7 @@ class TermForms(NamedTuple):
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
     """One batch, whose lanes each take a term out of the model and put it in spare columns."""
-    design, effects, rows = fit.design, by_cut(fit, part), location_rows(fit, part)[0]
+    design, effects, rows = fit.compact.design, by_cut(fit, part), location_rows(fit, part)[0]
     positions = [term_positions(fit)[fit.layout.outcomes[part].name, term] for term in terms]
     names = [list(dict.fromkeys(fit.parameters[i].column for i in own)) for own in positions]
     wider = extend(fit, part, max(map(len, names)), ("slope", "trend", "nominal"))
@@ -109,9 +110,14 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
     for part, outcome in enumerate(fit.layout.outcomes):
         terms = [term for name, term in term_positions(fit) if name == outcome.name]
         terms = [term for term in terms if not term.endswith("[scale]")]
-        if terms and len(outcome.levels) > 2:
-            for term, fits in term_forms(fit, part, terms).fits.items():
-                rows |= {(outcome.name, term, name): row for name, row in _tests(fits).items()}
+        if len(outcome.levels) > 2:
+            # A batch has spare columns for its widest term, so wide ones go by themselves.
+            wide = [[term] for term in terms if len(term_positions(fit)[outcome.name, term]) > 8]
+            batches = [[term for term in terms if [term] not in wide], *wide]
+            fits = ChainMap(*(term_forms(fit, part, own).fits for own in batches if own))
+            for term in terms:
+                tests = _tests(fits[term]).items()
+                rows |= {(outcome.name, term, name): row for name, row in tests}
     index = term_index(fit, list(rows), ("term", "test"))
     return pd.DataFrame(list(rows.values()), index, ["statistic", "df", "p", "status"])
 

@@ -62,7 +62,9 @@ def _without_each(
     spread = loadings @ loadings.mT
     system = np.eye(len(rows.slots)) + (rows.jets.second * share).T @ spread
     pull = -np.linalg.solve(system, (rows.jets.first * share).T[..., None])
-    moved = elementwise.Jets(likelihood.form, rows.slots + (spread @ pull)[..., 0].T, places)
+    moved = elementwise.log_probability(
+        likelihood.form, rows.slots + (spread @ pull)[..., 0].T, places
+    )
     return root @ (loadings.mT @ pull)[..., 0].T, moved.value
 
 

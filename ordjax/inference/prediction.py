@@ -1,7 +1,6 @@
 """Predicted probabilities for the rows of a frame."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,10 @@ import pandas as pd
 
 from ordjax.design.frames import Frame
 from ordjax.design.names import cell_names
-from ordjax.engine.rowwise import in_blocks, least_slack, map_rows
+from ordjax.engine.rowwise import in_blocks, least_slack
 from ordjax.errors import ModelError, checks_keywords, listed, warn
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.events import Events
+from ordjax.inference.events import Cells
 
 _NEGATIVE = -1e-10
 """Above this, a negative slack is a zero on the boundary, rounded."""
@@ -53,8 +52,13 @@ def points(fit: Fitted, data: Any) -> Points:
 
 def raw_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
     """The probabilities (cells, rows) at standard x, negative ones included."""
-    cells = Events.cells(fit.likelihood)
-    return map_rows(partial(cells.probabilities, fit.standard.params), x, per_row=8 * len(cells))
+    cells, found = Cells(fit.likelihood), np.empty((x.shape[1], fit.likelihood.cells))
+
+    def fill(x: np.ndarray, own: np.ndarray) -> None:
+        own[...] = cells.derivatives(cells.slots(fit.standard.params, x), 0)[0]
+
+    list(in_blocks(fill, x, found.T, per_row=4 * len(cells)))
+    return found.T
 
 
 def invalid_rows(fit: Fitted, x: np.ndarray) -> np.ndarray:

@@ -64,6 +64,7 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     Fagerland and Hosmer, on `groups` groups of equal weight by mean score.
     """
     fit.require_maximum("A goodness-of-fit test")
+    fit = fit.compact
     design, levels = fit.design, fit.likelihood.levels
     if fit.likelihood.band:
         raise ModelError(

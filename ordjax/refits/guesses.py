@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ordjax.engine.batch import Batch
+from ordjax.engine.plan import plan_for
 from ordjax.engine.rowwise import scores_along
 from ordjax.engine.solve import derivatives_at
 from ordjax.engine.task import Options
@@ -37,7 +38,10 @@ def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Opti
     steps = np.linalg.norm(fit.standard.root, axis=1)[shown, None] / 10
     points = point + np.vstack([np.zeros(size), steps * directions])
     found = derivatives_at(
-        fit.task(len(points)), Batch.repeated(x, y, weights, len(points)), None, points
+        fit.settings.task(fit.layout, plan_for(likelihood, fit.design.size, len(points))),
+        Batch.repeated(x, y, weights, len(points)),
+        None,
+        points,
     )[0].found
     information = found.information.corner[:, shown[:, None], shown] / fit.nobs
     third = (information[1:] - information[0]).reshape(len(shown), -1) / steps
