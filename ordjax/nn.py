@@ -110,7 +110,10 @@ def from_fit(fit: Fitted) -> _MarginHead | GlobalOddsHead:
     """A head with a fit's estimates, whose features are the x of `fit.arrays()`."""
     margins, association = fit.likelihood.margins, fit.likelihood.association
     if (
-        any(term.role in ("nominal", "scale") for term in fit.likelihood.terms)
+        any(
+            term.role not in ("intercept", "slope", "trend", "baseline")
+            for term in fit.likelihood.terms
+        )
         or any(len(_trend_scores(margin)) > 1 for margin in margins)
         or (association and association.varies)
     ):

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import ordjax
+from benchmarks import calls
 from ordjax.__main__ import main
 
 LAYERS = [
@@ -50,6 +51,12 @@ def test_the_tour(capsys):
     main()
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("1.1581", "x[trend]", "refits in"))
+
+
+def test_the_benchmark_of_calls_runs(capsys, monkeypatch):
+    monkeypatch.setattr(calls.shutil, "which", lambda _: None)
+    calls.main(["Fit 50 x", "residuals, 2,000"])
+    assert capsys.readouterr().out.count(" ms | ") >= 2
 
 
 def test_the_benchmark_runs_and_its_peers_agree():

@@ -87,7 +87,7 @@ class Coordinates(NamedTuple):
 
 def mixes(source: Term, target: Term) -> bool:
     """May the target's standard columns take in the source's, when they are other terms?"""
-    return source.role == "nominal" and target.columns is not None and target is not source
+    return source.is_nominal and target.columns is not None and target is not source
 
 
 def _spans(intercept: Term, term: Term) -> bool:

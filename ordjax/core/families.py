@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from ordjax.core.kinds import KINDS, Variation, default_scores
 from ordjax.core.likelihood import Likelihood, Margin
 from ordjax.core.links import LINKS
 from ordjax.core.predictors import Predictor, Term
@@ -53,12 +54,13 @@ class _Layout:
     def term(
         self,
         role: str,
-        variation: Literal["uniform", "scored", "each"],
         columns: Sequence[int] | None,
         width: int = 1,
         scores: Any = None,
+        variation: Variation | None = None,
     ) -> list[Term]:
         """The term, or nothing if it would have no parameters."""
+        variation = variation or KINDS[role].variation
         size = width * (1 if columns is None else len(columns))
         if size == 0:
             return []
@@ -110,15 +112,16 @@ class CumulativeFamily(eqx.Module):
         cuts, slopes = self.levels - 1, self.columns
         if slopes is None:
             slopes = [c for c in range(layout.available) if c not in (*self.nominal, self.offset)]
-        slopes = [*slopes, *(column for column in self.trend if column not in slopes)]
-        terms = layout.term("intercept", "each", None, cuts)
-        terms += layout.term("slope", "uniform", slopes)
-        scores = np.arange(cuts, dtype=float) if self.scores is None else self.scores
-        for columns, own in _runs(self.trend, scores):
-            terms += layout.term("trend", "scored", columns, scores=own[None])
-        terms += layout.term("nominal", "each", self.nominal, cuts)
+        scores = default_scores(cuts) | ({} if self.scores is None else {"trend": self.scores})
+        scored = dict.fromkeys(column for role in scores for column in getattr(self, role))
+        terms = layout.term("intercept", None, cuts)
+        terms += layout.term("slope", [*slopes, *(c for c in scored if c not in slopes)])
+        for role, rows in scores.items():
+            for columns, own in _runs(getattr(self, role), rows):
+                terms += layout.term(role, columns, scores=own[None])
+        terms += layout.term("nominal", self.nominal, cuts)
         location = layout.predictor(cuts, terms, self.offset)
-        scale = layout.term("scale", "uniform", self.scale)
+        scale = layout.term("scale", self.scale)
         return Margin(self.link, location, layout.predictor(1, scale) if scale else None)
 
 
@@ -157,13 +160,13 @@ class GlobalOddsFamily(eqx.Module):
         margins = self.first._margin(layout), self.second._margin(layout)
         cuts = (self.first.levels - 1) * (self.second.levels - 1)
         if self.baseline == "free":
-            terms = layout.term("intercept", "each", None, cuts)
+            terms = layout.term("intercept", None, cuts)
         else:
             scores = self._baseline_scores()
-            terms = layout.term("intercept", "uniform", None)
-            terms += layout.term("baseline", "scored", None, len(scores), scores)
-        terms += layout.term("slope", "uniform", self.columns)
-        terms += layout.term("nominal", "each", self.nominal, cuts)
+            terms = layout.term("intercept", None, variation="uniform")
+            terms += layout.term("baseline", None, len(scores), scores)
+        terms += layout.term("slope", self.columns)
+        terms += layout.term("nominal", self.nominal, cuts)
         return Likelihood(margins, layout.predictor(cuts, terms, self.offset)), layout.sources
 
     def _baseline_scores(self) -> Any:

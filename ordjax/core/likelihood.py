@@ -28,6 +28,10 @@ class Rows(NamedTuple):
     y: Any
     weights: Any
 
+    def used(self, likelihood: "Likelihood") -> Any:
+        """Which have weight and an outcome."""
+        return (self.y < np.array(likelihood.levels)[:, None]).any(-2) & (self.weights > 0)
+
 
 @register_dataclass
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ Given NumPy arrays they compute in NumPy, which needs no compilation for each ne
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
+
+from ordjax.core.kinds import Variation
 
 STATIC = {"static": True}
 """Marks a field as part of a pytree's structure."""
@@ -36,7 +38,8 @@ class Term:
     """
 
     role: str = field(metadata=STATIC)
-    variation: Literal["uniform", "scored", "each"] = field(metadata=STATIC)
+    """Its entry in `KINDS`."""
+    variation: Variation = field(metadata=STATIC)
     columns: range | None = field(metadata=STATIC)
     """Its rows of x, or None for the constant one."""
     params: range = field(metadata=STATIC)
@@ -49,6 +52,11 @@ class Term:
     @cached_property
     def width(self) -> int:
         return len(self.params) // self.count
+
+    @property
+    def is_nominal(self) -> bool:
+        """Do its columns have a parameter at each cut, so that it spans any other term on them?"""
+        return self.variation == "each" and self.columns is not None
 
     def coefficients(self, params: Any) -> Any:
         """Its parameters as (..., columns, width)."""

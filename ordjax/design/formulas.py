@@ -15,6 +15,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.constraints import LinearConstraints
 
+from ordjax.core.kinds import default_scores
 from ordjax.errors import ModelError, choose
 from ordjax.models import Association, Cumulative, GlobalOdds, Model
 
@@ -28,7 +29,8 @@ class Side(NamedTuple):
     """The terms of one linear predictor, which are coded together."""
 
     terms: tuple[Term, ...]
-    trend: tuple[Term, ...] = ()
+    scored: tuple[tuple[str, tuple[Term, ...]], ...] = ()
+    """The terms of each kind that adds to a slope."""
     nominal: tuple[Term, ...] = ()
     offsets: tuple[Term, ...] = ()
 
@@ -136,7 +138,8 @@ def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, 
         return [term for term in terms if term != ONE]
 
     main = named(text)
-    trend = named(getattr(part, "trend", None), "none")
+    scored = {role: tuple(named(getattr(part, role, None), "none")) for role in default_scores()}
+    trend = [term for terms in scored.values() for term in terms]
     nominal = named(getattr(part, "nominal", None))
     if both := [term for term in trend if term in nominal]:
         raise ModelError(
@@ -150,7 +153,7 @@ def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, 
         raise ModelError(
             f"{label(misplaced[0])!r}: an offset must be a term of its own in the main formula."
         )
-    return Side(tuple(terms), tuple(trend), tuple(nominal), tuple(offsets))
+    return Side(tuple(terms), tuple(scored.items()), tuple(nominal), tuple(offsets))
 
 
 def _is_offset(term: Term) -> bool:

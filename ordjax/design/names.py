@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ordjax.core.kinds import KINDS
 from ordjax.core.predictors import Term
 from ordjax.design.layout import Layout, Source
 from ordjax.models import GlobalOdds
@@ -17,7 +18,7 @@ class Parameter(NamedTuple):
     part: str
     """An outcome's name, or "association"."""
     role: str
-    """"intercept", "slope", "trend", "nominal", "scale" or "baseline"."""
+    """Its entry in `KINDS`."""
     term: str
     column: str
     label: str
@@ -77,4 +78,4 @@ def _suffixes(term: Term, cuts: list[str], layout: Layout) -> list[str]:
     baseline = layout.model.association.baseline if isinstance(layout.model, GlobalOdds) else None
     if term.role == "baseline" and baseline == "additive":
         return [f"[{o.name}{cut}]" for o in layout.outcomes for cut in cut_names(o.levels)[1:]]
-    return [{"trend": "[trend]", "baseline": "[trend]", "scale": "[scale]"}.get(term.role, "")]
+    return [KINDS[term.role].suffix]

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from formulaic.parser.types import Term
 
 from ordjax.core.families import CumulativeFamily, Family, GlobalOddsFamily
+from ordjax.core.kinds import default_scores
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.formulas import Side, label, term_named
 from ordjax.design.outcomes import remaining_cuts
@@ -30,7 +31,7 @@ class _SideColumns(NamedTuple):
 
     roles: dict[str, Any]
     """A family's arguments `columns`, `nominal` and `offset`."""
-    trend: dict[Term, list[int]]
+    scored: dict[str, dict[Term, list[int]]]
 
 
 @lru_cache(64)
@@ -64,21 +65,23 @@ def _number_columns(side: Side, widths: Sequence[int], numbers: Iterator[int]) -
         "nominal": [c for term in side.nominal for c in by_term[term]],
         "offset": next(numbers) if side.offsets else None,
     }
-    return _SideColumns(roles, {term: by_term[term] for term in side.trend})
+    scored = {role: {term: by_term[term] for term in terms} for role, terms in side.scored}
+    return _SideColumns(roles, scored)
 
 
 def _margin_family(
     margin: Cumulative, location: _SideColumns, scale: _SideColumns, outcome: str, used: np.ndarray
 ) -> CumulativeFamily:
-    scores = _trend_scores(margin, list(location.trend), outcome, used)
-    trends = zip(location.trend.values(), scores, strict=True)
-    by_column = {column: own for columns, own in trends for column in columns}
+    trend = location.scored["trend"]
+    by_term = zip(trend.values(), _trend_scores(margin, list(trend), outcome, used), strict=True)
+    scores = [own for columns, own in by_term for _ in columns]
+    scored: Any = {role: list(chain(*own.values())) for role, own in location.scored.items()}
     return CumulativeFamily(
         int(used.sum()),
         link=margin.link,
-        trend=list(by_column),
-        scores=np.array(list(by_column.values())) if by_column else None,
+        scores=np.array(scores) if scores else None,
         scale=scale.roles["columns"],
+        **scored,
         **location.roles,
     )
 
@@ -86,7 +89,7 @@ def _margin_family(
 def _trend_scores(
     margin: Cumulative, terms: Sequence[Term], outcome: str, used: np.ndarray
 ) -> list[np.ndarray]:
-    default = np.arange(len(used) - 1)
+    default = default_scores(len(used) - 1)["trend"]
     scores = margin.scores
     if isinstance(scores, ScoresByTerm):
         by_term = {term_named(name): own for name, own in scores}

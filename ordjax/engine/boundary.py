@@ -18,6 +18,8 @@ from ordjax.engine.task import Task
 
 _WEIGHTS = (1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 """The weight of an added row, as a share of the data's."""
+_ITERATIONS = 1000
+"""Per weight. Along a curved boundary, Newton's method takes short steps."""
 _ALL_ROWS_UP_TO = 4096
 """Added rows. Past this, only the rows that are found to need a barrier get one."""
 
@@ -31,23 +33,14 @@ def constrain(
     it is NaN where that information is singular.
     """
     likelihood, (count, size) = task.likelihood, rows.weights.shape
-    lanes, used = (
-        np.arange(count),
-        (rows.y < np.array(likelihood.levels)[:, None]).any(1) & (rows.weights > 0),
-    )
-    guarded, params, more = (
-        np.zeros_like(used),
-        ordinary,
-        max(1, 256 // likelihood.cells),
-    )
+    lanes, used = np.arange(count), rows.used(likelihood)
+    guarded, params, more = np.zeros_like(used), ordinary, max(1, 256 // likelihood.cells)
     while True:
         if size * likelihood.cells <= _ALL_ROWS_UP_TO:
             guarded = used
         else:
-            slack = np.where(
-                used & ~guarded, _slack(likelihood, rows, params, orders.bounds), np.inf
-            )
-            worst = np.argsort(slack, axis=1)[:, :more]
+            slack = _slack(likelihood, rows, params, orders.bounds)
+            worst = np.argsort(np.where(used & ~guarded, slack, np.inf), axis=1)[:, :more]
             guarded[lanes[:, None], worst] |= used[lanes[:, None], worst]
         found = _follow_barrier(task, rows, guarded, orders)
         params, more = found.summit.params, 2 * more
@@ -66,17 +59,14 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     chosen = np.argsort(~guarded, axis=1, kind="stable")[:, : guarded.sum(1).max()]
     x = np.take_along_axis(rows.x, chosen[:, None], 2).repeat(cells.shape[1], 2)
     y = np.broadcast_to(np.tile(cells, chosen.shape[1]), (len(lanes), len(cells), x.shape[2]))
-    share = (
-        np.take_along_axis(guarded, chosen, 1).repeat(cells.shape[1], 1)
-        * orders.goal.weight[:, None]
-    )
+    share = np.take_along_axis(guarded, chosen, 1) * orders.goal.weight[:, None]
+    share = share.repeat(cells.shape[1], 1)
     x, y = np.concatenate([rows.x, x], 2), np.concatenate([rows.y, y], 2)
     iterations = 0
     for weight in _WEIGHTS:
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
-        found = prepare(batch, None, task.plan).climb(
-            lanes, with_ridge(orders, weight / 1000), 1000, weight == _WEIGHTS[-1]
-        )
+        ascent, last = prepare(batch, None, task.plan), weight == _WEIGHTS[-1]
+        found = ascent.climb(lanes, with_ridge(orders, weight / 1000), _ITERATIONS, measure=last)
         orders = orders._replace(guess=found.summit.params)
         iterations += found.summit.iterations
     # So close to the barrier, a search that can gain nothing more has arrived.

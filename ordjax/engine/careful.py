@@ -1,5 +1,7 @@
 """The slower estimator, for data sets that plain Newton's method does not settle."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ordjax.core import coordinates as standardise
@@ -13,7 +15,7 @@ from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import power_of_two
-from ordjax.engine.restarts import FEW_ROWS, best_of, climb_from_several
+from ordjax.engine.restarts import best_of, climb_from_several
 from ordjax.engine.shrinking import rescue
 from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
@@ -27,9 +29,10 @@ from ordjax.engine.task import (
     Task,
     report,
 )
-from ordjax.engine.whitening import EXTREME, whiten
+from ordjax.engine.whitening import EXTREME, Whitened, whiten
 
 ITERATIONS = 150
+_SMALL_DATA = 1000
 
 
 def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic | None) -> Solution:
@@ -39,13 +42,24 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     # A small group can be matched by an infinite association of either sign, each a maximum.
     of_association = likelihood.on_covariates & ~likelihood.marginal
     unsure = np.isnan(solution.se) & ~solution.dropped & of_association
-    again = np.flatnonzero(unsure.any(1) & ((rows.weights > 0).sum(1) <= FEW_ROWS))
+    again = np.flatnonzero(unsure.any(1) & ((rows.weights > 0).sum(1) <= _SMALL_DATA))
     if not len(again) or likelihood.can_have_several_maxima:
         return solution
     if penalty is not None:
         penalty = Quadratic(*(part[again % len(part)] for part in penalty))
     better = _solve(task, rows_of(rows, again), rows_of(census, again), penalty, restart=True)
     return with_rows(solution, again, better)
+
+
+class _Ends(NamedTuple):
+    """Where searches ended."""
+
+    orders: Order
+    found: Report
+    constrained: np.ndarray
+    tight: np.ndarray
+    ordinary_root: np.ndarray
+    """That of the information without the barrier."""
 
 
 def _solve(
@@ -55,60 +69,66 @@ def _solve(
     white = whiten(task, rows, census.free, linear=penalty is not None)
     census = census._replace(free=census.free & ~white.aliased)
     rows = rows._replace(x=white.coordinates.apply(rows.x) * (rows.weights[:, None] > 0))
-    typical = np.nan_to_num(
-        (rows.x @ rows.weights[..., None])[..., 0] / rows.weights.sum(1)[:, None]
-    )
-    start = standardise.start(likelihood, census.counts, typical)
+    means = (rows.x @ rows.weights[..., None])[..., 0] / rows.weights.sum(1)[:, None]
+    start = standardise.start(likelihood, census.counts, np.nan_to_num(means))
     orders = make_orders(likelihood, census, white.coordinates, start, abs(rows.x).max(2), penalty)
+    # An extreme value makes a plateau, which a start from the other rows' fit is past.
+    restart |= white.distance.max() >= EXTREME
+    lanes, orders, found = _search(task, rows, orders, white.distance if restart else None)
+    ends = _within_constraint(task, rows, lanes, orders, found)
+    best = best_of(lanes, ends.found.summit, orders.goal.weight)
+    return _verdict(likelihood, white, census, rows_of(ends, best))
 
-    ascent, lanes = prepare(Batch.of(rows), None, task.plan), np.arange(len(start))
-    orders = from_margins(likelihood, ascent, lanes, orders, 3)
+
+def _search(
+    task: Task, rows: Rows, orders: Order, distance: np.ndarray | None
+) -> tuple[np.ndarray, Order, Report]:
+    """The ordinary searches, each with its lane. With the rows' `distance`, a lane has several."""
+    ascent, lanes = prepare(Batch.of(rows), None, task.plan), np.arange(len(orders.start))
+    orders = from_margins(task.likelihood, ascent, lanes, orders, 3)
     if task.firth:
-        found = _reduce_bias(task, rows, ascent, orders)
+        return lanes, orders, _reduce_bias(task, rows, ascent, orders)
+    if distance is None:
+        found = ascent.climb(lanes, orders, ITERATIONS)
     else:
-        # An extreme value makes a plateau, which a start from the other rows' fit is past.
-        if restart or white.distance.max() >= EXTREME:
-            lanes, orders, found = climb_from_several(
-                task, rows, white.distance, ascent, orders, ITERATIONS
-            )
-        else:
-            found = ascent.climb(lanes, orders, ITERATIONS)
-        invalid = (found.slack < -rounding(float)).any(1) & task.constrain
-        lost = np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)
-        if len(lost):
-            rescued = rescue(ascent, lanes[lost], *rows_of((orders, found), lost))
-            found = with_rows(found, lost, rescued)
-    tight = found.slack < -rounding(float)
-    bound = np.flatnonzero(tight.any(1) & task.constrain)
-    ordinary_root = found.summit.root.copy()
-    if len(bound):
-        inside, ordinary = constrain(
-            task, rows_of(rows, lanes[bound]), rows_of(orders, bound), found.summit.params[bound]
-        )
-        found = with_rows(found, bound, inside)
-        ordinary_root[bound] = ordinary
-        tight[bound] = inside.slack < 1e-6
-    constrained = np.isin(np.arange(len(lanes)), bound)
+        lanes, orders, found = climb_from_several(task, rows, distance, ascent, orders, ITERATIONS)
+    invalid = (found.slack < -rounding(float)).any(1) & task.constrain
+    if len(lost := np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)):
+        rescued = rescue(ascent, lanes[lost], rows_of(orders, lost), rows_of(found, lost))
+        found = with_rows(found, lost, rescued)
+    return lanes, orders, found
 
-    best = best_of(lanes, found.summit, orders.goal.weight)
-    orders, found, tight, constrained, ordinary_root = rows_of(
-        (orders, found, tight, constrained, ordinary_root), best
-    )
-    summit, free = found.summit, census.free[..., None]
+
+def _within_constraint(
+    task: Task, rows: Rows, lanes: np.ndarray, orders: Order, found: Report
+) -> _Ends:
+    tight, root = found.slack < -rounding(float), found.summit.root.copy()
+    constrained = tight.any(1) & task.constrain
+    if len(bound := np.flatnonzero(constrained)):
+        own = rows_of(rows, lanes[bound])
+        inside, root[bound] = constrain(
+            task, own, rows_of(orders, bound), found.summit.params[bound]
+        )
+        found, tight[bound] = with_rows(found, bound, inside), inside.slack < 1e-6
+    return _Ends(orders, found, constrained, tight, root)
+
+
+def _verdict(likelihood: Likelihood, white: Whitened, census: Census, ends: _Ends) -> Solution:
+    """Each lane's status, and its estimates as far as they are finite."""
+    orders, found, constrained, tight, ordinary_root = ends
+    summit = found.summit
     steep, flat = _split(likelihood, orders, found, constrained)
-    unbounded = _length(white.coordinates.restore(likelihood, summit.params, flat)[1]) > _length(
-        white.coordinates.restore(likelihood, summit.params, steep)[1]
-    )
     separated = flat.any((1, 2))
-    usable = (constrained & ~separated & np.isfinite(ordinary_root).all((1, 2)))[:, None, None]
-    standard = Standard(
-        white.coordinates,
-        summit.params,
-        np.where(usable, ordinary_root * free, steep),
-        found.found.information,
-    )
+    usable = constrained & ~separated & np.isfinite(ordinary_root).all((1, 2))
+    root = np.where(usable[:, None, None], ordinary_root * census.free[..., None], steep)
+    standard = Standard(white.coordinates, summit.params, root, found.found.information)
     user = report(likelihood, standard, summit.band_variance)
 
+    def spread(directions: np.ndarray) -> np.ndarray:
+        restored = white.coordinates.restore(likelihood, summit.params, directions)[1]
+        return np.linalg.norm(restored, axis=-1)
+
+    unbounded = spread(flat) > spread(steep) if separated.any() else np.zeros_like(census.free)
     at_top = (summit.status != Status.UNFINISHED) & (summit.damping < 1e-6)
     status = np.select(
         [~at_top, separated, constrained, summit.status == Status.CONVERGED],
@@ -137,17 +157,13 @@ def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report
     """Solve the adjusted score equations, and report the plain likelihood there."""
     lanes, plan = np.arange(len(orders.start)), task.plan
     # The adjustment needs the whole information, so a long data set cannot go in shards.
-    plan = plan._replace(
-        rows=max(plan.rows, power_of_two(rows.x.shape[2])), style=plan.style._replace(firth=True)
-    )
+    room = max(plan.rows, power_of_two(rows.x.shape[2]))
+    plan = plan._replace(rows=room, style=plan.style._replace(firth=True))
     summit = Stacks(Batch.of(rows), None, plan).climb(lanes, orders, ITERATIONS, False).summit
     found = plain.climb(lanes, orders._replace(start=summit.params, guess=summit.params), 1, False)
     status = np.where(summit.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)
-    return found._replace(
-        summit=found.summit._replace(
-            params=summit.params, status=status, iterations=summit.iterations
-        )
-    )
+    ended = found.summit._replace(params=summit.params, status=status, iterations=summit.iterations)
+    return found._replace(summit=ended)
 
 
 def _split(
@@ -166,7 +182,3 @@ def _split(
     is_flat = (variances > np.where(trusted, 1e10, 1e6)[:, None])[:, None]
     root = root @ axes
     return root * ~is_flat, root * is_flat
-
-
-def _length(root: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(root, axis=-1)

@@ -144,10 +144,9 @@ def climb(style: Style, likelihood: Likelihood, rows: Rows, orders: Array, numbe
         )
 
         def least(index: Array, so_far: Array) -> Array:
-            x, y, weights = read(index)
-            seen = (y < np.array(likelihood.levels)[:, None]).any(0) & (weights > 0)
-            slack = validity.slack(likelihood, summit.params, x, bounds)
-            return jnp.minimum(so_far, jnp.where(seen[None], slack, jnp.inf).min(1))
+            own = read(index)
+            slack = validity.slack(likelihood, summit.params, own.x, bounds)
+            return jnp.minimum(so_far, jnp.where(own.used(likelihood)[None], slack, jnp.inf).min(1))
 
         slack = jnp.full(report_like.slack.shape, jnp.inf)
         if likelihood.can_be_invalid:

@@ -9,8 +9,8 @@ from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.task import Task
 
-FEW_ROWS = 1000
-"""Up to so many, chance alone can make rival maxima."""
+_FEW_ROWS = 200
+"""Up to so many, chance alone makes rival maxima, and far from each other."""
 _HEAT = 20
 """The evaluations that every start gets."""
 _HOPELESS = 3
@@ -30,7 +30,7 @@ def climb_from_several(
         bulk = rows._replace(weights=rows.weights * np.where(distance > 4, 1e-4 / distance**2, 1))
         trimmed = prepare(Batch.of(bulk), None, task.plan).climb(lanes, orders, 12, False)
         guesses.append(trimmed.summit.params)
-    for move in _moves(task.likelihood, few=distance.shape[1] <= FEW_ROWS):
+    for move in _moves(task.likelihood, few=distance.shape[1] <= _FEW_ROWS):
         guesses += [orders.start + sign * move * orders.goal.free for sign in (1, -1)]
     lanes = lanes.repeat(len(guesses))
     orders = rows_of(orders, lanes)._replace(guess=np.stack(guesses, 1).reshape(len(lanes), -1))
@@ -49,7 +49,7 @@ def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
     roles = np.concatenate([np.full(len(term.params), term.role) for term in likelihood.terms])
     slopes, scales = roles == "slope", roles == "scale"
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
-    lengths = np.array([1, 2, 0.5, 3] if few else [1])[:, None]
+    lengths = np.array([1, 2, 0.5, 3] if few else [1, 2])[:, None]
     moves = np.random.default_rng(0).standard_normal((len(lengths), len(roles)))
     moves *= lengths * np.where(likelihood.marginal, spread, 4)
     if few and scales.any():  # One more lets a few rows have a scale of their own.

@@ -12,7 +12,7 @@ from ordjax.core.validity import rounding
 from ordjax.engine.ascent import Ascent, prepare
 from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.careful import solve_carefully
-from ordjax.engine.kernel import Order, Report
+from ordjax.engine.kernel import Order
 from ordjax.engine.levels import Census, take_census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import plan_for
@@ -80,9 +80,9 @@ def _solve_quickly(
     start = standardise.start(likelihood, census.counts, sample.mean(1))
     orders = make_orders(likelihood, census, coordinates, start, ascent.largest, options.penalty)
     if options.guess is not None:
-        guess = coordinates.inverse().restore(likelihood, np.where(census.free, options.guess, 0))[
-            0
-        ]
+        guess, _ = coordinates.inverse().restore(
+            likelihood, np.where(census.free, options.guess, 0)
+        )
         orders = orders._replace(guess=np.where(np.isfinite(guess).all(1)[:, None], guess, start))
     else:
         orders = _first_guess(task, batch, ascent, coordinates, orders)
@@ -91,13 +91,8 @@ def _solve_quickly(
         complete = np.concatenate(census.counts, axis=1).all(1)
     # Lanes in step wait for the slowest, so one that is not closing in leaves early.
     hurried = np.full(len(batch), np.inf if task.plan.style.width > 1 else 0)
-    found = ascent.climb(
-        lanes,
-        orders._replace(
-            goal=orders.goal._replace(free=census.free & complete[:, None], negligible=hurried)
-        ),
-        _QUICK_ITERATIONS,
-    )
+    goal = orders.goal._replace(free=census.free & complete[:, None], negligible=hurried)
+    found = ascent.climb(lanes, orders._replace(goal=goal), _QUICK_ITERATIONS)
 
     summit, information = found.summit, found.found.information
     root = summit.root * census.free[..., None]
@@ -148,39 +143,3 @@ def _first_guess(
             if summit.status[0] == Status.CONVERGED:
                 return orders._replace(guess=summit.params)
     return from_margins(likelihood, ascent, lanes, orders, 2)
-
-
-def derivatives_at(
-    task: Task,
-    batch: Batch,
-    coordinates: Coordinates | None,
-    points: np.ndarray,
-    held: np.ndarray | None = None,
-) -> tuple[Report, Census]:
-    """One evaluation of each lane at its standard point."""
-    likelihood, census = task.likelihood, take_census(task.likelihood, batch, held)
-    orders = make_orders(likelihood, census, coordinates, points, np.ones(likelihood.columns), None)
-    return prepare(batch, coordinates, task.plan).climb(
-        np.arange(len(batch)), orders, 1, False
-    ), census
-
-
-def score_statistics(
-    task: Task, batch: Batch, params: np.ndarray, held: np.ndarray | None = None
-) -> np.ndarray:
-    """U' H^- U at each lane's parameters, with the observed information H."""
-    likelihood, coordinates = (
-        task.likelihood,
-        standardise.robust(task.likelihood, batch.sample(128)),
-    )
-    points = coordinates.inverse().restore(likelihood, params)[0]
-    (summit, found, _), census = derivatives_at(task, batch, coordinates, points, held)
-    score = (found.gradient * census.free)[:, None]
-    if likelihood.band:  # The intercepts' own scores are zero, since every model has them all.
-        return ((score @ summit.root) ** 2).sum((1, 2))
-    diagonal = abs(np.einsum("lii->li", found.information.corner))
-    unit = (census.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
-    inverse = np.linalg.pinv(
-        np.nan_to_num(unit * found.information.corner * unit.mT), 1e-12, hermitian=True
-    )
-    return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]

@@ -68,9 +68,8 @@ class Tiles:
         if measure and likelihood.can_be_invalid:
             for i, params in enumerate(summit.params):
                 x, y, weights, *own = (array[i % len(array)] for array in (*rows, *bounds))
-                seen = (y < np.array(likelihood.levels)[:, None]).any(0) & (weights > 0)
                 each = elementwise.slack(likelihood, params, x, own)
-                slack[i] = each.min(1, where=seen, initial=np.inf)
+                slack[i] = each.min(1, where=Rows(x, y, weights).used(likelihood), initial=np.inf)
         return Report(summit, found, slack)
 
 

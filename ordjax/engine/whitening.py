@@ -53,7 +53,7 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
         mean, upper = _triangular(z[:, span], weights * informative)
         level = robust.centre[:, span] * robust.scale[:, span] + mean
         basis = _Basis(upper, level)
-        for term in sorted(predictor.terms, key=lambda term: term.role != "nominal"):
+        for term in sorted(predictor.terms, key=lambda term: not term.is_nominal):
             for column in (c for c in order if c in (term.columns or ())):
                 first = term.params[0] + (column - term.columns[0]) * term.width  # type: ignore[index]
                 params = slice(first, first + term.width)
@@ -67,7 +67,7 @@ def whiten(task: Task, rows: Rows, free: np.ndarray, linear: bool) -> Whitened:
                     confounded |= (
                         _involved(likelihood, predictor, span, basis, recipe) & aliased[:, [first]]
                     )
-            basis.close(keep=term.role == "nominal")
+            basis.close(keep=term.is_nominal)
     return Whitened(Coordinates(centre, robust.scale, mix), aliased, confounded, distance)
 
 
@@ -79,7 +79,7 @@ def _parts(likelihood: Likelihood, seen: np.ndarray) -> list[tuple[Predictor, np
         # A dummy of the scale stays a dummy, which keeps a divergence along it straight.
         parts += [] if margin.scale is None else [(margin.scale, seen[:, i], False)]
     if likelihood.association is not None:
-        nominal = any(term.role == "nominal" for term in likelihood.association.terms)
+        nominal = any(term.is_nominal for term in likelihood.association.terms)
         free_baseline = likelihood.association.terms[0].variation == "each"
         parts.append((likelihood.association, seen.all(1), free_baseline or not nominal))
     return parts

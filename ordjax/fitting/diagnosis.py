@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ordjax.core.kinds import KINDS
 from ordjax.design import names
 from ordjax.design.layout import Layout
 from ordjax.engine.task import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
@@ -27,7 +28,7 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
     if scores := [
         p.name
         for p in dropped
-        if p.role in ("trend", "baseline") and (p.part, p.column) in kept_slopes
+        if KINDS[p.role].variation == "scored" and (p.part, p.column) in kept_slopes
     ]:
         messages.append(
             f"Dropped because the scores do not vary over the cuts: {listed(scores, 20)}."
@@ -66,7 +67,9 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
 
 def _varies(parameter: names.Parameter) -> bool:
     free_baseline = parameter.part == "association" and parameter.label.startswith("Intercept[")
-    return free_baseline or parameter.role in ("trend", "nominal")
+    return free_baseline or (
+        parameter.term != "Intercept" and KINDS[parameter.role].variation != "uniform"
+    )
 
 
 def _term_name(parameter: names.Parameter, layout: Layout) -> str:

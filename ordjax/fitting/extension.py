@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ordjax.core.families import CumulativeFamily
+from ordjax.core.kinds import default_scores
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.outcomes import remaining_cuts
 from ordjax.errors import ModelError
@@ -82,7 +83,9 @@ def trend_scores(fit: Fitted, part: int) -> np.ndarray:
     """The scores of a new trend term: the model's own if it has one list, else 0, 1, 2, ..."""
     scores, used = fit.model.margins[part].scores, fit.layout.outcomes[part].used
     shared = scores is not None and not isinstance(scores, ScoresByTerm) and np.ndim(scores[0]) == 0
-    return np.array(scores if shared else range(len(used) - 1), float)[remaining_cuts(used)]
+    return np.array(scores if shared else default_scores(len(used) - 1)["trend"])[
+        remaining_cuts(used)
+    ]
 
 
 def _keys(likelihood: Likelihood, reads: list[int]) -> list[tuple[int, str, int, int]]:

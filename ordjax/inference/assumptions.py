@@ -11,7 +11,8 @@ from ordjax.core.families import CumulativeFamily
 from ordjax.design.design import stacked
 from ordjax.design.names import cut_names
 from ordjax.engine.batch import Batch
-from ordjax.engine.solve import score_statistics, solve
+from ordjax.engine.evaluation import score_statistics
+from ordjax.engine.solve import solve
 from ordjax.engine.task import CONVERGED, Solution
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted

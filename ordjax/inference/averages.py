@@ -55,7 +55,7 @@ def _moments(
     kept per row and parameter. With `steps` (columns, count), each has a first axis for the sample
     with every row moved by a step.
     """
-    shifts = [] if steps is None else _rates(fit, events, steps).transpose(2, 0, 1)[..., None]
+    shifts: Any = None if steps is None else _rates(fit, events, steps).transpose(2, 0, 1)
 
     def block(x: np.ndarray, shares: np.ndarray) -> list[np.ndarray]:
         x = fit.standard.coordinates.apply(x)
@@ -66,14 +66,15 @@ def _moments(
 
         if steps is None:
             return means(slots)
-        moved = (means(list(map(np.add, slots, shift))) for shift in shifts)
+        moved = (means(list(map(np.add, slots, shift[..., None]))) for shift in shifts)
         return [np.array(each) for each in zip(*moved, strict=True)]
 
     shares = fit.design.frequencies() / fit.nobs
     blocks = in_blocks(block, x, shares, per_row=4 * len(events) + len(x) // 4)
     found = reduce(lambda sums, own: list(map(np.add, sums, own)), blocks)
-    for own in found if steps is not None else ():
-        own[..., 1:] += np.einsum("l...,cl->l...c", own[..., 0], steps)
+    if steps is not None:
+        for own in found:
+            own[..., 1:] += np.einsum("l...,cl->l...c", own[..., 0], steps)
     return found
 
 

@@ -9,7 +9,7 @@ import scipy.linalg
 
 from ordjax.core.predictors import Predictor
 from ordjax.design.design import stacked
-from ordjax.engine.solve import score_statistics
+from ordjax.engine.evaluation import score_statistics
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio

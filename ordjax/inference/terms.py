@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ordjax.engine.solve import score_statistics, solve
+from ordjax.engine.evaluation import score_statistics
+from ordjax.engine.solve import solve
 from ordjax.engine.task import CONVERGED, Options
 from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.fitted import Fitted

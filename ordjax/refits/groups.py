@@ -61,6 +61,8 @@ def fit_groups(
 
 
 def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
+    if not sizes.any():  # A batch needs rows, so each of these gets one of no weight.
+        return Batch.repeated([x[:1] for x in design.x], design.y[:, :1], np.zeros(1), len(sizes))
     y, weights = design.y[:, rows], None if design.weights is None else design.weights[rows]
     if not any(coding.is_stateful for coding in design.layout.codings):
         return Batch([column[rows] for column in design.x], y, weights, sizes)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ordjax.engine.batch import Batch
+from ordjax.engine.evaluation import derivatives_at
 from ordjax.engine.plan import plan_for
 from ordjax.engine.rowwise import scores_along
-from ordjax.engine.solve import derivatives_at
 from ordjax.engine.task import Options
 from ordjax.fitting.fitted import Fitted
 

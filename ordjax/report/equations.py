@@ -4,16 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ordjax.core.kinds import KINDS
 from ordjax.design.names import cut_names
 from ordjax.fitting.fitted import Fitted
 from ordjax.models import GlobalOdds
 
-_MARGIN_SYMBOLS = {
-    "intercept": "alpha_i",
-    "slope": "x'beta",
-    "trend": "t_i x'gamma",
-    "nominal": "x'delta_i",
-}
 _ASSOCIATION_SYMBOLS = {"slope": "x'beta", "nominal": "x'delta_ij"}
 _BASELINES = {
     "constant": "alpha",
@@ -49,7 +44,7 @@ def slope_places(fit: Fitted) -> dict[tuple[str, str], str]:
 def _margin(fit: Fitted, part: int) -> list[str]:
     margin, outcome = fit.likelihood.margins[part], fit.layout.outcomes[part]
     roles = {term.role for term in margin.location.terms}
-    right = " + ".join(symbol for role, symbol in _MARGIN_SYMBOLS.items() if role in roles)
+    right = " + ".join(kind.symbol for role, kind in KINDS.items() if role in roles)
     if margin.location.offset is not None:
         right += " + offset"
     if margin.scale is not None:

@@ -103,7 +103,8 @@ class Grid:
 
     def to_frame(self) -> pd.DataFrame:
         """The table's cells as text, without the lines and notes, to edit or to export."""
-        return pd.DataFrame(self.header + self.rows).fillna("")
+        width = len(self.header[0])
+        return pd.DataFrame([row + [""] * (width - len(row)) for row in self.header + self.rows])
 
     __repr__ = __str__ = to_text
     _repr_html_ = to_html

@@ -5,6 +5,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
+from ordjax.core.kinds import KINDS
 from ordjax.design.names import Parameter
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
@@ -12,21 +13,13 @@ from ordjax.inference.wald import normal_table
 from ordjax.report.equations import equations
 from ordjax.report.grid import Grid, number, p_value
 
-_HEADINGS = {
-    "intercept": "Intercepts",
-    "slope": "Slopes",
-    "trend": "Trends (change in slope per unit of score)",
-    "nominal": "Nominal terms",
-    "scale": "Log scale",
-}
-
 
 def shown_parameters(fit: Fitted) -> list[Parameter]:
     return [parameter for parameter, shown in zip(fit.parameters, fit.shown, strict=True) if shown]
 
 
 def heading(parameter: Parameter, by_part: bool) -> str:
-    return parameter.part if by_part else _HEADINGS[parameter.role]
+    return parameter.part if by_part else KINDS[parameter.role].heading
 
 
 def describe_errors(fit: Fitted) -> str:

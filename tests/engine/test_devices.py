@@ -30,9 +30,46 @@ def test_other_rows_levels_and_columns_do_not_compile_again(caplog):
     assert "Compiling" in caplog.text
 
 
+def test_small_models_and_their_follow_up_calls_share_compilations(caplog):
+    def analyse(model, data):
+        fit = oj.fit(model, data, robust=True)
+        fit.predict(), fit.probabilities(), fit.marginal_effects(), fit.residuals()
+        quietly(oj.bootstrap, fit, 20, seed=0)
+
+    analyse(oj.Cumulative("y ~ a", link="probit"), sample(100))
+    with jax.log_compiles():
+        analyse(oj.Cumulative("y ~ a * t + g", link="probit", trend="t"), sample(700, levels=5))
+        analyse(oj.Cumulative("z ~ b + offset(a)", link="probit", nominal="t"), sample(2100))
+    assert "Compiling" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        oj.Cumulative(
+            "y ~ b + offset(a)", trend="b + t", scores=[[0, 1, 2], [1, 0, 3]], nominal="g"
+        ),
+        oj.GlobalOdds(
+            oj.Cumulative("y ~ a", scale="t"), "z ~ a", oj.Association("t", baseline="trend")
+        ),
+    ],
+    ids=["one outcome", "two"],
+)
+def test_tiles_and_kernels_agree(model, monkeypatch):
+    data = sample(1500).assign(w=lambda d: d.index % 3, set=lambda d: d.index % 4 > 0)
+    data = data[(data["y"] != 1) | data["set"]].assign(z=lambda d: d["z"].mask(d.index < 40))
+    results = []
+    for tiled in (True, False):
+        monkeypatch.setattr(plan, "_goes_in_tiles", lambda *_, tiled=tiled: tiled)
+        results.append(quietly(oj.fit_many, model, data, "set", weights="w"))
+    assert set(results[0].status) <= {"converged", "boundary"}
+    assert list(results[0].status) == list(results[1].status)
+    assert_allclose(*(np.hstack([r.params, r.se]) for r in results), rtol=1e-5, atol=1e-7)
+
+
 def work():
     """A long fit, a batch with failures, and a bootstrap."""
-    data = sample(12_000).assign(
+    data = sample(20_000).assign(
         site=lambda d: d.index // 600, y=lambda d: d["y"].mask((d.index < 600) & (d["t"] == 1), 3)
     )
     fits = quietly(oj.fit_many, "y ~ a + t", data, by="site")

@@ -266,3 +266,83 @@ def test_a_path_of_strengths(criterion):
     assert path.best.settings.penalty == oj.Ridge(3)
     assert_allclose(path.params.loc[3], path.best.params, rtol=1e-7)
     assert_allclose(path.table["df"].iloc[[0, 2]], [7, 3], atol=0.1)
+
+
+def test_effects_compare_with_the_formulas_reference_level():
+    data = DATA.assign(arm=DATA["t"].map({0: "control", 1: "active"}))
+    fit = oj.fit('y ~ a + C(arm, contr.treatment("control"))', data)
+    effect, coded = fit.treatment_effect("arm"), oj.fit("y ~ a + t", DATA).treatment_effect("t")
+    assert effect.columns.name == "active vs control"
+    assert_allclose(effect, coded, rtol=1e-6)
+    assert_allclose(fit.treatment_effect("arm", "control")["se"], coded["se"], rtol=1e-6)
+    assert_allclose(fit.marginal_effects("arm").loc["arm[T.active]"], coded.loc["level"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a * t + g", "y ~ a + t * g"])
+def test_effects_at_given_values(formula):
+    def mean_probabilities(fit, **values):
+        return fit.predict(DATA.assign(**values)).mean().to_numpy()
+
+    fit = oj.fit(formula, DATA)
+    for table, function in [
+        (
+            fit.treatment_effect("t", at={"a": 1}).loc["level"],
+            lambda f: mean_probabilities(f, a=1, t=1) - mean_probabilities(f, a=1, t=0),
+        ),
+        (
+            fit.marginal_effects("g", at={"t": 1}).loc["g[T.r]"],
+            lambda f: mean_probabilities(f, t=1, g="r") - mean_probabilities(f, t=1, g="p"),
+        ),
+        (
+            fit.marginal_effects("a", at={"a": 1}),
+            lambda f: (mean_probabilities(f, a=1.001) - mean_probabilities(f, a=0.999)) / 0.002,
+        ),
+    ]:
+        assert_allclose(table[["estimate", "se"]].T, by_differences(fit, function), rtol=1e-4)
+
+
+def test_calls_on_merged_rows_equal_those_on_their_table():
+    table = DATA.assign(a=DATA["a"].round()).groupby(["a", "t", "g", "y"], as_index=False).size()
+    rows = table.loc[table.index.repeat(15 * table["size"])]
+    long, short = oj.fit("y ~ a:t + g", rows), oj.fit("y ~ a:t + g", table, 15 * table["size"])
+    assert long.compact.design.size == len(table)
+    for call in (
+        lambda fit: fit.test_terms("lr"),
+        lambda fit: fit.check_odds()["statistic"],
+        lambda fit: fit.confint(method="profile"),
+        oj.Fit.marginal_effects,
+        oj.Fit.brant_test,
+        oj.Fit.goodness_of_fit,
+    ):
+        assert_allclose(call(long), call(short), rtol=1e-5, atol=1e-9)
+    assert len(long.residuals()) == len(rows)
+
+
+def test_an_offset_is_counted_once_and_left_unchanged():
+    fit = oj.fit("y ~ a + offset(b)", DATA)
+    assert_allclose(fit.exceedance(NEW, 3)["estimate"], fit.predict(NEW)[3])
+    below = fit.predict().cumsum(axis=1).to_numpy()[np.arange(400), DATA["y"]]
+    own = fit.predict().to_numpy()[np.arange(400), DATA["y"]]
+    assert_allclose(fit.residuals(), 2 * below - own - 1, atol=1e-12)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a", "b ~ a"])
+def test_no_rows_give_empty_tables(formula):
+    fit = oj.fit(formula, DATA)
+    assert [len(call(DATA[:0])) for call in (fit.predict, fit.mean, fit.quantiles)] == [0, 0, 0]
+
+
+def test_delta_tests_the_null_given_and_asks_for_jax():
+    fit = oj.fit("y ~ a", DATA)
+    assert_allclose(fit.delta(lambda p: p["a"] + 1, null=1)["p"], fit.tidy().loc["a", "p"])
+    with pytest.raises(oj.ModelError, match="jnp.exp for np.exp"):
+        fit.delta(lambda p: np.exp(p["a"]))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"cluster": ["g", "t"]}, "no two-way errors"), ({"link": "probit"}, "oj.Cumulative")],
+)
+def test_natural_mistakes_name_the_remedy(options, message):
+    with pytest.raises(oj.OrdjaxError, match=message):
+        oj.fit("y ~ a", DATA, **options)

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
+from ordjax.engine import resources
 from tests.support import PAIR, TREND, quietly, sample
 
 
@@ -151,3 +152,24 @@ def test_results_as_frames_and_in_chunks(capsys):
         parts = list(oj.fit_many("y ~ a", data, by=["g", "t"], chunked=True))
     assert len(parts) == 6
     assert_allclose(oj.Fits.concat(parts).params.sort_index(), fits.params)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cauchit"])
+@pytest.mark.parametrize("sizes", [(50, 0, 60), (0, 8, 0, 60)])
+def test_a_data_set_without_rows_has_a_status(link, sizes):
+    fits = quietly(oj.fit_many, oj.Cumulative("y ~ a", link=link), [sample(n) for n in sizes])
+    assert list(fits.status == "one level") == [n == 0 for n in sizes]
+    assert list(fits.nobs) == list(sizes)
+
+
+def test_an_interrupt_stops_the_work_that_is_queued():
+    done = []
+
+    def work(item):
+        if item == 3:
+            raise KeyboardInterrupt
+        done.append(item)
+
+    with oj.using(threads=2), pytest.raises(KeyboardInterrupt):
+        list(resources.spread(work, range(1000)))
+    assert len(done) < 10

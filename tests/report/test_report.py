@@ -75,3 +75,24 @@ def test_plots_do_not_typeset_labels():
             ax.figure.savefig(picture := io.StringIO(), format="svg")
         assert r"$\x_1$%" in picture.getvalue()
     plt.close("all")
+
+
+def test_a_table_of_odds_ratios():
+    fit = oj.fit(TREND, DATA)
+    table = oj.side_by_side(fit, odds_ratios=True, digits=2)
+    estimate, lower, upper, _ = fit.odds_ratios().loc["t", ">=1"]
+    cells = table.to_frame().set_index(0)
+    assert list(cells.loc["t"])[:2] == [f"{estimate:.2f}", f"{lower:.2f} to {upper:.2f}"]
+    assert "Intercept" not in str(table)
+    assert "its effect at >=1" in str(table)
+
+
+def test_plots_say_what_they_hold_fixed():
+    fit = oj.fit(TREND, DATA)
+    ax = oj.plot.probabilities(fit, "a", {"b": 2}, by="t")
+    assert ax.get_title("left") == "At b = 2"
+    line = ax.lines[4]
+    assert line.get_label() == "0, t = 1"
+    assert_allclose(line.get_ydata(), fit.predict({"a": line.get_xdata(), "b": 2, "t": 1})[0])
+    assert "t at >=1" in [label.get_text() for label in oj.plot.forest(fit).get_yticklabels()]
+    plt.close("all")

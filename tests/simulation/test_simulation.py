@@ -176,3 +176,9 @@ def test_latent_distributions():
     assert_allclose(
         [a * d / b / c, *table.sum(1), latent.departure(0.3, 0.6, 10)], [10, 0.3, 0.7, a - 0.18]
     )
+
+
+@pytest.mark.parametrize(("outcomes", "odds_ratio"), [(3, 2), (2, [2, 3, 4]), (2, [2])])
+def test_two_groups_refuse_lists_of_other_lengths(outcomes, odds_ratio):
+    with pytest.raises(oj.ModelError, match="each of two outcomes"):
+        oj.Scenario.groups([[0.5, 0.5]] * outcomes, odds_ratio)
