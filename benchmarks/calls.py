@@ -22,7 +22,7 @@ import pandas as pd
 import polars as pl
 
 import ordjax as oj
-from benchmarks.data import frame
+from benchmarks.data import frame, matrix
 from benchmarks.tables import seconds
 
 
@@ -68,7 +68,7 @@ def fits():
     shapes = [(50, 1, 3), (300, 5, 4), (2000, 10, 2), (2000, 10, 50), (30_000, 8, 7)]
     shapes += [(3000, 100, 5), (10_000, 500, 5), (200_000, 5, 25), (5_000_000, 5, 5)]
     for rows, columns, levels in shapes:
-        peers = fastest if rows < 100_000 and columns < 500 else fastest[1:]
+        peers = fastest[0 if rows * columns <= 300_000 else 1 if rows < 10**6 else 2 :]
         title = f"Fit {rows:,} x {columns}, {levels} levels"
         yield Case(title, partial(frame, rows, columns, levels), fit_call, peers)
     yield Case("Fit 30,000, a factor of 300", partial(with_factor, 30_000, 300), fit_call, fastest)
@@ -143,12 +143,44 @@ def calls_on_a_fit():
     def prepare(call, data):
         return partial(call, oj.fit(f"y ~ {terms(data)}", data), data)
 
-    for rows in (2000, 100_000):
+    for rows in (2000, 30_000):
         for name, (call, *r) in ON_A_FIT.items():
             title = f"{name}, {rows:,} x 10"
             yield Case(
                 title, partial(clustered, rows), partial(prepare, call), tuple(r[:1]), *r[1:]
             )
+
+
+def other_calls():
+    def on(model, call):
+        return lambda data: partial(call, oj.fit(model, data), data)
+
+    def estimate(data):
+        arrays = jnp.array(matrix(data)), jnp.array(data["y"].to_numpy())
+        return lambda: oj.core.estimate(
+            oj.core.CumulativeFamily(5), *arrays
+        ).cov.block_until_ready()
+
+    one, two = "y ~ x0 + x1 + x2", oj.GlobalOdds("y ~ x0 + x1", "z ~ x0 + x1", "x2")
+    trial = oj.Scenario.groups([0.3, 0.26, 0.24, 0.2], 1.5, n=150)
+    calls = {
+        "compare": on(one, lambda fit, d: oj.compare(oj.fit("y ~ x0", d), fit)),
+        "side_by_side": on(one, lambda fit, d: str(oj.side_by_side(fit, fit))),
+        "observed_odds": on(one, lambda fit, d: oj.observed_odds(d, "y", "z")),
+        "jackknife": on(one, lambda fit, d: oj.jackknife(fit, progress=False)),
+        "bootstrap, 1,000": on(one, lambda fit, d: oj.bootstrap(fit, 1000, 0, progress=False)),
+        "permutation_test, 1,000": on(
+            one, lambda fit, d: oj.permutation_test(fit, "x0", 1000, 0, progress=False)
+        ),
+        "predict, two outcomes": on(two, lambda fit, d: fit.predict()),
+        "global_odds_ratios": on(two, lambda fit, d: fit.global_odds_ratios()),
+        "check_association": on(two, lambda fit, d: fit.check_association()),
+        "core.estimate, float32": estimate,
+    }
+    for name, prepare in calls.items():
+        yield Case(f"{name}, 500 x 3", partial(frame, 500, 3, pair=True), prepare)
+    yield Case("power", dict, lambda _: partial(oj.power, trial))
+    yield Case("sample_size", dict, lambda _: partial(oj.sample_size, trial))
 
 
 def in_r(case, data):
@@ -168,7 +200,7 @@ def in_r(case, data):
 def main(words):
     warnings.simplefilter("ignore", oj.OrdjaxWarning)
     print("| Call | Warm | First | Fastest R (its time / ours) |\n|---|---|---|---|")
-    for case in (*fits(), *calls_on_a_fit()):
+    for case in (*fits(), *calls_on_a_fit(), *other_calls()):
         if words and not any(word in case.title for word in words):
             continue
         call, times = case.prepare(data := case.data()), []

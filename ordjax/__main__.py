@@ -19,20 +19,13 @@ def main() -> None:
     table = infarcts()
     print("1. Gross and microscopic brain infarcts (Capuano and others 2018, Table 1)\n")
     print(table.pivot(index="micro", columns="gross", values="n"), end="\n\n")
-    print(
-        oj.observed_odds(table, "gross", "micro", weights="n")
-        .loc["global odds ratio"]
-        .iloc[:, :3]
-        .round(2),
-        end="\n\n",
-    )
+    observed = oj.observed_odds(table, "gross", "micro", weights="n").loc["global odds ratio"]
+    print(observed.iloc[:, :3].round(2), end="\n\n")
     print(oj.fit(oj.GlobalOdds("gross ~ 1", "micro ~ 1"), table, weights="n"))
 
     print("\n2. Trend odds, on a simulated trial whose odds ratio is 1.5 and doubles at each cut\n")
-    trial = oj.Scenario.groups([0.35, 0.45, 0.13, 0.07], odds_ratio=1.5, trend=2, n=400).sample(
-        seed=0
-    )
-    fit = oj.fit(oj.Cumulative("y ~ x", trend="x"), trial)
+    scenario = oj.Scenario.groups([0.35, 0.45, 0.13, 0.07], odds_ratio=1.5, trend=2, n=400)
+    fit = oj.fit(oj.Cumulative("y ~ x", trend="x"), scenario.sample(seed=0))
     print(fit, fit.odds_ratios().round(3), sep="\n\n")
 
     print("\n3. Bootstrap refits of that model\n")

@@ -18,6 +18,7 @@ from ordjax.inference import (
     averages,
     effects,
     forms,
+    goodness,
     influence,
     intervals,
     odds,
@@ -60,7 +61,7 @@ class Fit(Fitted):
     binary_fits = assumptions.binary_fits
     brant_test = assumptions.brant_test
     score_test = assumptions.score_test
-    goodness_of_fit = residuals.goodness_of_fit
+    goodness_of_fit = goodness.goodness_of_fit
     residuals = residuals.residuals
     leave_one_out = influence.leave_one_out
     influence = influence.influence
@@ -100,11 +101,7 @@ def fit(
     frame, weighted = Frame(data), sampling_weights is not None
     if weighted and weights is not None:
         raise ModelError("Give weights (frequencies) or sampling_weights, not both.")
-    given = (
-        read_weights(frame, sampling_weights, "sampling_weights")
-        if weighted
-        else read_weights(frame, weights)
-    )
+    given = read_weights(frame, weights) | read_weights(frame, sampling_weights, "sampling_weights")
     groups = {} if cluster is None else read_groups(frame, cluster, "cluster")
     design = build(as_model(model), frame, given, groups)
     if weighted:

@@ -129,6 +129,10 @@ def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
         pytest.param(70783, "separated", id="an infinite association of the other sign"),
         pytest.param(70108, "separated", id="rounding under the weakest ridge"),
         pytest.param(70127, "separated", id="a curved boundary"),
+        pytest.param(201608, "separated", id="a free baseline that is infinite at more cuts"),
+        pytest.param(200651, "converged", id="a steeper cauchit maximum"),
+        pytest.param(300966, "separated", id="another scale far along a separation"),
+        pytest.param(200022, "not converged", id="a scale that collapses slowly"),
         pytest.param(70521, "not converged", id="a ridge that leads to a lower maximum"),
     ],
 )

@@ -10,7 +10,7 @@ from ordjax.core import validity
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
 from ordjax.core.newton import Status
 from ordjax.engine.ascent import prepare
-from ordjax.engine.batch import Batch
+from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.rowwise import least_slack
 from ordjax.engine.shrinking import with_ridge
@@ -20,6 +20,8 @@ _WEIGHTS = (1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 """The weight of an added row, as a share of the data's."""
 _ITERATIONS = 1000
 """Per weight. Along a curved boundary, Newton's method takes short steps."""
+_STRONG = 10
+"""A log odds ratio that leaves a cell all but empty."""
 _ALL_ROWS_UP_TO = 4096
 """Added rows. Past this, only the rows that are found to need a barrier get one."""
 
@@ -44,8 +46,10 @@ def constrain(
             guarded[lanes[:, None], worst] |= used[lanes[:, None], worst]
         found = _follow_barrier(task, rows, guarded, orders)
         params, more = found.summit.params, 2 * more
-        if not (found.slack < -validity.rounding(float)).any() or (guarded == used).all():
+        if _valid(found).all() or (guarded == used).all():
             break
+    found = _or_a_stronger_association(task, rows, guarded, orders, found)
+    params = found.summit.params
     at_summit = orders._replace(start=params, guess=params)
     plain = prepare(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
     variance = ((plain.root * orders.goal.free[..., None])[:, likelihood.band :] ** 2).sum((1, 2))
@@ -54,7 +58,37 @@ def constrain(
     return found._replace(summit=found.summit._replace(objective=plain.objective)), root
 
 
-def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) -> Report:
+def _or_a_stronger_association(
+    task: Task, rows: Rows, guarded: np.ndarray, orders: Order, found: Report
+) -> Report:
+    """Where a free baseline is infinite at some cuts, a rival maximum may be so at more.
+
+    A constant association is always valid, so a weak barrier can start from a very strong one.
+    """
+    association = task.likelihood.association
+    if association is None or association.terms[0].variation != "each":
+        return found
+    own, guess = association.terms[0].params, found.summit.params * task.likelihood.marginal
+    baseline = found.summit.params[:, own]
+    strongest = np.take_along_axis(baseline, abs(baseline).argmax(1, keepdims=True), 1)
+    guess[:, own] = np.sign(strongest) * _STRONG * orders.goal.free[:, own]
+    if not len(lanes := np.flatnonzero(abs(strongest) > _STRONG)):
+        return found
+    rows, guarded, orders = rows_of((rows, guarded, orders._replace(guess=guess)), lanes)
+    rival = _follow_barrier(task, rows, guarded, orders, _WEIGHTS[2:])
+    gain = rival.summit.objective - found.summit.objective[lanes]
+    arrived = (rival.summit.status == Status.CONVERGED) & (rival.summit.damping < 1e-6)
+    better = arrived & (gain > 1e-6 * orders.goal.weight) & _valid(rival)
+    return with_rows(found, lanes[better], rows_of(rival, better))
+
+
+def _follow_barrier(
+    task: Task,
+    rows: Rows,
+    guarded: np.ndarray,
+    orders: Order,
+    weights: tuple[float, ...] = _WEIGHTS,
+) -> Report:
     cells, lanes = every_cell(task.likelihood.levels), np.arange(len(guarded))
     chosen = np.argsort(~guarded, axis=1, kind="stable")[:, : guarded.sum(1).max()]
     x = np.take_along_axis(rows.x, chosen[:, None], 2).repeat(cells.shape[1], 2)
@@ -63,7 +97,7 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     share = share.repeat(cells.shape[1], 1)
     x, y = np.concatenate([rows.x, x], 2), np.concatenate([rows.y, y], 2)
     iterations = 0
-    for weight in _WEIGHTS:
+    for weight in weights:
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
         ascent, last = prepare(batch, None, task.plan), weight == _WEIGHTS[-1]
         found = ascent.climb(lanes, with_ridge(orders, weight / 1000), _ITERATIONS, measure=last)
@@ -72,6 +106,10 @@ def _follow_barrier(task: Task, rows: Rows, guarded: np.ndarray, orders: Order) 
     # So close to the barrier, a search that can gain nothing more has arrived.
     status = np.where(found.summit.status == Status.FLAT, Status.CONVERGED, found.summit.status)
     return found._replace(summit=found.summit._replace(iterations=iterations, status=status))
+
+
+def _valid(found: Report) -> np.ndarray:
+    return ~(found.slack < -validity.rounding(float)).any(1)
 
 
 def _slack(

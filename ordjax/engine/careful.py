@@ -15,7 +15,7 @@ from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import power_of_two
-from ordjax.engine.restarts import best_of, climb_from_several
+from ordjax.engine.restarts import Searches, best_of, climb_from_several
 from ordjax.engine.shrinking import rescue
 from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
@@ -76,27 +76,27 @@ def _solve(
     restart |= white.distance.max() >= EXTREME
     lanes, orders, found = _search(task, rows, orders, white.distance if restart else None)
     ends = _within_constraint(task, rows, lanes, orders, found)
-    best = best_of(lanes, ends.found.summit, orders.goal.weight)
+    best = best_of(Searches(lanes, orders, ends.found))
     return _verdict(likelihood, white, census, rows_of(ends, best))
 
 
-def _search(
-    task: Task, rows: Rows, orders: Order, distance: np.ndarray | None
-) -> tuple[np.ndarray, Order, Report]:
+def _search(task: Task, rows: Rows, orders: Order, distance: np.ndarray | None) -> Searches:
     """The ordinary searches, each with its lane. With the rows' `distance`, a lane has several."""
     ascent, lanes = prepare(Batch.of(rows), None, task.plan), np.arange(len(orders.start))
     orders = from_margins(task.likelihood, ascent, lanes, orders, 3)
     if task.firth:
-        return lanes, orders, _reduce_bias(task, rows, ascent, orders)
+        return Searches(lanes, orders, _reduce_bias(task, rows, ascent, orders))
     if distance is None:
         found = ascent.climb(lanes, orders, ITERATIONS)
     else:
         lanes, orders, found = climb_from_several(task, rows, distance, ascent, orders, ITERATIONS)
     invalid = (found.slack < -rounding(float)).any(1) & task.constrain
     if len(lost := np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)):
-        rescued = rescue(ascent, lanes[lost], rows_of(orders, lost), rows_of(found, lost))
+        rescued = rescue(
+            task.likelihood, ascent, lanes[lost], rows_of(orders, lost), rows_of(found, lost)
+        )
         found = with_rows(found, lost, rescued)
-    return lanes, orders, found
+    return Searches(lanes, orders, found)
 
 
 def _within_constraint(

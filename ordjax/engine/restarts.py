@@ -1,5 +1,8 @@
 """Several starts for likelihoods that can have several maxima."""
 
+from typing import NamedTuple
+
+import jax
 import numpy as np
 
 from ordjax.core.likelihood import Likelihood, Rows
@@ -17,40 +20,71 @@ _HOPELESS = 3
 """A search that then trails the best by this much log-likelihood, at unit weights, is given up."""
 
 
+class Searches(NamedTuple):
+    """Any number of searches for each lane, in the lanes' order."""
+
+    lanes: np.ndarray
+    orders: Order
+    found: Report
+
+
 def climb_from_several(
     task: Task, rows: Rows, distance: np.ndarray, ascent: Ascent, orders: Order, limit: int
-) -> tuple[np.ndarray, Order, Report]:
-    """The searches that are still in the running: the lane, the order and the end of each.
+) -> Searches:
+    """The searches that are still in the running.
 
     Rival maxima come from rows of high leverage or from chance in few rows. So one guess is the
-    fit without the outlying rows, and the others point in fixed random directions, both ways.
+    fit without the outlying rows, and the others point in fixed random directions, both ways. Few
+    rows then get guesses beyond the best maximum so far.
     """
-    lanes, guesses = np.arange(len(distance)), [orders.guess]
+    lanes, guesses, few = np.arange(len(distance)), [orders.guess], distance.shape[1] <= _FEW_ROWS
     if distance.max() > 6:
         bulk = rows._replace(weights=rows.weights * np.where(distance > 4, 1e-4 / distance**2, 1))
         trimmed = prepare(Batch.of(bulk), None, task.plan).climb(lanes, orders, 12, False)
         guesses.append(trimmed.summit.params)
-    for move in _moves(task.likelihood, few=distance.shape[1] <= _FEW_ROWS):
+    for move in _moves(task.likelihood, few):
         guesses += [orders.start + sign * move * orders.goal.free for sign in (1, -1)]
-    lanes = lanes.repeat(len(guesses))
+    row_weight = rows.weights.sum(1) / np.maximum((rows.weights > 0).sum(1), 1)
+    first = _race(ascent, orders, guesses, row_weight, limit)
+    if not (few and task.likelihood.can_have_several_maxima):
+        return first
+    best = rows_of(first.found.summit, best_of(first))
+    guesses = [guess * orders.goal.free for guess in _beyond(task.likelihood, best)]
+    second = _race(ascent, orders, guesses, row_weight, limit)
+    both = jax.tree.map(lambda *arrays: np.concatenate(arrays), first, second)
+    return rows_of(both, np.argsort(both.lanes, kind="stable"))
+
+
+def _race(
+    ascent: Ascent, orders: Order, guesses: list[np.ndarray], row_weight: np.ndarray, limit: int
+) -> Searches:
+    lanes = np.arange(len(row_weight)).repeat(len(guesses))
     orders = rows_of(orders, lanes)._replace(guess=np.stack(guesses, 1).reshape(len(lanes), -1))
     found = ascent.climb(lanes, orders, _HEAT)
-
-    row_weight = rows.weights.sum(1) / np.maximum((rows.weights > 0).sum(1), 1)
-    kept = _contenders(found.summit, row_weight)
-    lanes, orders, found = rows_of((lanes, orders, found), kept)
+    lanes, orders, found = rows_of((lanes, orders, found), _contenders(found.summit, row_weight))
     if len(going := np.flatnonzero(found.summit.status == Status.UNFINISHED)):
         onward = rows_of(orders._replace(guess=found.summit.params), going)
         found = with_rows(found, going, ascent.climb(lanes[going], onward, limit))
-    return lanes, orders, found
+    return Searches(lanes, orders, found)
+
+
+def _having(likelihood: Likelihood, role: str) -> np.ndarray:
+    return np.concatenate([np.full(len(t.params), t.role == role) for t in likelihood.terms])
+
+
+def _beyond(likelihood: Likelihood, best: Summit) -> list[np.ndarray]:
+    """Steeper slopes, which give up on more rows, and other scales far along any separation."""
+    slopes, scales = _having(likelihood, "slope"), _having(likelihood, "scale")
+    guesses = [best.params * np.where(slopes, 2, 1), best.params * np.where(scales, 1, 3)]
+    far = best.params + 3000 * best.step * ~scales * (best.status == Status.FLAT)[:, None]
+    return guesses + [far + change * scales for change in (2, -2) if scales.any()]
 
 
 def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
-    roles = np.concatenate([np.full(len(term.params), term.role) for term in likelihood.terms])
-    slopes, scales = roles == "slope", roles == "scale"
+    slopes, scales = _having(likelihood, "slope"), _having(likelihood, "scale")
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
     lengths = np.array([1, 2, 0.5, 3] if few else [1, 2])[:, None]
-    moves = np.random.default_rng(0).standard_normal((len(lengths), len(roles)))
+    moves = np.random.default_rng(0).standard_normal((len(lengths), likelihood.size))
     moves *= lengths * np.where(likelihood.marginal, spread, 4)
     if few and scales.any():  # One more lets a few rows have a scale of their own.
         moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
@@ -68,9 +102,10 @@ def _contenders(summit: Summit, row_weight: np.ndarray) -> np.ndarray:
     return np.flatnonzero(~repeats & ~hopeless)
 
 
-def best_of(lanes: np.ndarray, summit: Summit, weight: np.ndarray) -> np.ndarray:
+def best_of(searches: Searches) -> np.ndarray:
     """Per lane, the highest of its searches; among equals, one that ended well."""
-    height = np.nan_to_num(summit.objective / weight, nan=-np.inf)
+    lanes, summit = searches.lanes, searches.found.summit
+    height = np.nan_to_num(summit.objective / searches.orders.goal.weight, nan=-np.inf)
     height += 1e-9 * (summit.status != Status.UNFINISHED)
     height += 1e-13 * (summit.status == Status.CONVERGED)
     return np.lexsort((-height, lanes))[np.unique(lanes, return_index=True)[1]]

@@ -7,6 +7,7 @@ steps.
 
 import numpy as np
 
+from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Status
 from ordjax.engine.ascent import Ascent
 from ordjax.engine.batch import rows_of, with_rows
@@ -16,6 +17,8 @@ _STRENGTHS = (1e-3, 1e-5, 1e-7, 1e-9, 1e-11, 1e-13)
 """Per unit of weight, on the standard parameters."""
 _LEVEL = 1e-6
 """Per unit of weight, heights within this are the same."""
+_DRIFT = 1e-4
+"""Per unit of weight, a path that still rises by this much is far from its limit."""
 
 
 def with_ridge(orders: Order, strength: float) -> Order:
@@ -24,16 +27,21 @@ def with_ridge(orders: Order, strength: float) -> Order:
     return orders._replace(goal=goal._replace(penalty=goal.penalty + ridge))
 
 
-def rescue(ascent: Ascent, lanes: np.ndarray, orders: Order, lost: Report) -> Report:
+def rescue(
+    likelihood: Likelihood, ascent: Ascent, lanes: np.ndarray, orders: Order, lost: Report
+) -> Report:
     """Finish searches that lost their way, and never end lower than they did."""
     height = np.nan_to_num(lost.summit.objective, nan=-np.inf) - _LEVEL * orders.goal.weight
     found, limit = _follow_ridge(ascent, lanes, orders, _STRENGTHS)
     # A strong ridge can lead to another, lower maximum. A weak one stays on the search's own.
     if len(lower := np.flatnonzero(limit < height)):
         onward = rows_of(orders._replace(guess=lost.summit.params), lower)
-        found, limit = with_rows(
-            (found, limit), lower, _follow_ridge(ascent, lanes[lower], onward, _STRENGTHS[1:])
-        )
+        again = _follow_ridge(ascent, lanes[lower], onward, _STRENGTHS[1:])
+        found, limit = with_rows((found, limit), lower, again)
+    if any(likelihood.form.scaled):
+        # A collapsing scale can near its limit so slowly that even the finite estimates drift.
+        drifting = limit - found.summit.objective > _DRIFT * orders.goal.weight
+        found.summit.status[drifting] = Status.UNFINISHED
     lower = np.flatnonzero(limit < height)
     return with_rows(found, lower, rows_of(lost, lower))
 

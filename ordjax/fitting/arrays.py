@@ -28,19 +28,14 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
     """
     (family, width, likelihood, reads), design = fit.layout.structure, fit.design
     names = {read: source.name for read, source in zip(reads, fit.layout.sources, strict=True)}
-    columns, complete, y, weights = design.x, np.arange(design.size), None, None
+    y = weights = None
     if data is None:
-        y = np.where(design.y < np.array(likelihood.levels)[:, None], design.y, -1).T
-        x, y, weights = (
-            np.empty((design.size, width)),
-            y[:, 0] if len(design.y) == 1 else y,
-            design.frequencies().copy(),
-        )
+        count, columns, complete = design.size, design.x, np.arange(design.size)
+        codes = np.where(design.y < np.array(likelihood.levels)[:, None], design.y, -1)
+        y, weights = codes[0] if len(codes) == 1 else codes.T, design.frequencies().copy()
     else:
         covariates, complete = fit.layout.read(frame := Frame(data))
-        x, columns = (
-            np.full((len(frame), width), np.nan),
-            fit.layout.code(covariates, len(complete)),
-        )
+        count, columns = len(frame), fit.layout.code(covariates, len(complete))
+    x = np.full((count, width), np.nan)
     x[np.ix_(complete, np.array(reads, int))] = stacked(columns, len(complete)).T
     return Arrays(family, fit.point.copy(), x, y, weights, [names[i] for i in range(width)])

@@ -8,7 +8,7 @@ from ordjax.design.layout import Layout
 from ordjax.engine.task import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
 from ordjax.errors import listed
 
-_EXTREME_LOG_SCALE = 5
+_EXTREME_LOG_SCALE = 2
 """Per typical deviation of its column."""
 
 

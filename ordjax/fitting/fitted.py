@@ -197,7 +197,7 @@ class Fitted:
         """The gradients (wanted, parameters) of some estimates in the standard parameters."""
         band = self.likelihood.band
         if (wanted < band).any():
-            return self._restored(np.eye(self.likelihood.size))[wanted]
+            return self.in_user_units(np.eye(self.likelihood.size))[wanted]
         gradients = np.zeros((len(wanted), self.likelihood.size))
         gradients[:, band:] = self._jacobian_past_band[wanted]
         return gradients
@@ -205,8 +205,9 @@ class Fitted:
     @cached_property
     def _jacobian_past_band(self) -> np.ndarray:
         size, band = self.likelihood.size, self.likelihood.band
-        return self._restored(np.eye(size, size - band, -band))
+        return self.in_user_units(np.eye(size, size - band, -band))
 
-    def _restored(self, directions: np.ndarray) -> np.ndarray:
+    def in_user_units(self, directions: np.ndarray) -> np.ndarray:
+        """Directions (parameters, count) of the standard parameters, at the estimates."""
         coordinates, params, *_ = self.standard
         return coordinates.restore(self.likelihood, params, directions)[1]

@@ -8,6 +8,7 @@ import scipy.sparse
 
 from ordjax.core.information import factor_band
 from ordjax.core.likelihood import Likelihood
+from ordjax.engine import resources
 from ordjax.engine.kernel import jit
 from ordjax.engine.rowwise import RowJets, Scores, map_rows
 from ordjax.fitting.covariance import Covariance
@@ -51,13 +52,12 @@ def sandwich(fit: Fitted) -> tuple[Covariance, np.ndarray]:
     whitened = meat @ fit.covariance.root
     variances, axes = np.linalg.eigh(whitened.T @ whitened)
     half = axes * np.sqrt(np.maximum(variances, 0))
-    band, restore = fit.likelihood.band, fit.standard.coordinates.restore
-    root = restore(fit.likelihood, fit.standard.params, fit.covariance.root)[1]
+    band, root = fit.likelihood.band, fit.in_user_units(fit.covariance.root)
     variance = ((root @ half) ** 2).sum(1)
     if not band:
         return Covariance(fit.covariance.root @ half), np.sqrt(variance)
     meat = scipy.sparse.csr_array(meat)
-    factor = restore(fit.likelihood, fit.standard.params, np.eye(len(root), 1))[1][0, 0]
+    factor = fit.in_user_units(np.eye(len(root), 1))[0, 0]
     crossed = (fit.covariance.solve_band(meat[:, :band].T @ whitened) * root[:band]).sum(1)
     variance[:band] += 2 * factor * crossed + factor**2 * _band_sandwich(fit, meat[:, :band])
     return fit.covariance._replace(meat=meat), np.sqrt(variance)
@@ -70,12 +70,9 @@ def _band_sandwich(fit: Fitted, meat: Any) -> np.ndarray:
         blocks = (meat[i : i + step].T.toarray() for i in range(0, meat.shape[0], step))
         return np.sum([(fit.covariance.solve_band(block) ** 2).sum(1) for block in blocks], axis=0)
     block, information = meat.T @ meat, fit.standard.information
-    with jax.enable_x64(True):
-        return np.asarray(
-            _tridiagonal_sandwich(
-                information[:2], (block.diagonal(), np.append(block.diagonal(1), 0))
-            )
-        )
+    diagonals = block.diagonal(), np.append(block.diagonal(1), 0)
+    with resources.locally():
+        return np.asarray(_tridiagonal_sandwich(information[:2], diagonals))
 
 
 @jit

@@ -49,15 +49,8 @@ class Settings:
                 "oj.Ridge here."
             )
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
-        return Task(
-            layout.likelihood,
-            plan,
-            self.constrain,
-            layout.preference,
-            shrunk,
-            firth,
-            self.quadratic(layout),
-        )
+        likelihood, penalty = layout.likelihood, self.quadratic(layout)
+        return Task(likelihood, plan, self.constrain, layout.preference, shrunk, firth, penalty)
 
     def quadratic(self, layout: Layout) -> Quadratic | None:
         likelihood, penalty = layout.likelihood, self.penalty
@@ -91,23 +84,13 @@ def _roughness(layout: Layout, order: int) -> np.ndarray:
     return matrix
 
 
-def _kron(factors: list[np.ndarray]) -> np.ndarray:
-    return factors[0] if len(factors) == 1 else np.kron(*factors)
-
-
 def _differences(outcomes: list[Outcome], order: int) -> np.ndarray:
     """The sum of squared differences along each outcome's cuts, where unused levels leave gaps."""
     units = [np.eye(len(outcome.declared) - 1) for outcome in outcomes]
-    steps = (
-        _kron(
-            [np.diff(unit, order, axis=0) if i == along else unit for i, unit in enumerate(units)],
-        )
-        for along in range(len(units))
-    )
-    live = (
-        _kron(
-            [unit[remaining_cuts(o.used)].sum(0) for unit, o in zip(units, outcomes, strict=True)],
-        )
-        > 0
-    )
-    return eliminated(np.sum([step.T @ step for step in steps], axis=0), live)[np.ix_(live, live)]
+    roughness, live = np.zeros(()), np.ones(1, bool)
+    for along, outcome in enumerate(outcomes):
+        factors = [np.diff(u, order, axis=0) if i == along else u for i, u in enumerate(units)]
+        steps = np.kron(*factors) if len(factors) == 2 else factors[0]
+        roughness = roughness + steps.T @ steps
+        live = np.kron(live, units[along][remaining_cuts(outcome.used)].any(0))
+    return eliminated(roughness, live)[np.ix_(live, live)]

@@ -31,9 +31,8 @@ def confint(
         able = np.isfinite(limits).all(1) & (positions >= fit.likelihood.band)
         limits[~able] = np.nan
         if able.any():
-            limits[able] = _reach(
-                fit, positions[able].repeat(2), np.tile([-z, z], able.sum())
-            ).reshape(-1, 2)
+            targets = np.tile([-z, z], able.sum())
+            limits[able] = _reach(fit, positions[able].repeat(2), targets).reshape(-1, 2)
     index = fit.index if parameters is None else fit.index[np.cumsum(fit.shown)[positions] - 1]
     return pd.DataFrame(limits, index, ["lower", "upper"])
 
@@ -56,13 +55,8 @@ def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) 
 def _positions(fit: Fitted, parameters: Sequence[str] | None) -> np.ndarray:
     if parameters is None:
         return np.flatnonzero(fit.shown)
-    return np.array(
-        [
-            fit.position(name)
-            for name in ([parameters] if isinstance(parameters, str) else parameters)
-        ],
-        int,
-    )
+    names = [parameters] if isinstance(parameters, str) else parameters
+    return np.array([fit.position(name) for name in names], int)
 
 
 class _Path:
@@ -77,17 +71,15 @@ class _Path:
         self.fit, self.positions, self.task = fit, positions, fit.task(len(positions))
         self.estimate, self.se = fit.solution.params[positions], fit.solution.se[positions]
         along = fit.covariance.times(fit.jacobian(positions).T)
-        self.direction = (
-            fit.standard.coordinates.restore(fit.likelihood, fit.standard.params, along)[1]
-            / self.se
-        ).T
+        self.direction = (fit.in_user_units(along) / self.se).T
         self.guess, self.at = np.tile(fit.point, (len(positions), 1)), np.zeros(len(positions))
 
     def visit(
         self, lanes: np.ndarray, distance: np.ndarray, slope: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Aim at a distance where about that slope is expected: the distance, root deviance and
-        slope found.
+        """Aim at a distance where about that slope is expected.
+
+        Returns the distance, the signed root deviance and the slope found.
         """
         fit, count, band = self.fit, np.arange(len(lanes)), self.fit.likelihood.band
         own, estimate, se = self.positions[lanes], self.estimate[lanes], self.se[lanes]
@@ -96,12 +88,10 @@ class _Path:
         spring.matrix[count, own - band, own - band] = _STIFFNESS / se**2
         spring.tilt[count, own - band] = _STIFFNESS / se**2 * (estimate + anchor * se)
         guess = self.guess[lanes] + self.direction[lanes] * (distance - self.at[lanes])[:, None]
-        found = solve(
-            self.task, fit.batch(len(lanes)), Options(guess, ~fit.shown[None], spring, local=True)
-        )
-        reached = np.where(
-            found.status == NOT_CONVERGED, np.nan, (found.params[count, own] - estimate) / se
-        )
+        options = Options(guess, ~fit.shown[None], spring, local=True)
+        found = solve(self.task, fit.batch(len(lanes)), options)
+        reached = (found.params[count, own] - estimate) / se
+        reached[found.status == NOT_CONVERGED] = np.nan
         self.guess[lanes], self.at[lanes] = found.params, reached
         root = np.sign(reached) * np.sqrt(np.maximum(2 * (fit.loglik - found.loglik), 0))
         return reached, root, _STIFFNESS * (anchor - reached)

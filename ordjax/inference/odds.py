@@ -18,22 +18,17 @@ from ordjax.inference.wald import linear, ratio_table
 
 
 def effect_weights(layout: Layout, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each column of a margin, its parameters and their weights (cuts, parameters) in its
-    effect.
-    """
+    """For each column of a margin: its parameters, and their weights (cuts, parameters)."""
     location = layout.likelihood.margins[part].location
     found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for term in location.terms:
         for i, row in enumerate(term.columns or ()):
             own = term.params[0] + i * term.width + np.arange(term.width)
             weights = term.scores.T if term.variation == "scored" else np.eye(term.width)
-            positions, so_far = found.get(
-                name := layout.sources[row].name, (own[:0], np.empty((location.cuts, 0)))
-            )
-            found[name] = (
-                np.append(positions, own),
-                np.hstack([so_far, np.broadcast_to(weights, (location.cuts, term.width))]),
-            )
+            name = layout.sources[row].name
+            positions, so_far = found.get(name, (own[:0], np.empty((location.cuts, 0))))
+            weights = np.broadcast_to(weights, (location.cuts, term.width))
+            found[name] = np.append(positions, own), np.hstack([so_far, weights])
     return found
 
 
@@ -78,10 +73,8 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
             if fit.likelihood.band and len(positions) == 1:
                 labels, weights = ["all"], weights[:1]
             if fit.parameters[positions[-1]].role == "trend":
-                labels, weights = (
-                    [*labels, "trend"],
-                    np.vstack([weights, np.eye(len(positions))[-1]]),
-                )
+                labels = [*labels, "trend"]
+                weights = np.vstack([weights, np.eye(len(positions))[-1]])
             estimate, half = linear(fit, np.eye(len(positions)), positions)
             absent, unsure = ((weights[:, np.isnan(a)] != 0).any(1) for a in (estimate, half[:, 0]))
             estimate, half = np.nan_to_num(estimate), np.nan_to_num(half)
@@ -89,12 +82,8 @@ def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
             variances = ((weights @ (half @ half.T)) * weights).sum(1)
             errors.append(np.where(unsure, np.nan, np.sqrt(variances)))
             keys += [(outcome.name, name, label) for label in labels]
-    return ratio_table(
-        np.concatenate(estimates),
-        np.concatenate(errors),
-        term_index(fit, keys, ("column", "cut")),
-        level,
-    )
+    index = term_index(fit, keys, ("column", "cut"))
+    return ratio_table(np.concatenate(estimates), np.concatenate(errors), index, level)
 
 
 def _log_odds(fit: Fitted, association: Predictor, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,12 @@
 """A test of each term."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ordjax.design.formulas import label
 from ordjax.engine.evaluation import score_statistics
 from ordjax.engine.solve import solve
 from ordjax.engine.task import CONVERGED, Options
@@ -19,9 +21,8 @@ def term_positions(fit: Fitted) -> dict[tuple[str, str], list[int]]:
     found: dict[tuple[str, str], list[int]] = {}
     for i in np.flatnonzero(fit.shown & fit.likelihood.on_covariates):
         parameter = fit.parameters[i]
-        found.setdefault(
-            (parameter.part, parameter.term + "[scale]" * (parameter.role == "scale")), []
-        ).append(int(i))
+        term = f"{parameter.term}[scale]" if parameter.role == "scale" else parameter.term
+        found.setdefault((parameter.part, term), []).append(int(i))
     return found
 
 
@@ -41,41 +42,34 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
     interaction is left out, since its test would depend on how the other factor is coded.
     """
     choose("test", test, TESTS)
-    terms = term_positions(fit)
     inside = _inside_interactions(fit)
-    terms = {key: own for key, own in terms.items() if key not in inside}
-    df, statistic = [len(own) for own in terms.values()], np.empty(0)
-    if test == "wald":
-        statistic = np.array(
-            [
-                quadratic_form(*linear(fit, np.eye(len(own)), np.array(own)))[0]
-                for own in terms.values()
-            ]
-        )
-    elif terms:
-        fit.require_maximum(f"A {'score' if test == 'score' else 'likelihood ratio'} test")
-        held = np.array(
-            [~fit.shown | np.isin(np.arange(len(fit.shown)), own) for own in terms.values()]
-        )
-        task, batch = fit.task(len(terms)), fit.batch(len(terms))
-        null = solve(task, batch, Options(held=held))
-        if test == "lr":
-            statistic = likelihood_ratio(fit.solution, null)
-        else:
-            statistic = score_statistics(task, batch, np.nan_to_num(null.params), ~fit.shown[None])
-            statistic[null.status != CONVERGED] = np.nan
-    return pd.DataFrame(chi_square(statistic, df), term_index(fit, list(terms)))
+    terms = {key: np.array(own) for key, own in term_positions(fit).items() if key not in inside}
+    if test == "wald" or not terms:
+        statistics = [quadratic_form(*linear(fit, np.eye(len(t)), t))[0] for t in terms.values()]
+    else:
+        statistics = _against_refits(fit, test, list(terms.values()))
+    df = [len(own) for own in terms.values()]
+    return pd.DataFrame(chi_square(np.array(statistics), df), term_index(fit, list(terms)))
+
+
+def _against_refits(fit: Fitted, test: str, terms: list[np.ndarray]) -> Any:
+    """The score or likelihood ratio statistics, from a fit without each term's parameters."""
+    fit.require_maximum("A score test" if test == "score" else "A likelihood ratio test")
+    held = np.array([~fit.shown | np.isin(np.arange(len(fit.shown)), own) for own in terms])
+    task, batch = fit.task(len(terms)), fit.batch(len(terms))
+    null = solve(task, batch, Options(held=held))
+    if test == "lr":
+        return likelihood_ratio(fit.solution, null)
+    statistics = score_statistics(task, batch, np.nan_to_num(null.params), ~fit.shown[None])
+    return np.where(null.status == CONVERGED, statistics, np.nan)
 
 
 def _inside_interactions(fit: Fitted) -> set[tuple[str, str]]:
-    parts = [
-        (outcome.name, suffix) for outcome in fit.layout.outcomes for suffix in ("", "[scale]")
-    ]
+    parts = [(o.name, suffix) for o in fit.layout.outcomes for suffix in ("", "[scale]")]
+    sides = zip([*parts, ("association", "")], fit.layout.codings, strict=False)
     return {
-        (part, ":".join(factor.expr for factor in term.factors) + suffix)
-        for (part, suffix), coding in zip(
-            [*parts, ("association", "")], fit.layout.codings, strict=False
-        )
+        (part, label(term) + suffix)
+        for (part, suffix), coding in sides
         for term in coding.side.terms
         if any(set(term.factors) < set(other.factors) for other in coding.side.terms)
     }

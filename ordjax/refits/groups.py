@@ -25,20 +25,7 @@ def fit_groups(
     """The fits, chunk by chunk. Data sets of like size go together."""
     (labels,) = groups.values()
     design = build(model, frame, read_weights(frame, weights), groups)
-    codes = design.kept(labels.codes)
-    count, grouped = len(labels.levels), (codes[1:] >= codes[:-1]).all()
-    if grouped:
-        sizes = np.diff(np.searchsorted(codes, np.arange(count + 1, dtype=codes.dtype)))
-    else:
-        sizes = np.bincount(codes, minlength=count)
-    classes = np.ceil(np.log2(np.maximum(sizes, 8)) / 2)
-    if sizes.max() <= 2 * sizes.min():
-        classes[:] = 0
-    order = np.argsort(classes, kind="stable")
-    rows = None
-    if classes.any() or not grouped:
-        rows = np.argsort(np.argsort(order).astype(np.min_scalar_type(count))[codes], kind="stable")
-    sizes, classes = sizes[order], classes[order]
+    sizes, classes, order, rows = _by_size(design.kept(labels.codes), len(labels.levels))
     ends = np.concatenate([[0], np.cumsum(sizes)])
 
     def batch(lanes: range) -> Batch:
@@ -46,18 +33,32 @@ def fit_groups(
         return _batch(design, span if rows is None else rows[span], sizes[lanes.start : lanes.stop])
 
     edges = np.flatnonzero(np.diff(classes, prepend=-1, append=np.inf))
-    parts = [
-        chunk
-        for a, b in pairwise(edges)
-        for chunk in chunks(
-            design.layout.likelihood, range(a, b), int(sizes[a:b].mean()), int(sizes[a:b].max())
+    parts = []
+    for first, end in pairwise(edges):
+        own = sizes[first:end]
+        parts += chunks(
+            design.layout.likelihood, range(first, end), int(own.mean()), int(own.max())
         )
-    ]
     options = Options(guess=_typical(design, settings, parts, batch))
     for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
-        yield Fits.of(
-            design.layout, solution, labels.levels[order[lanes.start : lanes.stop]], design.notes
-        )
+        yield Fits.of(design.layout, solution, labels.levels[order[lanes]], design.notes)
+
+
+def _by_size(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+    """The groups in classes of like size: their sizes, classes and numbers, and their rows.
+
+    The rows are None if they are in that order already.
+    """
+    grouped = (codes[1:] >= codes[:-1]).all()
+    if grouped:
+        sizes = np.diff(np.searchsorted(codes, np.arange(count + 1, dtype=codes.dtype)))
+    else:
+        sizes = np.bincount(codes, minlength=count)
+    classes = np.ceil(np.log2(np.maximum(sizes, 8)) / 2) * (sizes.max() > 2 * sizes.min())
+    order, rows = np.argsort(classes, kind="stable"), None
+    if classes.any() or not grouped:
+        rows = np.argsort(np.argsort(order).astype(np.min_scalar_type(count))[codes], kind="stable")
+    return sizes[order], classes[order], order, rows
 
 
 def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:

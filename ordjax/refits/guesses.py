@@ -23,13 +23,9 @@ def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Opti
     Newton step. The third derivative, which corrects that step, is nearly the fit's own.
     """
     likelihood, point, size = fit.likelihood, fit.standard.params, fit.likelihood.size
-    ordinary = fit.status == "converged" and fit.settings.penalty is None and not likelihood.band
-    if (
-        not ordinary
-        or lanes < 8 * size
-        or len(rows) * size**2 > 5e7
-        or likelihood.can_have_several_maxima
-    ):
+    ordinary = fit.status == "converged" and fit.settings.penalty is None
+    ordinary &= not (likelihood.band or likelihood.can_have_several_maxima)
+    if not ordinary or lanes < 8 * size or len(rows) * size**2 > 5e7:
         return lambda _: near(fit)
     (x, y, weights), shown = fit.rows(), np.flatnonzero(fit.shown)
     directions, (i, j) = np.eye(size)[shown], np.triu_indices(len(shown))
@@ -37,21 +33,16 @@ def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Opti
     features = np.vstack([first.dense[shown], second.dense[i, shown[j]]]).astype(np.float32).T
     steps = np.linalg.norm(fit.standard.root, axis=1)[shown, None] / 10
     points = point + np.vstack([np.zeros(size), steps * directions])
-    found = derivatives_at(
-        fit.settings.task(fit.layout, plan_for(likelihood, fit.design.size, len(points))),
-        Batch.repeated(x, y, weights, len(points)),
-        None,
-        points,
-    )[0].found
+    task = fit.settings.task(fit.layout, plan_for(likelihood, fit.design.size, len(points)))
+    found = derivatives_at(task, Batch.repeated(x, y, weights, len(points)), None, points)[0].found
     information = found.information.corner[:, shown[:, None], shown] / fit.nobs
     third = (information[1:] - information[0]).reshape(len(shown), -1) / steps
 
     def options(batch: Batch) -> Options:
         assert batch.weights is not None
         own = batch.weights.reshape(len(batch), -1)
-        sums = (own.astype(np.float32) @ features) / np.maximum(
-            own.sum(1, keepdims=True), np.finfo(float).tiny
-        )
+        totals = np.maximum(own.sum(1, keepdims=True), np.finfo(float).tiny)
+        sums = own.astype(np.float32) @ features / totals
         curvature = np.empty((len(batch), len(shown), len(shown)))
         curvature[:, i, j] = curvature[:, j, i] = -sums[:, len(shown) :]
         inverse = np.linalg.inv(curvature + 1e-4 * information[0])
@@ -60,8 +51,7 @@ def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Opti
             step = newton - inverse @ (step.mT @ third).reshape(curvature.shape) @ step / 2
         # The series is no guide far from the fit.
         step *= (step.mT @ information[0] @ step < 0.1) & (abs(step) < 3).all(1, keepdims=True)
-        return near(fit)._replace(
-            guess=fit.standard.coordinates.restore(likelihood, point + step[..., 0] @ directions)[0]
-        )
+        guess, _ = fit.standard.coordinates.restore(likelihood, point + step[..., 0] @ directions)
+        return near(fit)._replace(guess=guess)
 
     return options

@@ -48,16 +48,11 @@ class Matrix:
         span = slice(which.start, which.stop)
         if self.table is None:
             return self.values[:, span]
-        return (
-            self.values.iloc[:, span]
-            if isinstance(self.values, pd.DataFrame)
-            else self.values[:, span]
-        ).to_numpy()
+        positional = self.values.iloc if isinstance(self.values, pd.DataFrame) else self.values
+        return positional[:, span].to_numpy()
 
     def numbers(self, which: range, rows: np.ndarray | None) -> np.ndarray:
-        """Some columns of the rows used, with NaN where missing. They may be a view of the
-        caller's.
-        """
+        """Some columns of the rows used, NaN where missing. They may be the caller's own memory."""
         block = self.columns(which)
         block = block if rows is None else block[rows]
         if block.dtype.kind in "fiub":
@@ -72,11 +67,9 @@ class Matrix:
         return block.astype(float)
 
     def series(self, column: int) -> pd.Series:
-        return (
-            pd.Series(self.values[:, column])
-            if self.table is None
-            else self.table.series(str(self.index[column]))
-        )
+        if self.table is None:
+            return pd.Series(self.values[:, column])
+        return self.table.series(str(self.index[column]))
 
 
 def fit_weight_columns(
@@ -116,12 +109,9 @@ def fit_outcome_columns(
 
     def batch(lanes: range) -> Batch:
         blocks = (design.kept(matrix.columns(lanes)).T.ravel() for matrix in matrices)
-        codes = np.stack(
-            [own.get_indexer(block) for own, block in zip(levels, blocks, strict=True)]
-        )
-        y = np.where(codes < 0, np.array(design.layout.likelihood.levels)[:, None], codes).astype(
-            np.int32
-        )
+        codes = np.stack([own.get_indexer(next(blocks)) for own in levels])
+        missing = np.array(design.layout.likelihood.levels)[:, None]
+        y = np.where(codes < 0, missing, codes).astype(np.int32)
         used = design.weights
         if (unseen := (codes < 0).all(0)).any():
             used = np.tile(design.frequencies(), len(lanes)) * ~unseen

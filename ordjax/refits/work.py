@@ -34,26 +34,29 @@ def chunks(
 ) -> list[Chunk]:
     """Split lanes of about `size` rows each. `own` is as for `plan_for`."""
     plan = plan_for(likelihood, longest or size, len(lanes), own)
-    threads, devices, size = resources.threads(), len(plan.devices), max(size, 1)
-    if plan.on_cpu:
-        # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
-        per_lane = 8 * (
-            6 * size * (likelihood.columns + 4 if plan.style.own is None else 4)
-            + 12 * likelihood.size * (likelihood.size - likelihood.band)
-        )
-        most = min(
-            resources.memory() / threads / per_lane,
-            devices * max(250_000 // size, 2 * plan.lanes if plan.style.own is not None else 1),
-            devices * 4 * max(plan.lanes, 64),
-        )
-        count = max(
-            -(-len(lanes) // max(int(most), 1)), min(threads, len(lanes) * size // 20_000), 1
-        )
-        step = -(-len(lanes) // (-(-count // threads) * threads if count > 1 else 1))
-        step += -step % plan.style.width
-    else:
-        step = plan.lanes * devices
+    step = (
+        _cpu_chunk(plan, len(lanes), max(size, 1))
+        if plan.on_cpu
+        else plan.lanes * len(plan.devices)
+    )
     return [Chunk(lanes[i : i + step], plan) for i in range(0, len(lanes), max(step, 1))]
+
+
+def _cpu_chunk(plan: Plan, lanes: int, size: int) -> int:
+    """The lanes of a chunk: within the memory budget, and so that every thread gets as many."""
+    likelihood, threads, shared = (
+        plan.padding.original,
+        resources.threads(),
+        plan.style.own is not None,
+    )
+    # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
+    numbers = 6 * size * (4 if shared else likelihood.columns + 4)
+    numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
+    per_device = min(max(250_000 // size, 2 * plan.lanes if shared else 1), 4 * max(plan.lanes, 64))
+    most = min(resources.memory() / threads / (8 * numbers), len(plan.devices) * per_device)
+    count = max(-(-lanes // max(int(most), 1)), min(threads, lanes * size // 20_000), 1)
+    step = -(-lanes // (-(-count // threads) * threads if count > 1 else 1))
+    return step + -step % plan.style.width
 
 
 def solve_chunks(
@@ -67,9 +70,8 @@ def solve_chunks(
 
     def work(chunk: Chunk) -> tuple[range, Solution]:
         data = batch(chunk.lanes)
-        solution = solve(
-            settings.task(layout, chunk.plan), data, options(data) if callable(options) else options
-        )
+        own = options(data) if callable(options) else options
+        solution = solve(settings.task(layout, chunk.plan), data, own)
         return chunk.lanes, solution._replace(standard=None)
 
     return run(work, parts)

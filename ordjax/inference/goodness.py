@@ -1,0 +1,81 @@
+"""Tests of observed against expected counts."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ordjax.design.groups import patterns
+from ordjax.errors import ModelError, checks_keywords
+from ordjax.fitting.fitted import Fitted
+from ordjax.inference.chi_square import chi_square
+from ordjax.inference.prediction import cell_probabilities
+
+
+@checks_keywords
+def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
+    """Tests of observed against expected counts, with the share of expected counts below 5.
+
+    If the covariates form a table with five observations or more per cell on average, these are
+    Pearson's and the deviance. Otherwise each outcome gets the ordinal Hosmer-Lemeshow test of
+    Fagerland and Hosmer, on `groups` groups of equal weight by mean score.
+    """
+    fit.require_maximum("A goodness-of-fit test")
+    fit = fit.compact
+    if fit.likelihood.band:
+        raise ModelError(
+            "An outcome with this many levels leaves no counts to compare. Look at the residuals."
+        )
+    (x, y, weights), levels = fit.rows(), fit.likelihood.levels
+    chances, seen = cell_probabilities(fit, x), y < np.array(levels)[:, None]
+    codes, first = patterns(fit.design.x, fit.design.size)
+    rows = {}
+    if seen.all() and fit.nobs >= 5 * len(first) * fit.likelihood.cells:
+        observed, expected = _counts(
+            codes, np.ravel_multi_index(tuple(y), levels), weights, chances
+        )
+        df = len(first) * (fit.likelihood.cells - 1) - fit.df
+        with np.errstate(all="ignore"):
+            deviance = 2 * np.nansum(observed * np.log(observed / expected))
+        rows["Pearson"] = _row(_pearson(observed, expected), df, expected)
+        rows["deviance"] = _row(deviance, df, expected)
+    elif len(levels) == 1:
+        rows["Hosmer-Lemeshow"] = _hosmer_lemeshow(y[0], weights, chances, groups)
+    else:
+        for i, (outcome, own) in enumerate(zip(fit.layout.outcomes, seen, strict=True)):
+            margin = chances.reshape(-1, *levels).sum(2 - i)
+            test = _hosmer_lemeshow(y[i, own], weights[own], margin[own], groups)
+            rows[f"Hosmer-Lemeshow: {outcome.name}"] = test
+    return pd.DataFrame.from_dict(rows, "index", dtype=float).rename_axis("test")
+
+
+def _hosmer_lemeshow(
+    y: np.ndarray, weights: np.ndarray, chances: np.ndarray, groups: int
+) -> dict[str, Any]:
+    """Rows with the same mean score stay in one group."""
+    levels = chances.shape[1]
+    ties = np.unique(chances @ np.arange(levels), return_inverse=True)[1]
+    mass = np.bincount(ties, weights)
+    ranks = (mass.cumsum() - mass / 2) / mass.sum()
+    bins = np.unique((ranks * groups).astype(int), return_inverse=True)[1]
+    observed, expected = _counts(bins[ties], y, weights, chances)
+    df = (len(observed) - 2) * (levels - 1) + levels - 2
+    return _row(_pearson(observed, expected), max(df, 0), expected)
+
+
+def _counts(
+    groups: np.ndarray, cells: np.ndarray, weights: np.ndarray, chances: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The observed and the expected table (groups, cells)."""
+    shape = groups.max() + 1, chances.shape[1]
+    observed = np.bincount(groups * shape[1] + cells, weights, shape[0] * shape[1]).reshape(shape)
+    expected = [np.bincount(groups, weights * column) for column in chances.T]
+    return observed, np.column_stack(expected)
+
+
+def _pearson(observed: np.ndarray, expected: np.ndarray) -> float:
+    return float(((observed - expected) ** 2 / np.maximum(expected, np.finfo(float).tiny)).sum())
+
+
+def _row(statistic: float, df: float, expected: np.ndarray) -> dict[str, Any]:
+    return chi_square(statistic, df) | {"sparse": (expected < 5).mean()}

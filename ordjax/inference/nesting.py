@@ -1,0 +1,72 @@
+"""Whether one fit's model is a special case of another's, whatever their formulas look like."""
+
+from typing import Any
+
+import numpy as np
+
+from ordjax.core.predictors import Predictor
+from ordjax.design.design import stacked
+from ordjax.fitting.fitted import Fitted
+
+
+def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] | None:
+    """The affine map that gives the large model the small one's predictors, if there is one.
+
+    With many levels, only some cuts are looked at, and only the map's existence is known.
+    """
+    if [m.link for m in small.likelihood.margins] != [m.link for m in large.likelihood.margins]:
+        return None
+    upper = _triangular([np.ones(small.design.size), *small.design.x, *large.design.x])
+    ones, own, other = np.split(upper, [1, 1 + small.likelihood.columns], axis=1)
+    dense = not large.likelihood.band
+    matrix = np.zeros((large.likelihood.size * dense, small.likelihood.size))
+    shift = np.zeros(large.likelihood.size)
+    for inner, outer in zip(_parts(small), _parts(large), strict=True):
+        cuts = (inner or outer or Predictor(1, ())).cuts
+        chosen = np.arange(cuts) if dense else np.linspace(0, cuts - 1, 16).astype(int)
+        wanted, given, offset = _design(inner, own, ones, chosen, small.shown)
+        basis, available, base = _design(outer, other, ones, chosen, large.shown)
+        target, lengths = np.column_stack([wanted, offset - base]), np.linalg.norm(basis, axis=0)
+        solved = np.linalg.lstsq(basis / lengths, target, rcond=1e-13)[0] / lengths[:, None]
+        sizes = np.linalg.norm(np.column_stack([wanted, abs(offset) + abs(base)]), axis=0)
+        if (np.linalg.norm(basis @ solved - target, axis=0) > 1e-9 * sizes).any():
+            return None
+        if dense:
+            matrix[np.ix_(available, given)], shift[available] = solved[:, :-1], solved[:, -1]
+    return matrix, shift
+
+
+def _triangular(columns: list[np.ndarray]) -> Any:
+    """A few rows, among whose columns the same linear relations hold as among these."""
+    size, step = len(columns[0]), 8192
+    blocks = ([column[i : i + step] for column in columns] for i in range(0, size, step))
+    uppers = [np.linalg.qr(stacked(block, len(block[0])).T, mode="r") for block in blocks]
+    return np.linalg.qr(np.concatenate(uppers), mode="r")
+
+
+def _parts(fit: Fitted) -> list[Predictor | None]:
+    margins = [part for m in fit.likelihood.margins for part in (m.location, m.scale)]
+    return [*margins, fit.likelihood.association]
+
+
+def _design(
+    predictor: Predictor | None,
+    x: np.ndarray,
+    ones: np.ndarray,
+    cuts: np.ndarray,
+    shown: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A predictor's design over rows and cuts, the parameter of each column, and its offset."""
+    designs, params = [np.empty((len(x) * len(cuts), 0))], [np.empty(0, int)]
+    for term in predictor.terms if predictor else ():
+        own = cuts if term.variation == "each" else np.arange(term.width)
+        profile = np.eye(len(cuts)) if term.variation == "each" else np.ones((len(cuts), 1))
+        if term.variation == "scored":
+            profile = term.scores[:, cuts].T
+        designs.append(np.kron(x[:, term.columns] if term.columns else ones, profile))
+        params.append((term.params[0] + term.width * np.arange(term.count)[:, None] + own).ravel())
+    offset = np.zeros(len(x))
+    if predictor is not None and predictor.offset is not None:
+        offset = x[:, predictor.offset]
+    kept = shown[np.concatenate(params)]
+    return np.hstack(designs)[:, kept], np.concatenate(params)[kept], offset.repeat(len(cuts))
