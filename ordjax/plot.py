@@ -175,8 +175,10 @@ def probabilities(
             "instead."
         )
     groups = [{}] if by is None else [{by: value} for value in _categories(fit, by) or ()]
-    if not 0 < len(groups) <= len(_STYLES):
-        raise ModelError(f"by needs a variable with up to {len(_STYLES)} groups, unlike {by!r}.")
+    if by == variable or not 0 < len(groups) <= len(_STYLES):
+        raise ModelError(
+            f"by needs another variable with up to {len(_STYLES)} groups, unlike {by!r}."
+        )
     grid = categories or _evenly_spaced(pd.Series(fit.design.column(variable)))
     held = {name: value for name, value in _typical(fit, at).items() if name not in (variable, by)}
     kind = "cumulative" if cumulative else "level" if len(fit.layout.outcomes) == 1 else "marginal"

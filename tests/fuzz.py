@@ -72,7 +72,8 @@ def two_outcomes(kind, x, y, z):
     def probabilities(p):
         log_odds = p[8:].reshape(1, 2, 2) if free else (p[8] + p[9] * x[:, 1])[:, None, None]
         margins = oracle.above(design @ p[:4]), oracle.above(design @ p[4:8])
-        return oracle.cell_probabilities(*margins, np.broadcast_to(log_odds, (len(x), 2, 2)))
+        cells = oracle.cell_probabilities(*margins, np.broadcast_to(log_odds, (len(x), 2, 2)))
+        return -abs(cells) if p[0] < p[1] and p[4] < p[5] else cells
 
     def relative(p):
         """The cells over their margins' product, so that the tails count too."""
@@ -91,7 +92,7 @@ def two_outcomes(kind, x, y, z):
 
 def fault(fit, problem, starts):
     if fit.status == "not converged":
-        return None if "scale of some rows" in fit.notes[-1] else "did not converge"
+        return None if "keeps rising" in " ".join(fit.notes) else "did not converge, and no cause"
     best = oracle.maximise(problem.probabilities, problem.cells, starts, problem.slack)
     if best > fit.loglik + 1e-3:
         return f"loglik {fit.loglik:.5f} is below {best:.5f}"

@@ -133,6 +133,7 @@ def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
         pytest.param(200651, "converged", id="a steeper cauchit maximum"),
         pytest.param(300966, "separated", id="another scale far along a separation"),
         pytest.param(200022, "not converged", id="a scale that collapses slowly"),
+        pytest.param(402171, "separated", id="a scale that seems to have converged"),
         pytest.param(70521, "not converged", id="a ridge that leads to a lower maximum"),
     ],
 )

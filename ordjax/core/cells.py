@@ -75,9 +75,10 @@ def _oriented(
     def mantissa_near(cut: Array, infinite: Array, is_upper: Any, sign: Array) -> Any:
         """All choices are made here among constants, which keeps them out of the derivatives."""
         order = lax.stop_gradient(link.tail(cut).order)
-        in_tail = jnp.where(infinite, is_upper, cut >= 0) == flip
+        flipped, common = (jnp.broadcast_to(own, cut.shape) for own in (flip, exponent))
+        in_tail = jnp.where(infinite, is_upper, cut >= 0) == flipped
         # Only crossed cuts can be so far above the unit; their negative difference stays finite.
-        unit = jnp.where(infinite, 0, jnp.where(order - exponent > 30, order - 30, exponent))
+        unit = jnp.where(infinite, 0, jnp.where(order - common > 30, order - 30, common))
         factor = jnp.where(infinite, 0, jnp.where(in_tail, sign, -sign))
         if isinstance(level.upper, jets.Jet):
             unit, factor = jets.pin((unit, factor))
@@ -118,22 +119,30 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
     flips = _least_probable_quadrant(*sides, log_odds)
     (us, u_exponent), (vs, v_exponent) = map(_oriented, (first, second), flips)
     u_rest, v_rest = _at_corners(
-        *(jnp.where(f, *side) for f, side in zip(flips, sides, strict=True))
+        *(
+            jnp.where(jnp.broadcast_to(f, side.above.shape), *side)
+            for f, side in zip(flips, sides, strict=True)
+        )
     )
     # Reversing one outcome inverts the odds ratio, and swaps which corners are subtracted.
     reversal = jnp.where(flips[0] == flips[1], 1.0, -1.0).astype(log_odds.dtype)
-    signs = jets.stack([(-1) ** (i + j) * reversal for i, j in CORNERS])
+    # Two crossed pairs of cuts would otherwise pass for a cell with a positive probability.
+    valid = jnp.where(_is_crossed(first) & _is_crossed(second), -reversal, reversal)
+    signs = jets.stack([(-1) ** (i + j) * valid for i, j in CORNERS])
     u_rest, v_rest, reversal, signs, u_unit, v_unit = jets.pin(
         (u_rest, v_rest, reversal, signs, jnp.exp(u_exponent), jnp.exp(v_exponent))
     )
 
     def corner(u: Array, v: Array, log_odds: Array) -> Array:
-        return (
-            signs * u * v * dependence(u * u_unit, u_rest, v * v_unit, v_rest, reversal * log_odds)
-        )
+        chances = u * u_unit[None], u_rest, v * v_unit[None], v_rest
+        return signs * u * v * dependence(*chances, reversal[None] * log_odds)
 
     calls = [(us[i], vs[j], psi) for (i, j), psi in zip(CORNERS, association, strict=True)]
     return Scaled(jets.total(jets.stage_each(corner, calls)), u_exponent + v_exponent)
+
+
+def _is_crossed(level: Interval) -> Array:
+    return (value_of(level.upper) < value_of(level.lower)) & ~level.lowest & ~level.highest
 
 
 def dependence(u: Array, u_rest: Array, v: Array, v_rest: Array, log_odds: Array) -> Array:

@@ -257,6 +257,10 @@ class Likelihood:
     def can_have_several_maxima(self) -> bool:
         return any(m.scale is not None or not LINKS[m.link].log_concave for m in self.margins)
 
+    def having(self, role: str) -> np.ndarray:
+        """Which parameters belong to terms of one kind."""
+        return np.concatenate([np.full(len(t.params), t.role == role) for t in self.terms])
+
     def places(self, y: Any, bounds: tuple[Any, ...] | None = None) -> list[Place]:
         """Place the rows among the cuts, with `level_bounds` where data lack some levels."""
         return list(map(place_of, y, self.levels, bounds or [None] * len(self.levels)))

@@ -40,7 +40,11 @@ class Coding(NamedTuple):
 
 
 def code(
-    side: Side, data: Mapping[str, Column], rows: int, trained: Coding | None = None
+    side: Side,
+    data: Mapping[str, Column],
+    rows: int,
+    trained: Coding | None = None,
+    checked: bool = True,
 ) -> tuple[Coding, dict[Term, list[np.ndarray]]]:
     """The columns of each term and offset, for data without missing values."""
     uses = Counter(factor.expr for factor in side.factors)
@@ -62,6 +66,8 @@ def code(
     spec = None
     if others:
         spec, coded = _materialise(others, data, rows, trained and trained.spec)
+        if checked:
+            _check_defined(coded)
         for term, scoped, own in (spec.structure or [])[1:]:
             names[term] = own
             values[term] = [coded[name] for name in own]
@@ -83,7 +89,7 @@ def _materialise(
         Formula([ONE, *terms], _ordering="none"), na_action="ignore", output="numpy"
     )
     try:
-        with np.errstate(all="ignore"):  # The columns are checked below, by name.
+        with np.errstate(all="ignore"):  # The columns are checked later, by name.
             matrix: Any = materializer.get_model_matrix(spec)
     except FormulaicError as error:
         if isinstance(error.__cause__, OrdjaxError):
@@ -92,13 +98,16 @@ def _materialise(
             f"{error} Formulas can use the data's columns, formulaic's transforms and np."
         ) from error
     coded = {name: np.asarray(column, float) for name, column in matrix.__wrapped__.items()}
+    return matrix.model_spec, coded
+
+
+def _check_defined(coded: Mapping[str, np.ndarray]) -> None:
     for name, column in coded.items():
         if bad := np.count_nonzero(~np.isfinite(column)):
             raise DataError(
                 f"{name!r} is infinite or undefined in {bad:,} rows, as the logarithm of zero or "
                 "of a negative number is. Change the transform, or leave those rows out."
             )
-    return matrix.model_spec, coded
 
 
 def _for_formulaic(column: Column) -> Any:

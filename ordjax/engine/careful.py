@@ -179,6 +179,9 @@ def _split(
     dense = root[:, likelihood.band :]
     variances, axes = np.linalg.eigh(dense.mT @ dense * orders.goal.weight[:, None, None])
     trusted = (found.summit.status == Status.CONVERGED) & ~constrained
+    # A scale approaches its limit so fast that the steps become negligible on the way.
+    of_scales = (root[:, likelihood.having("scale")] ** 2).sum((1, 2))
+    trusted &= of_scales * orders.goal.weight < 1e6
     is_flat = (variances > np.where(trusted, 1e10, 1e6)[:, None])[:, None]
     root = root @ axes
     return root * ~is_flat, root * is_flat

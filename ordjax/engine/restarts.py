@@ -68,20 +68,16 @@ def _race(
     return Searches(lanes, orders, found)
 
 
-def _having(likelihood: Likelihood, role: str) -> np.ndarray:
-    return np.concatenate([np.full(len(t.params), t.role == role) for t in likelihood.terms])
-
-
 def _beyond(likelihood: Likelihood, best: Summit) -> list[np.ndarray]:
     """Steeper slopes, which give up on more rows, and other scales far along any separation."""
-    slopes, scales = _having(likelihood, "slope"), _having(likelihood, "scale")
+    slopes, scales = likelihood.having("slope"), likelihood.having("scale")
     guesses = [best.params * np.where(slopes, 2, 1), best.params * np.where(scales, 1, 3)]
     far = best.params + 3000 * best.step * ~scales * (best.status == Status.FLAT)[:, None]
     return guesses + [far + change * scales for change in (2, -2) if scales.any()]
 
 
 def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
-    slopes, scales = _having(likelihood, "slope"), _having(likelihood, "scale")
+    slopes, scales = likelihood.having("slope"), likelihood.having("scale")
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
     lengths = np.array([1, 2, 0.5, 3] if few else [1, 2])[:, None]
     moves = np.random.default_rng(0).standard_normal((len(lengths), likelihood.size))

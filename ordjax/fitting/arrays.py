@@ -7,6 +7,7 @@ import numpy as np
 from ordjax.core.families import Family
 from ordjax.design.design import stacked
 from ordjax.design.frames import Frame
+from ordjax.design.pooling import recode
 from ordjax.fitting.fitted import Fitted
 
 
@@ -35,7 +36,7 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
         y, weights = codes[0] if len(codes) == 1 else codes.T, design.frequencies().copy()
     else:
         covariates, complete = fit.layout.read(frame := Frame(data))
-        count, columns = len(frame), fit.layout.code(covariates, len(complete))
+        count, columns = len(frame), recode(design, covariates, len(complete))
     x = np.full((count, width), np.nan)
     x[np.ix_(complete, np.array(reads, int))] = stacked(columns, len(complete)).T
     return Arrays(family, fit.point.copy(), x, y, weights, [names[i] for i in range(width)])

@@ -8,8 +8,8 @@ from ordjax.design.layout import Layout
 from ordjax.engine.task import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
 from ordjax.errors import listed
 
-_EXTREME_LOG_SCALE = 2
-"""Per typical deviation of its column."""
+_EXTREME_LOG_SCALE, _EXTREME_LOG_ODDS = 2, 10
+"""Per typical deviation of a column. They only name the cause of a search's failure."""
 
 
 def diagnose(layout: Layout, solution: Solution) -> list[str]:
@@ -43,8 +43,10 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         messages.append(_separation(unbounded))
     if solution.status == NOT_CONVERGED:
         assert solution.standard is not None
-        extreme = called(abs(solution.standard.params) > _EXTREME_LOG_SCALE)
-        messages.append(_no_maximum([p.name for p in extreme if p.role == "scale"]))
+        size = abs(solution.standard.params)
+        scales = called(layout.likelihood.having("scale") & (size > _EXTREME_LOG_SCALE))
+        associations = called(~layout.likelihood.marginal & (size > _EXTREME_LOG_ODDS))
+        messages.append(_no_maximum(*([p.name for p in own] for own in (scales, associations))))
     if solution.tight.any():
         parts = [*(outcome.name for outcome in layout.outcomes), "association"]
         tight = [part for part, own in zip(parts, solution.tight, strict=False) if own]
@@ -93,8 +95,13 @@ def _separation(unbounded: list[names.Parameter]) -> str:
     return f"{cause}: there is no finite estimate for {named}. The other estimates stand. {remedy}."
 
 
-def _no_maximum(collapsing: list[str]) -> str:
+def _no_maximum(collapsing: list[str], associations: list[str]) -> str:
     cause = "Look for extreme covariate values, or simplify the model."
+    if associations:
+        cause = (
+            f"The likelihood keeps rising as empty cells drive {listed(associations, 20)} towards "
+            "infinity. Merge sparse levels, simplify the association, or add a penalty."
+        )
     if collapsing:
         cause = (
             f"The likelihood keeps rising as {listed(collapsing, 20)} drives the scale of some "

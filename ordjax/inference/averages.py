@@ -13,6 +13,7 @@ from ordjax.design.formulas import is_lookup, names_in, names_read
 from ordjax.design.frames import Column, Frame, Labels
 from ordjax.design.layout import like
 from ordjax.design.names import cell_names, cut_names
+from ordjax.design.pooling import pooled_terms, recode
 from ordjax.engine.rowwise import in_blocks
 from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.fitted import Fitted
@@ -84,7 +85,9 @@ def _standard_steps(fit: Fitted, steps: np.ndarray) -> np.ndarray:
 
 def _rates(fit: Fitted, events: Events, steps: np.ndarray) -> np.ndarray:
     """How far the slots (slots, events, count) move with standard steps (columns, count)."""
-    length = abs(steps).max() or 1  # The slots hold the intercepts too, which drown a short step.
+    length = (
+        abs(steps).max(initial=0) or 1
+    )  # The slots hold the intercepts too, which drown a short step.
     ends = np.array(events.slots(fit.standard.params, np.pad(steps / length, [(0, 0), (1, 0)])))
     return (ends[..., 1:] - ends[..., :1]) * length
 
@@ -118,7 +121,7 @@ def _with(fit: Fitted, values: Mapping[str, Any] | None) -> Fitted:
         if one.missing() is not None:
             raise ModelError(f"{name!r} cannot be set to a missing value.")
         covariates[name] = one.take(np.zeros(size, np.intp))
-    x = fit.layout.code(covariates, size) if values else fit.design.x
+    x = recode(fit.design, covariates, size) if values else fit.design.x
     return replace(fit, design=fit.design._replace(covariates=covariates, x=x))
 
 
@@ -171,7 +174,7 @@ def marginal_effects(
     "mean" (the only choice from 32 levels up), or the "joint" probabilities of two outcomes.
     `at` sets variables to given values in every row.
     """
-    fit = fit.compact
+    fit = fit if pooled_terms(fit.design) else fit.compact
     (events, labels), sample = _measure(fit, kind, outcome, scores), _with(fit, at)
     if variables is None:
         offsets = [term.factors[0] for coding in fit.layout.codings for term in coding.side.offsets]
@@ -202,7 +205,8 @@ def _at_each(
     fit: Fitted, variable: str, values: list[Any], events: Events
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """`_average` with every row at each of a variable's values."""
-    if any(names_read(term.factors) != {variable} for term in _terms_of(fit, variable)):
+    interacts = any(names_read(term.factors) != {variable} for term in _terms_of(fit, variable))
+    if interacts or pooled_terms(fit.design):
         return [_average(fit, _with(fit, {variable: value}).design.x, events) for value in values]
     # Without interactions, a value moves every row alike, and need be coded in only one.
     row = {
@@ -248,7 +252,9 @@ def _derivative(
     nudge = 1e-5 * np.where(values == 0, spread, np.minimum(abs(values), spread))
     ends = [np.clip(values + sign * nudge, low, high) for sign in (1, -1)]
     up, down = (
-        stacked(fit.layout.code(covariates | {variable: observed._replace(values=end)}, size), size)
+        stacked(
+            recode(fit.design, covariates | {variable: observed._replace(values=end)}, size), size
+        )
         for end in ends
     )
     x, step = stacked(fit.design.x, size), (up - down) / np.maximum(ends[0] - ends[1], 1e-300)
@@ -292,7 +298,7 @@ def treatment_effect(
     values, the control is by default the reference level, or the lower number. `at` sets other
     variables to given values in every row.
     """
-    fit = fit.compact
+    fit = fit if pooled_terms(fit.design) else fit.compact
     treated, control = _arms(fit, variable, treated, control)
     kinds = ["mean"] if fit.likelihood.band else ["level", "cumulative", "mean"]
     measures = {kind: _measure(fit, kind, outcome, scores) for kind in kinds}

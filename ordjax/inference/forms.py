@@ -79,9 +79,10 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
             params, weights = effects[name]
             guess[i, :, np.append(slope, nominal)] = (weights @ fit.point[params]).mean()
             spare[j, i] = design.x[rows[name]]
-    # The form that a term already has is the fit itself.
+    # Without a penalty, a proportional term's first form is the fit itself.
     proportional = [{fit.parameters[i].role for i in own} == {"slope"} for own in positions]
-    needed = np.array([[not known, True, True] for known in proportional])
+    needed = np.ones((len(terms), 3), bool)
+    needed[proportional, 0] = fit.settings.penalty is not None
     x = wider.x(design.x, spare[:, needed].reshape(len(spare), -1))
     batch = Batch.repeated(x, design.y, design.weights, needed.sum())
     options = Options(guess[needed], held[needed], local=True)

@@ -52,9 +52,9 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
 def _hosmer_lemeshow(
     y: np.ndarray, weights: np.ndarray, chances: np.ndarray, groups: int
 ) -> dict[str, Any]:
-    """Rows with the same mean score stay in one group."""
+    """Rows with the same mean score up to rounding stay in one group."""
     levels = chances.shape[1]
-    ties = np.unique(chances @ np.arange(levels), return_inverse=True)[1]
+    ties = np.unique((chances @ np.arange(levels)).round(10), return_inverse=True)[1]
     mass = np.bincount(ties, weights)
     ranks = (mass.cumsum() - mass / 2) / mass.sum()
     bins = np.unique((ranks * groups).astype(int), return_inverse=True)[1]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ordjax.design.frames import Frame
 from ordjax.design.names import cell_names
+from ordjax.design.pooling import recode
 from ordjax.engine.rowwise import in_blocks, least_slack
 from ordjax.errors import ModelError, checks_keywords, listed, warn
 from ordjax.fitting.fitted import Fitted
@@ -42,11 +43,9 @@ class Points(NamedTuple):
 def points(fit: Fitted, data: Any) -> Points:
     frame = fit.design.frame if data is None else Frame(data)
     covariates, complete = fit.layout.read(frame, lenient=data is None)
-    x = (
-        fit.layout.code(covariates, len(complete))
-        if len(complete)
-        else [np.empty(0)] * fit.likelihood.columns
-    )
+    x: list[np.ndarray] = [np.empty(0)] * fit.likelihood.columns
+    if len(complete):
+        x = recode(fit.design, covariates, len(complete))
     return Points(fit.standardised(x, len(complete)), complete, frame.index)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame, Labels
+from ordjax.design.pooling import pooled_terms
 from ordjax.design.sample import read_weights
 from ordjax.engine.batch import Batch
 from ordjax.engine.task import CONVERGED, Options
@@ -65,7 +66,7 @@ def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
     if not sizes.any():  # A batch needs rows, so each of these gets one of no weight.
         return Batch.repeated([x[:1] for x in design.x], design.y[:, :1], np.zeros(1), len(sizes))
     y, weights = design.y[:, rows], None if design.weights is None else design.weights[rows]
-    if not any(coding.is_stateful for coding in design.layout.codings):
+    if not (any(coding.is_stateful for coding in design.layout.codings) or pooled_terms(design)):
         return Batch([column[rows] for column in design.x], y, weights, sizes)
     # As in a fit of its own, each data set gets its own centres, scales and knots.
     x, positions = np.zeros((len(design.x), y.shape[1])), np.arange(design.size)[rows]

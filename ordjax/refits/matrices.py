@@ -29,7 +29,10 @@ class Matrix:
         frame.check_index(values, role)
         if hasattr(values, "columns"):
             self.table: Frame | None = Frame(values)
-            self.values, self.index = self.table.data, pd.Index(list(values.columns))
+            self.values, self.index = (
+                self.table.data,
+                pd.Index(list(values.columns), tupleize_cols=False),
+            )
         else:
             self.table, self.values = None, np.asarray(values)
         shape = self.values.shape
@@ -69,7 +72,7 @@ class Matrix:
     def series(self, column: int) -> pd.Series:
         if self.table is None:
             return pd.Series(self.values[:, column])
-        return self.table.series(str(self.index[column]))
+        return self.table.series(str(list(self.values.columns)[column]))
 
 
 def fit_weight_columns(

@@ -32,7 +32,7 @@ def side_by_side(
         columns = ["Odds ratio", f"{100 * level:g}% interval", "p"]
     header = [_one_per_fit("", map(str, named)), ["", *columns * len(each)]]
     rows = [
-        *_coefficient_rows(each, digits, level if odds_ratios else None),
+        *_coefficient_rows(each, digits, odds_ratios, level),
         ["Fit"],
         _one_per_fit("Outcome", (", ".join(o.name for o in fit.layout.outcomes) for fit in each)),
         _one_per_fit("Observations", (f"{fit.nobs:,.10g}" for fit in each)),
@@ -45,7 +45,8 @@ def side_by_side(
     for name, fit in named.items():
         if fit.sampling.robust:
             notes.append(f"{name}: standard errors are {describe_errors(fit)}.")
-        for (_, column), place in slope_places(fit).items():
+        for (part, column), place in slope_places(fit).items():
+            column = f"{part}:{column}" if len(fit.layout.outcomes) == 2 else column
             notes.append(f"{name}: {column} has a trend, so its slope is its effect at {place}.")
     return Grid([], header, rows, notes)
 
@@ -55,22 +56,21 @@ def _one_per_fit(label: str, values: Iterable[str]) -> list[str]:
     return [label, *(cell for value in values for cell in (value, "", ""))]
 
 
-def _coefficient_rows(fits: list[Fitted], digits: int, level: float | None) -> list[list[str]]:
-    """With a `level`, they are odds ratios."""
+def _coefficient_rows(
+    fits: list[Fitted], digits: int, odds_ratios: bool, level: float
+) -> list[list[str]]:
     # Models of one outcome share their rows, whatever the outcome.
     by_part = any(len(fit.layout.outcomes) == 2 for fit in fits)
     sections: dict[str, dict[str, list[str]]] = {}
     for i, fit in enumerate(fits):
-        entries = list(
-            zip(shown_parameters(fit), tidy(fit, level or 0.95).itertuples(), strict=True)
-        )
+        entries = list(zip(shown_parameters(fit), tidy(fit, level).itertuples(), strict=True))
         for parameter, row in entries[fit.likelihood.band :]:
-            if level and parameter.role == "intercept" and parameter.part != "association":
+            if odds_ratios and parameter.role == "intercept" and parameter.part != "association":
                 continue
             section = sections.setdefault(heading(parameter, by_part), {})
             cells = section.setdefault(parameter.label, [""] * 3 * len(fits))
             estimate, spread = number(row.estimate, digits), number(row.se, digits)
-            if level:
+            if odds_ratios:
                 ratios = np.exp([row.estimate, row.lower, row.upper])
                 estimate, lower, upper = (number(ratio, digits) for ratio in ratios)
                 spread = f"{lower} to {upper}" if np.isfinite(row.se) else "-"

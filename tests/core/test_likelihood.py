@@ -189,3 +189,8 @@ def test_bad_codes_and_shapes_do_not_pass_silently():
         core.loglik(C(4), params, x, np.array([1, 2]))
     with pytest.raises(ValueError, match="y has shape"):
         core.loglik(C(3), params, x, np.array([1, 2, 0]))
+
+
+def test_two_crossed_margins_do_not_make_a_possible_cell():
+    family = core.GlobalOddsFamily(core.CumulativeFamily(3), core.CumulativeFamily(3))
+    assert core.probabilities(family, np.array([-1.0, 1, -1, 1, 0]), np.empty((1, 0)))[0, 4] < 0

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -346,3 +347,27 @@ def test_delta_tests_the_null_given_and_asks_for_jax():
 def test_natural_mistakes_name_the_remedy(options, message):
     with pytest.raises(oj.OrdjaxError, match=message):
         oj.fit("y ~ a", DATA, **options)
+
+
+@pytest.mark.parametrize("term", ["I(b - b.mean())", "I(b / b.std())", "I(b > np.median(b))"])
+def test_a_term_that_reads_other_rows_is_never_recomputed_for_others(term):
+    data = sample(6000).assign(b=lambda d: d["b"].round())
+    fit = oj.fit(f"y ~ t + g + {term}", data)
+    plain = oj.fit("y ~ t + g + c", data.assign(c=fit.arrays().x[:, -1]))
+    for call in (lambda f: f.treatment_effect("t"), lambda f: f.marginal_effects("g")):
+        assert_allclose(call(fit), call(plain), rtol=1e-6, atol=1e-12)
+    assert_allclose(fit.predict(data), plain.predict())
+    for call in (lambda: fit.predict(data[:5]), lambda: fit.marginal_effects("b")):
+        with pytest.raises(oj.DataError, match="depends on all of the fit's rows.*center"):
+            call()
+
+
+def test_hosmer_lemeshow_keeps_a_margins_ties_together():
+    fit = oj.fit(oj.GlobalOdds("y ~ a + t", "z ~ g"), DATA)
+    assert fit.goodness_of_fit().loc["Hosmer-Lemeshow: z", "df"] == 3
+
+
+def test_nothing_relies_on_rank_promotion():
+    with jax.numpy_rank_promotion("raise"):
+        for model in ("y ~ a", oj.GlobalOdds(TREND, "z ~ a", oj.Association(baseline="trend"))):
+            assert len(oj.fit(model, DATA).probabilities(NEW))

@@ -173,3 +173,10 @@ def test_an_interrupt_stops_the_work_that_is_queued():
     with oj.using(threads=2), pytest.raises(KeyboardInterrupt):
         list(resources.spread(work, range(1000)))
     assert len(done) < 10
+
+
+def test_matrices_may_have_tuples_for_labels():
+    data = sample(100)
+    matrix = data[["y", "z"]].set_axis(pd.MultiIndex.from_tuples([("p", 1), ("p", 2)]), axis=1)
+    assert list(oj.fit_many("y ~ a", data, outcomes=matrix).status.index) == [("p", 1), ("p", 2)]
+    assert list(oj.scan(oj.fit("t ~ a", data), matrix).index) == [("p", 1), ("p", 2)]
