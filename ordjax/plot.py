@@ -61,7 +61,7 @@ def _say_where(ax: Axes, values: Mapping[str, Any]) -> None:
     shown = (f"{k} = {v:.4g}" if isinstance(v, float) else f"{k} = {v}" for k, v in values.items())
     if values:
         text = textwrap.fill(f"At {', '.join(shown)}", 70, max_lines=3, placeholder=" ...")
-        ax.set_title(_text(text), loc="left", fontsize="small")
+        ax.set_title(_text(text), fontsize="small")
 
 
 def _ratio_axis(axis: Any) -> None:

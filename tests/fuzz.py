@@ -106,6 +106,10 @@ def fault(fit, problem, starts):
         # Between these two are parameters that the constraint bounds, but may not fix.
         least = oracle.unbounded(problem.design, problem.cells, problem.slack is not None)
         most = oracle.unbounded(problem.design, problem.cells)
+        # A finite maximum can also be flat to rounding, where every row that it rests on is sure.
+        for i, step in enumerate(np.eye(len(most))):
+            moved = oracle.loglik(problem.probabilities(fit.point + step), problem.cells)
+            most[i] |= abs(moved - own) < 1e-8
         if (least > infinite).any() or (infinite > most).any():
             return f"not finite: {infinite * 1}, but by linear program {least * 1}"
     if (fit.status == "separated") != infinite.any() or not fit.se[~infinite].lt(1e4).all():

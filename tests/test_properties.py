@@ -134,6 +134,9 @@ def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
         pytest.param(300966, "separated", id="another scale far along a separation"),
         pytest.param(200022, "not converged", id="a scale that collapses slowly"),
         pytest.param(402171, "separated", id="a scale that seems to have converged"),
+        pytest.param(600910, "separated", id="an infinite association above a finite maximum"),
+        pytest.param(600015, "separated", id="a trend that only the barrier holds"),
+        pytest.param(500820, "not converged", id="a collapse that rounding ends"),
         pytest.param(70521, "not converged", id="a ridge that leads to a lower maximum"),
     ],
 )

@@ -15,7 +15,7 @@ from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import power_of_two
-from ordjax.engine.restarts import Searches, best_of, climb_from_several
+from ordjax.engine.restarts import Searches, best_of, climb_from_several, has_loose_association
 from ordjax.engine.shrinking import rescue
 from ordjax.engine.stacks import Stacks
 from ordjax.engine.task import (
@@ -38,16 +38,13 @@ _SMALL_DATA = 1000
 def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic | None) -> Solution:
     """Fit each lane in its own coordinates, from several starts, within the constraint."""
     likelihood = task.likelihood
-    solution = _solve(task, rows, census, penalty, likelihood.can_have_several_maxima)
-    # A small group can be matched by an infinite association of either sign, each a maximum.
-    of_association = likelihood.on_covariates & ~likelihood.marginal
-    unsure = np.isnan(solution.se) & ~solution.dropped & of_association
-    again = np.flatnonzero(unsure.any(1) & ((rows.weights > 0).sum(1) <= _SMALL_DATA))
+    solution, loose = _solve(task, rows, census, penalty, likelihood.can_have_several_maxima)
+    again = np.flatnonzero(loose & ((rows.weights > 0).sum(1) <= _SMALL_DATA))
     if not len(again) or likelihood.can_have_several_maxima:
         return solution
     if penalty is not None:
         penalty = Quadratic(*(part[again % len(part)] for part in penalty))
-    better = _solve(task, rows_of(rows, again), rows_of(census, again), penalty, restart=True)
+    better, _ = _solve(task, rows_of(rows, again), rows_of(census, again), penalty, restart=True)
     return with_rows(solution, again, better)
 
 
@@ -64,7 +61,8 @@ class _Ends(NamedTuple):
 
 def _solve(
     task: Task, rows: Rows, census: Census, penalty: Quadratic | None, restart: bool
-) -> Solution:
+) -> tuple[Solution, np.ndarray]:
+    """The solution, and the lanes whose association is loose."""
     likelihood = task.likelihood
     white = whiten(task, rows, census.free, linear=penalty is not None)
     census = census._replace(free=census.free & ~white.aliased)
@@ -77,7 +75,10 @@ def _solve(
     lanes, orders, found = _search(task, rows, orders, white.distance if restart else None)
     ends = _within_constraint(task, rows, lanes, orders, found)
     best = best_of(Searches(lanes, orders, ends.found))
-    return _verdict(likelihood, white, census, rows_of(ends, best))
+    ends = rows_of(ends, best)
+    root = np.nan_to_num(ends.found.summit.root, nan=1e10) * census.free[..., None]
+    loose = has_loose_association(likelihood, root, ends.orders.goal.reach)
+    return _verdict(likelihood, white, census, ends, rows.x.shape[2]), loose
 
 
 def _search(task: Task, rows: Rows, orders: Order, distance: np.ndarray | None) -> Searches:
@@ -113,23 +114,25 @@ def _within_constraint(
     return _Ends(orders, found, constrained, tight, root)
 
 
-def _verdict(likelihood: Likelihood, white: Whitened, census: Census, ends: _Ends) -> Solution:
+def _verdict(
+    likelihood: Likelihood, white: Whitened, census: Census, ends: _Ends, size: int
+) -> Solution:
     """Each lane's status, and its estimates as far as they are finite."""
     orders, found, constrained, tight, ordinary_root = ends
     summit = found.summit
-    steep, flat = _split(likelihood, orders, found, constrained)
+    steep, flat = _split(likelihood, orders, found, constrained, size)
     separated = flat.any((1, 2))
     usable = constrained & ~separated & np.isfinite(ordinary_root).all((1, 2))
     root = np.where(usable[:, None, None], ordinary_root * census.free[..., None], steep)
     standard = Standard(white.coordinates, summit.params, root, found.found.information)
     user = report(likelihood, standard, summit.band_variance)
 
-    def spread(directions: np.ndarray) -> np.ndarray:
-        restored = white.coordinates.restore(likelihood, summit.params, directions)[1]
-        return np.linalg.norm(restored, axis=-1)
-
-    unbounded = spread(flat) > spread(steep) if separated.any() else np.zeros_like(census.free)
+    unbounded = np.zeros_like(census.free)
+    if separated.any():
+        unbounded = _unbounded(likelihood, standard, steep, flat)
     at_top = (summit.status != Status.UNFINISHED) & (summit.damping < 1e-6)
+    if any(likelihood.form.scaled):  # This far out, it is rounding that ends a scale's collapse.
+        at_top &= abs(summit.params).max(1) < 1e9
     status = np.select(
         [~at_top, separated, constrained, summit.status == Status.CONVERGED],
         [NOT_CONVERGED, SEPARATED, BOUNDARY, CONVERGED],
@@ -153,6 +156,23 @@ def _verdict(likelihood: Likelihood, white: Whitened, census: Census, ends: _End
     )
 
 
+def _unbounded(
+    likelihood: Likelihood, standard: Standard, steep: np.ndarray, flat: np.ndarray
+) -> np.ndarray:
+    """The parameters that, in the user's units, move more along the flat directions."""
+    scales = likelihood.having("scale")
+
+    def spread(directions: np.ndarray, params: np.ndarray = standard.params) -> np.ndarray:
+        restored = standard.coordinates.restore(likelihood, params, directions)[1]
+        return np.linalg.norm(restored, axis=-1)
+
+    unbounded = spread(flat) > spread(steep)
+    # An infinite scale at the origin takes the whole location with it.
+    magnified = spread(steep) > 1e4 * spread(steep, standard.params * ~scales)
+    infinite = scales & (unbounded | (abs(standard.params) > 10))
+    return unbounded | (magnified & infinite.any(1, keepdims=True))
+
+
 def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report:
     """Solve the adjusted score equations, and report the plain likelihood there."""
     lanes, plan = np.arange(len(orders.start)), task.plan
@@ -167,7 +187,7 @@ def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report
 
 
 def _split(
-    likelihood: Likelihood, orders: Order, found: Report, constrained: np.ndarray
+    likelihood: Likelihood, orders: Order, found: Report, constrained: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Split the covariance's root into the directions that the data determine and the flat ones.
 
@@ -182,6 +202,10 @@ def _split(
     # A scale approaches its limit so fast that the steps become negligible on the way.
     of_scales = (root[:, likelihood.having("scale")] ** 2).sum((1, 2))
     trusted &= of_scales * orders.goal.weight < 1e6
-    is_flat = (variances > np.where(trusted, 1e10, 1e6)[:, None])[:, None]
+    limit = np.where(trusted, 1e10, 1e6)
+    # Beside a separation, a barrier holds an undetermined estimate, the more firmly in few rows.
+    held = constrained & (variances > limit[:, None]).any(1)
+    limit[held] = np.minimum(limit, 1e3 * np.maximum(size, orders.goal.weight))[held]
+    is_flat = (variances > limit[:, None])[:, None]
     root = root @ axes
     return root * ~is_flat, root * is_flat

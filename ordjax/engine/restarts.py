@@ -14,6 +14,8 @@ from ordjax.engine.task import Task
 
 _FEW_ROWS = 200
 """Up to so many, chance alone makes rival maxima, and far from each other."""
+_LOOSE = 3
+"""The standard error of a log odds ratio."""
 _HEAT = 20
 """The evaluations that every start gets."""
 _HOPELESS = 3
@@ -55,6 +57,17 @@ def climb_from_several(
     return rows_of(both, np.argsort(both.lanes, kind="stable"))
 
 
+def has_loose_association(
+    likelihood: Likelihood, root: np.ndarray, reach: np.ndarray
+) -> np.ndarray:
+    """The lanes in which some rows' association is so uncertain that it may have a rival maximum.
+
+    A small group can be matched by an infinite association, and often by one of either sign.
+    """
+    own = likelihood.on_covariates & ~likelihood.marginal
+    return (np.linalg.norm(root[:, own], axis=2) * reach[:, own] > _LOOSE).any(1)
+
+
 def _race(
     ascent: Ascent, orders: Order, guesses: list[np.ndarray], row_weight: np.ndarray, limit: int
 ) -> Searches:
@@ -84,6 +97,8 @@ def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
     moves *= lengths * np.where(likelihood.marginal, spread, 4)
     if few and scales.any():  # One more lets a few rows have a scale of their own.
         moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
+    if likelihood.association is not None:  # And one makes the association strong in every row.
+        moves = np.vstack([moves, 10.0 * (likelihood.having("intercept") & ~likelihood.marginal)])
     return moves
 
 

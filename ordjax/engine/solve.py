@@ -16,6 +16,7 @@ from ordjax.engine.kernel import Order
 from ordjax.engine.levels import Census, take_census
 from ordjax.engine.orders import effective_parameters, from_margins, make_orders, unpenalised
 from ordjax.engine.plan import plan_for
+from ordjax.engine.restarts import has_loose_association
 from ordjax.engine.task import CONVERGED, ONE_LEVEL, Options, Solution, Standard, Task, report
 
 _QUICK_ITERATIONS = 11
@@ -100,6 +101,8 @@ def _solve_quickly(
     inflation = (variance * np.einsum("lii->li", information.corner)).max(1, initial=0)
     invalid = found.slack < -rounding(float)
     settled = (summit.status == Status.CONVERGED) & (inflation < _WORST_INFLATION) & complete
+    if not options.local:
+        settled &= ~has_loose_association(likelihood, root, orders.goal.reach)
     standard = Standard(
         Coordinates(coordinates.centre[None], coordinates.scale[None]),
         summit.params,

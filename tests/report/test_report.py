@@ -90,7 +90,7 @@ def test_a_table_of_odds_ratios():
 def test_plots_say_what_they_hold_fixed():
     fit = oj.fit(TREND, DATA)
     ax = oj.plot.probabilities(fit, "a", {"b": 2}, by="t")
-    assert ax.get_title("left") == "At b = 2"
+    assert ax.get_title() == "At b = 2"
     line = ax.lines[4]
     assert line.get_label() == "0, t = 1"
     assert_allclose(line.get_ydata(), fit.predict({"a": line.get_xdata(), "b": 2, "t": 1})[0])
