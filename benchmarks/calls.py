@@ -184,14 +184,14 @@ def other_calls():
 
 
 def in_r(case, data):
-    """The fastest call's seconds and name."""
+    """The fastest call's seconds and name, or None if R did not finish."""
     with tempfile.TemporaryDirectory() as folder:
         for name in data:
             data[name].to_numpy(float).tofile(Path(folder, name))
         command = ["Rscript", Path(__file__).with_suffix(".R"), folder, case.r_setup, *case.r]
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-        except subprocess.TimeoutExpired:
+        except subprocess.SubprocessError:
             return None
     names = (call.partition("(")[0] for call in case.r)
     return min(zip(map(float, done.stdout.split()), names, strict=True))
@@ -211,7 +211,7 @@ def main(words):
         warm, peer = median(times[1:]), ""
         if case.r and shutil.which("Rscript"):
             found = in_r(case, data)
-            peer = "stopped after 60 s"
+            peer = "failed, or stopped after 60 s"
             if found:
                 peer = f"{found[1]} {seconds(found[0])} ({found[0] / warm:.3g}x)"
         print(f"| {case.title} | {seconds(warm)} | {seconds(times[0])} | {peer} |", flush=True)
