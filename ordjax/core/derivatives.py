@@ -7,7 +7,7 @@ covariates, and sums per cell for the intercepts, whose cost thus does not grow 
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
-from operator import add, mul
+from operator import add
 from typing import Any, NamedTuple
 
 import jax
@@ -17,75 +17,19 @@ from jax import Array, lax
 
 from ordjax.core import jets
 from ordjax.core.information import Information
+from ordjax.core.jets import times
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
-from ordjax.core.predictors import Term, matmul, take
+from ordjax.core.predictors import matmul
+from ordjax.core.scheme import Group, Scheme, Slots, params_of, scheme_for, slots_of
 
 CPU_BLOCK = 504
 """Rows per block that stay in a core's cache. At 512, a block's columns would collide in it."""
-
-Slots = dict[int, Any]
-"""Slots that a design feeds, each with the factor that it is multiplied by there, or None."""
 
 
 class Derivatives(NamedTuple):
     loglik: Any
     gradient: Any
     information: Information
-
-
-class _Group(NamedTuple):
-    """Terms of one predictor whose designs are stacked into one matrix."""
-
-    predictor: int
-    terms: list[Term]
-    shared: bool
-    """Is its design the same in every lane?"""
-
-    @property
-    def params(self) -> list[int]:
-        return [index for term in self.terms for index in term.params]
-
-    def channels(self, x: Array, cuts: list[list[Array]]) -> list[tuple[Slots, Array]]:
-        """The sets of slots that share a design, each with that design."""
-        slots = list(zip(_slots(cuts, self.predictor), cuts[self.predictor], strict=True))
-        term = self.terms[0]
-        if term.variation == "uniform" or _has_one_score(term):
-            factors = {slot: _score(term, cut, x.dtype) for slot, cut in slots}
-            return [(factors, jnp.concatenate([term.covariates(x) for term in self.terms]))]
-        return [
-            ({slot: None}, jnp.concatenate([term.design(x, cut) for term in self.terms]))
-            for slot, cut in slots
-        ]
-
-
-def _has_one_score(term: Term) -> bool:
-    """Then its designs at all cuts are multiples of one, and so take one matrix product."""
-    return term.variation == "scored" and term.width == 1
-
-
-def _score(term: Term, cut: Array, dtype: Any) -> Array | None:
-    return None if term.scores is None else take(jnp.asarray(term.scores, dtype), cut)[0]
-
-
-def _times(array: Array, *factors: Array | None) -> Array:
-    return reduce(mul, (factor for factor in factors if factor is not None), array)
-
-
-class _Scheme(NamedTuple):
-    """Which sums are matrix products, and which are taken per cell."""
-
-    groups: list[_Group]
-    intercepts: list[_Group]
-    few_cuts: bool
-    """Then the intercepts' Hessian with the groups is cheaper as rows of the products."""
-
-    def below(self, group: int) -> list[_Group]:
-        """What a group's product holds, beneath its gradient."""
-        return self.groups[group:] + (self.intercepts if self.few_cuts else [])
-
-    @property
-    def per_cell(self) -> list[_Group]:
-        return [] if self.few_cuts else self.groups
 
 
 class _Sums(NamedTuple):
@@ -104,7 +48,7 @@ def derivatives(
     own: tuple[int, ...] | None = None,
 ) -> Derivatives:
     """The sums over `block(0)` to `block(blocks - 1)`. With `own`, their x is a `SharedX`."""
-    scheme, zeros = _scheme(likelihood, own), partial(jnp.zeros, dtype=params.dtype)
+    scheme, zeros = scheme_for(likelihood, own), partial(jnp.zeros, dtype=params.dtype)
     codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
     cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), bounds))
     targets = jnp.stack(
@@ -114,10 +58,10 @@ def derivatives(
     sums = _Sums(
         zeros(()),
         [
-            zeros((_padded(1 + len(_params(scheme.below(i)))), _padded(len(group.params))))
+            zeros((_padded(1 + len(params_of(scheme.below(i)))), _padded(len(group.params))))
             for i, group in enumerate(scheme.groups)
         ],
-        zeros((cell_count, slots * (1 + len(_params(scheme.per_cell)) + slots))),
+        zeros((cell_count, slots * (1 + len(params_of(scheme.per_cell)) + slots))),
     )
     sums = lax.fori_loop(
         0,
@@ -137,43 +81,6 @@ def row_derivatives(
     return likelihood.form.jet(slots, [place[2:] for place in places]), likelihood.cuts(places)
 
 
-def _slots(cuts: list[list[Array]], predictor: int) -> range:
-    first = sum(map(len, cuts[:predictor]))
-    return range(first, first + len(cuts[predictor]))
-
-
-def _params(groups: list[_Group]) -> list[int]:
-    return [index for group in groups for index in group.params]
-
-
-def _scheme(likelihood: Likelihood, own: tuple[int, ...] | None) -> _Scheme:
-    def is_shared(term: Term) -> bool:
-        return own is not None and not (term.columns and term.columns.start in own)
-
-    def select(wanted: Callable[[Term], bool]) -> list[_Group]:
-        groups = (
-            _Group(
-                i,
-                [term for term in predictor.terms if wanted(term) and is_shared(term) == shared],
-                shared,
-            )
-            for i, predictor in enumerate(likelihood.predictors)
-            for shared in (True, False)
-        )
-        return [group for group in groups if group.terms]
-
-    def per_cell(term: Term) -> bool:
-        return term.variation == "each" and term.columns is None
-
-    uniform = select(lambda term: term.variation == "uniform")
-    trends = [
-        group._replace(terms=[term]) for group in select(_has_one_score) for term in group.terms
-    ]
-    varying = select(lambda t: not (t.variation == "uniform" or _has_one_score(t) or per_cell(t)))
-    intercepts = select(per_cell)
-    return _Scheme(uniform + trends + varying, intercepts, len(_params(intercepts)) <= 12)
-
-
 def _padded(size: int) -> int:
     """XLA's matrix products are much faster in multiples of four."""
     return -(-size // 4) * 4
@@ -191,7 +98,7 @@ def _sum(arrays: Iterable[Array]) -> Array:
 
 
 def _add_block(
-    sums: _Sums, likelihood: Likelihood, scheme: _Scheme, params: Array, rows: Rows, bounds: Any
+    sums: _Sums, likelihood: Likelihood, scheme: Scheme, params: Array, rows: Rows, bounds: Any
 ) -> _Sums:
     rows = jets.pin(rows)
     row, cuts = row_derivatives(likelihood, params, rows, bounds)
@@ -204,12 +111,14 @@ def _add_block(
 
     def curvature(one: Slots, other: Slots) -> Array:
         pairs = ((a, b) for a in one for b in other)
-        return _sum(_times(second[min(a, b), max(a, b)], one[a], other[b]) for a, b in pairs)[None]
+        return _sum(times(times(second[min(a, b), max(a, b)], one[a]), other[b]) for a, b in pairs)[
+            None
+        ]
 
     def slope(slots: Slots) -> Array:
-        return _sum(_times(first[slot], factor) for slot, factor in slots.items())
+        return _sum(times(first[slot], factor) for slot, factor in slots.items())
 
-    def against(slots: Slots, groups: list[_Group]) -> list[Array]:
+    def against(slots: Slots, groups: list[Group]) -> list[Array]:
         """Per row, the gradient in these slots and their Hessian with the groups' parameters."""
         crossed = (
             _sum(curvature(slots, other) * design for other, design in group.channels(rows.x, cuts))
@@ -217,7 +126,7 @@ def _add_block(
         )
         return [slope(slots)[None], *crossed]
 
-    def across_lanes(slots: Slots, design: Array, group: _Group, groups: list[_Group]) -> Array:
+    def across_lanes(slots: Slots, design: Array, group: Group, groups: list[Group]) -> Array:
         """The product of `against` with a design, in the order that suits shared designs."""
         crossed = (
             _sum(
@@ -242,7 +151,7 @@ def _add_block(
                 )
             else:
                 products[i] += matmul(_stack(against(own, scheme.below(i))), _stack([design]).T)
-    slots = [{slot: None} for group in scheme.intercepts for slot in _slots(cuts, group.predictor)]
+    slots = [{slot: 1} for group in scheme.intercepts for slot in slots_of(cuts, group.predictor)]
     pieces = [
         piece
         for slot in slots
@@ -302,7 +211,7 @@ def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool)
     )
 
 
-def _assemble(likelihood: Likelihood, scheme: _Scheme, sums: _Sums, targets: Array) -> Derivatives:
+def _assemble(likelihood: Likelihood, scheme: Scheme, sums: _Sums, targets: Array) -> Derivatives:
     """Put the sums in their places. `targets` is the parameter of each cell's intercept slots."""
     band, size, slots = likelihood.band, likelihood.size - likelihood.band, targets.shape[1]
     per_cell = sums.per_cell.reshape(*targets.shape, -1)
@@ -310,8 +219,8 @@ def _assemble(likelihood: Likelihood, scheme: _Scheme, sums: _Sums, targets: Arr
     # the gradient. Blocks that are symmetric already count half. Padding falls outside.
     gradient, outside, entries = size, size + 1, []
 
-    def padded(first: list[int], groups: list[_Group], length: int = 0) -> Array:
-        indices = first + [index - band for index in _params(groups)]
+    def padded(first: list[int], groups: list[Group], length: int = 0) -> Array:
+        indices = first + [index - band for index in params_of(groups)]
         return jnp.array(indices + [outside] * (length - len(indices)), jnp.int32)
 
     for i, (group, product) in enumerate(zip(scheme.groups, sums.products, strict=True)):
@@ -342,7 +251,7 @@ def _assemble(likelihood: Likelihood, scheme: _Scheme, sums: _Sums, targets: Arr
     # In the band, a level's upper cut is beside its lower one.
     head = jnp.zeros((band, 3 + size), per_cell.dtype)
     if band:
-        order = 1 + np.argsort(_params(scheme.groups)).astype(int)
+        order = 1 + np.argsort(params_of(scheme.groups)).astype(int)
         own = [per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)]
         rows = jnp.concatenate([jnp.stack(own, 1), per_cell[..., :1], per_cell[..., order]], 2)
         head = _add_at(head, targets, rows)

@@ -128,18 +128,18 @@ def _chain(outer: Jet, inner: Sequence[Any]) -> Jet:
     second: dict[tuple[int, int], Any] = {}
     for i, slope in outer.first.items():
         for a, derivative in inner[i].first.items():
-            _add(first, a, _times(slope, derivative))
+            _add(first, a, times(slope, derivative))
         for pair, derivative in inner[i].second.items():
-            _add(second, pair, _times(slope, derivative))
+            _add(second, pair, times(slope, derivative))
     for (i, j), curvature in outer.second.items():
         for one, other in {(i, j), (j, i)}:
             for (a, da), (b, db) in product(inner[one].first.items(), inner[other].first.items()):
                 if a <= b:
-                    _add(second, (a, b), _times(_times(curvature, da), db))
+                    _add(second, (a, b), times(times(curvature, da), db))
     return Jet(outer.value, first, second)
 
 
-def _times(a: Any, b: Any) -> Any:
+def times(a: Any, b: Any) -> Any:
     """Multiply, without tracing a product by the constant one."""
     return b if isinstance(a, int) else a if isinstance(b, int) else a * b
 

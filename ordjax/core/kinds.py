@@ -1,4 +1,4 @@
-"""The kinds of term. The numerical code knows only how each varies over the cuts."""
+"""The kinds of term: how each varies over the cuts, and what it is called."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple

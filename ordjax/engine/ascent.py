@@ -8,7 +8,7 @@ import numpy as np
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.derivatives import Derivatives
 from ordjax.engine import resources
-from ordjax.engine.batch import Batch, rows_of
+from ordjax.engine.batch import Batch, joined, rows_of
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.plan import SHARD_ROWS, Plan
 from ordjax.engine.rounds import climb_in_rounds
@@ -51,7 +51,7 @@ class Shards:
             _climb_shards(self._stacks[lane], rows_of(orders, [i]), limit, measure)
             for i, lane in enumerate(lanes)
         ]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *reports)
+        return joined(reports)
 
 
 def _shards(lane: Batch, plan: Plan, workers: int) -> Batch:

@@ -1,6 +1,6 @@
 """Data sets laid end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -47,15 +47,6 @@ class Batch:
     def length(self) -> int:
         """Of the longest column of x."""
         return max(map(len, self.x), default=0)
-
-    def own_columns(self) -> tuple[int, ...] | None:
-        """If the lanes share y, the columns of x that they do not share."""
-        shared = len(self) > 1 and self.y.shape[1] == self.sizes[0] < self.sizes.sum()
-        return (
-            tuple(i for i, column in enumerate(self.x) if len(column) > self.sizes[0])
-            if shared
-            else None
-        )
 
     def tiled(self) -> "Batch":
         """The same batch, with all columns of x shared or none."""
@@ -159,6 +150,16 @@ class Batch:
 def rows_of(tree: Any, index: Any) -> Any:
     """Some lanes of a tree of arrays."""
     return jax.tree.map(lambda array: array[index], tree)
+
+
+def rows_of_shared(tree: Any, index: Any) -> Any:
+    """`rows_of`, where an array with a single lane stands for every lane."""
+    return jax.tree.map(lambda array: array[index % len(array)], tree)
+
+
+def joined(trees: Iterable[Any]) -> Any:
+    """Trees of arrays, joined along their lanes."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
 
 
 def with_rows(tree: Any, index: Any, others: Any) -> Any:

@@ -6,7 +6,6 @@ then a barrier that the ordinary solver will not cross, and the weight is driven
 
 import numpy as np
 
-from ordjax.core import validity
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
 from ordjax.core.newton import Status
 from ordjax.engine.ascent import prepare
@@ -46,7 +45,7 @@ def constrain(
             guarded[lanes[:, None], worst] |= used[lanes[:, None], worst]
         found = _follow_barrier(task, rows, guarded, orders)
         params, more = found.summit.params, 2 * more
-        if _valid(found).all() or (guarded == used).all():
+        if not found.invalid.any() or (guarded == used).all():
             break
     found = _or_a_stronger_association(task, rows, guarded, orders, found)
     params = found.summit.params
@@ -78,7 +77,7 @@ def _or_a_stronger_association(
     rival = _follow_barrier(task, rows, guarded, orders, _WEIGHTS[2:])
     gain = rival.summit.objective - found.summit.objective[lanes]
     arrived = (rival.summit.status == Status.CONVERGED) & (rival.summit.damping < 1e-6)
-    better = arrived & (gain > 1e-6 * orders.goal.weight) & _valid(rival)
+    better = arrived & (gain > 1e-6 * orders.goal.weight) & ~rival.invalid.any(1)
     return with_rows(found, lanes[better], rows_of(rival, better))
 
 
@@ -106,10 +105,6 @@ def _follow_barrier(
     # So close to the barrier, a search that can gain nothing more has arrived.
     status = np.where(found.summit.status == Status.FLAT, Status.CONVERGED, found.summit.status)
     return found._replace(summit=found.summit._replace(iterations=iterations, status=status))
-
-
-def _valid(found: Report) -> np.ndarray:
-    return ~(found.slack < -validity.rounding(float)).any(1)
 
 
 def _slack(

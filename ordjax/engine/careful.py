@@ -7,9 +7,8 @@ import numpy as np
 from ordjax.core import coordinates as standardise
 from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.newton import Status
-from ordjax.core.validity import rounding
 from ordjax.engine.ascent import Ascent, prepare
-from ordjax.engine.batch import Batch, rows_of, with_rows
+from ordjax.engine.batch import Batch, rows_of, rows_of_shared, with_rows
 from ordjax.engine.boundary import constrain
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.levels import Census
@@ -33,6 +32,7 @@ from ordjax.engine.whitening import EXTREME, Whitened, whiten
 
 ITERATIONS = 150
 _SMALL_DATA = 1000
+"""Up to so many rows, a loose association is searched from several starts."""
 
 
 def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic | None) -> Solution:
@@ -42,8 +42,7 @@ def solve_carefully(task: Task, rows: Rows, census: Census, penalty: Quadratic |
     again = np.flatnonzero(loose & ((rows.weights > 0).sum(1) <= _SMALL_DATA))
     if not len(again) or likelihood.can_have_several_maxima:
         return solution
-    if penalty is not None:
-        penalty = Quadratic(*(part[again % len(part)] for part in penalty))
+    penalty = rows_of_shared(penalty, again)
     better, _ = _solve(task, rows_of(rows, again), rows_of(census, again), penalty, restart=True)
     return with_rows(solution, again, better)
 
@@ -91,7 +90,7 @@ def _search(task: Task, rows: Rows, orders: Order, distance: np.ndarray | None) 
         found = ascent.climb(lanes, orders, ITERATIONS)
     else:
         lanes, orders, found = climb_from_several(task, rows, distance, ascent, orders, ITERATIONS)
-    invalid = (found.slack < -rounding(float)).any(1) & task.constrain
+    invalid = found.invalid.any(1) & task.constrain
     if len(lost := np.flatnonzero((found.summit.status == Status.UNFINISHED) & ~invalid)):
         rescued = rescue(
             task.likelihood, ascent, lanes[lost], rows_of(orders, lost), rows_of(found, lost)
@@ -103,7 +102,7 @@ def _search(task: Task, rows: Rows, orders: Order, distance: np.ndarray | None) 
 def _within_constraint(
     task: Task, rows: Rows, lanes: np.ndarray, orders: Order, found: Report
 ) -> _Ends:
-    tight, root = found.slack < -rounding(float), found.summit.root.copy()
+    tight, root = found.invalid, found.summit.root.copy()
     constrained = tight.any(1) & task.constrain
     if len(bound := np.flatnonzero(constrained)):
         own = rows_of(rows, lanes[bound])
@@ -166,9 +165,10 @@ def _unbounded(
         restored = standard.coordinates.restore(likelihood, params, directions)[1]
         return np.linalg.norm(restored, axis=-1)
 
-    unbounded = spread(flat) > spread(steep)
+    determined = spread(steep)
+    unbounded = spread(flat) > determined
     # An infinite scale at the origin takes the whole location with it.
-    magnified = spread(steep) > 1e4 * spread(steep, standard.params * ~scales)
+    magnified = determined > 1e4 * spread(steep, standard.params * ~scales)
     infinite = scales & (unbounded | (abs(standard.params) > 10))
     return unbounded | (magnified & infinite.any(1, keepdims=True))
 

@@ -158,8 +158,7 @@ def _apply(function: Any, static: Any, arrays: Sequence[Any], room: int) -> np.n
             for row, values in zip(buffer, flat, strict=True):
                 row[:count] = values[i * room : i * room + count]
             buffer[:, count : count + CPU_BLOCK] = 0
-            results.append(
-                compiled(buffer, -(-count // CPU_BLOCK))
-            )  # It runs as the next is filled.
+            # The call runs while the next buffer is filled.
+            results.append(compiled(buffer, -(-count // CPU_BLOCK)))
     parts = [np.asarray(result)[:, :count] for result, count in zip(results, counts, strict=True)]
     return np.concatenate(parts, 1).reshape(len(parts[0]), *shape)

@@ -60,6 +60,11 @@ class Report(NamedTuple):
     slack: Any
     """The least `validity.slack` of each part."""
 
+    @property
+    def invalid(self) -> Any:
+        """Per part: has some row a negative probability?"""
+        return self.slack < -validity.rounding(float)
+
 
 def pack(tree: Any, lead: tuple[int, ...], xp: Any = np) -> Any:
     """A tree's arrays side by side. One array in and one out saves transfers and compilation."""

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.newton import Status, Summit
 from ordjax.engine.ascent import Ascent, prepare
-from ordjax.engine.batch import Batch, rows_of, with_rows
+from ordjax.engine.batch import Batch, joined, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.task import Task
 
@@ -53,7 +52,7 @@ def climb_from_several(
     best = rows_of(first.found.summit, best_of(first))
     guesses = [guess * orders.goal.free for guess in _beyond(task.likelihood, best)]
     second = _race(ascent, orders, guesses, row_weight, limit)
-    both = jax.tree.map(lambda *arrays: np.concatenate(arrays), first, second)
+    both = joined([first, second])
     return rows_of(both, np.argsort(both.lanes, kind="stable"))
 
 

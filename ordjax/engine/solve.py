@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from ordjax.core import coordinates as standardise
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.newton import Status
-from ordjax.core.validity import rounding
 from ordjax.engine.ascent import Ascent, prepare
-from ordjax.engine.batch import Batch, rows_of, with_rows
+from ordjax.engine.batch import Batch, rows_of, rows_of_shared, with_rows
 from ordjax.engine.careful import solve_carefully
 from ordjax.engine.kernel import Order
 from ordjax.engine.levels import Census, take_census
@@ -51,7 +49,7 @@ def _cascade(task: Task, batch: Batch, census: Census, options: Options) -> Solu
     rest = np.flatnonzero(~settled & census.usable)
     if not len(rest):
         return solution
-    guess, penalty = jax.tree.map(lambda a: a[rest % len(a)], (options.guess, options.penalty))
+    guess, penalty = rows_of_shared((options.guess, options.penalty), rest)
     census, few = rows_of(census, rest), _for_few(task, batch, len(rest))
     if task.plan.style.own is None:
         better = solve_carefully(few, batch.rectangle(rest), census, penalty)
@@ -99,7 +97,6 @@ def _solve_quickly(
     root = summit.root * census.free[..., None]
     variance = np.einsum("lij,lij->li", root, root)[:, likelihood.band :]
     inflation = (variance * np.einsum("lii->li", information.corner)).max(1, initial=0)
-    invalid = found.slack < -rounding(float)
     settled = (summit.status == Status.CONVERGED) & (inflation < _WORST_INFLATION) & complete
     if not options.local:
         settled &= ~has_loose_association(likelihood, root, orders.goal.reach)
@@ -119,10 +116,10 @@ def _solve_quickly(
         dropped=~census.free,
         confounded=np.zeros_like(census.free),
         constrained=np.zeros(len(batch), bool),
-        tight=invalid,
+        tight=found.invalid,
         standard=standard,
     )
-    return solution, settled & ~(invalid.any(1) & task.constrain)
+    return solution, settled & ~(found.invalid.any(1) & task.constrain)
 
 
 def _first_guess(

@@ -9,7 +9,7 @@ from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood
 from ordjax.engine.plan import Plan
 
-STATUSES = CONVERGED, BOUNDARY, SEPARATED, NOT_CONVERGED, ONE_LEVEL = range(5)
+CONVERGED, BOUNDARY, SEPARATED, NOT_CONVERGED, ONE_LEVEL = range(5)
 STATUS_NAMES = ("converged", "boundary", "separated", "not converged", "one level")
 
 

@@ -8,7 +8,6 @@ from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import Any
 
-import jax
 import numpy as np
 
 from ordjax.core.coordinates import Coordinates
@@ -16,7 +15,7 @@ from ordjax.core.derivatives import Derivatives
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Place, Rows, place_between
 from ordjax.engine import elementwise, resources
-from ordjax.engine.batch import Batch, rows_of
+from ordjax.engine.batch import Batch, joined, rows_of, rows_of_shared
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.rounds import climb_in_rounds
 from ordjax.engine.slots import wiring
@@ -47,8 +46,7 @@ class Tiles:
             own = slice(first, first + together)
             return self._climb(lanes[own], rows_of(orders, own), limit, measure)
 
-        reports = resources.spread(climb, range(0, len(lanes), together))
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *reports)
+        return joined(resources.spread(climb, range(0, len(lanes), together)))
 
     def _climb(self, lanes: np.ndarray, orders: Order, limit: int, measure: bool) -> Report:
         likelihood = self._likelihood
@@ -67,9 +65,9 @@ class Tiles:
         slack = np.full((len(orders.start), 2 * len(bounds) - 1), np.inf)
         if measure and likelihood.can_be_invalid:
             for i, params in enumerate(summit.params):
-                x, y, weights, *own = (array[i % len(array)] for array in (*rows, *bounds))
-                each = elementwise.slack(likelihood, params, x, own)
-                slack[i] = each.min(1, where=Rows(x, y, weights).used(likelihood), initial=np.inf)
+                lane, own = rows_of_shared((rows, bounds), i)
+                each = elementwise.slack(likelihood, params, lane.x, own)
+                slack[i] = each.min(1, where=lane.used(likelihood), initial=np.inf)
         return Report(summit, found, slack)
 
 

@@ -27,11 +27,21 @@ class _Measure(NamedTuple):
     labels: list[Any]
 
 
+def _kinds(fit: Fitted) -> list[str]:
+    """The measures of one outcome, starting with the default."""
+    return ["mean"] if fit.likelihood.band else ["level", "cumulative", "mean"]
+
+
+def _recodable(fit: Fitted) -> Fitted:
+    """The fit with equal rows merged, unless a term would then be coded differently."""
+    return fit if pooled_terms(fit.design) else fit.compact
+
+
 def _measure(
     fit: Fitted, kind: str | None, outcome: str | None, scores: Sequence[float] | None
 ) -> _Measure:
     likelihood = fit.likelihood
-    kinds = ["mean"] if likelihood.band else ["level", "cumulative", "mean"]
+    kinds = _kinds(fit)
     kind = kind or kinds[0]
     choose("kind", kind, kinds if likelihood.association is None else [*kinds, "joint"])
     if kind == "joint":
@@ -85,9 +95,8 @@ def _standard_steps(fit: Fitted, steps: np.ndarray) -> np.ndarray:
 
 def _rates(fit: Fitted, events: Events, steps: np.ndarray) -> np.ndarray:
     """How far the slots (slots, events, count) move with standard steps (columns, count)."""
-    length = (
-        abs(steps).max(initial=0) or 1
-    )  # The slots hold the intercepts too, which drown a short step.
+    # The slots hold the intercepts too, which drown a short step.
+    length = abs(steps).max(initial=0) or 1
     ends = np.array(events.slots(fit.standard.params, np.pad(steps / length, [(0, 0), (1, 0)])))
     return (ends[..., 1:] - ends[..., :1]) * length
 
@@ -174,7 +183,7 @@ def marginal_effects(
     "mean" (the only choice from 32 levels up), or the "joint" probabilities of two outcomes.
     `at` sets variables to given values in every row.
     """
-    fit = fit if pooled_terms(fit.design) else fit.compact
+    fit = _recodable(fit)
     (events, labels), sample = _measure(fit, kind, outcome, scores), _with(fit, at)
     if variables is None:
         offsets = [term.factors[0] for coding in fit.layout.codings for term in coding.side.offsets]
@@ -298,10 +307,9 @@ def treatment_effect(
     values, the control is by default the reference level, or the lower number. `at` sets other
     variables to given values in every row.
     """
-    fit = fit if pooled_terms(fit.design) else fit.compact
+    fit = _recodable(fit)
     treated, control = _arms(fit, variable, treated, control)
-    kinds = ["mean"] if fit.likelihood.band else ["level", "cumulative", "mean"]
-    measures = {kind: _measure(fit, kind, outcome, scores) for kind in kinds}
+    measures = {kind: _measure(fit, kind, outcome, scores) for kind in _kinds(fit)}
     above = measures["mean"].events
     arms = [
         _moments(fit, _with(fit, {**(at or {}), variable: value}).design.x, above, 1)

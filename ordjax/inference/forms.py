@@ -65,7 +65,8 @@ class TermForms(NamedTuple):
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
     """One batch, whose lanes each take a term out of the model and put it in spare columns."""
     design, effects, rows = fit.compact.design, by_cut(fit, part), location_rows(fit, part)[0]
-    positions = [term_positions(fit)[fit.layout.outcomes[part].name, term] for term in terms]
+    every = term_positions(fit)
+    positions = [every[fit.layout.outcomes[part].name, term] for term in terms]
     names = [list(dict.fromkeys(fit.parameters[i].column for i in own)) for own in positions]
     wider = extend(fit, part, max(map(len, names)), ("slope", "trend", "nominal"))
     spare = np.zeros((len(wider.new["slope"]), len(terms), 3, design.size))
@@ -108,12 +109,13 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
     fit.require_maximum("A likelihood ratio test")
     require_few_levels(fit, "check_odds")
     rows: dict[tuple[str, str, str], Any] = {}
+    positions = term_positions(fit)
     for part, outcome in enumerate(fit.layout.outcomes):
-        terms = [term for name, term in term_positions(fit) if name == outcome.name]
+        terms = [term for name, term in positions if name == outcome.name]
         terms = [term for term in terms if not term.endswith("[scale]")]
         if len(outcome.levels) > 2:
             # A batch has spare columns for its widest term, so wide ones go by themselves.
-            wide = [[term] for term in terms if len(term_positions(fit)[outcome.name, term]) > 8]
+            wide = [[term] for term in terms if len(positions[outcome.name, term]) > 8]
             batches = [[term for term in terms if [term] not in wide], *wide]
             fits = ChainMap(*(term_forms(fit, part, own).fits for own in batches if own))
             for term in terms:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.design import stacked
-from ordjax.engine.batch import Batch
+from ordjax.engine.batch import Batch, joined
 from ordjax.engine.rowwise import RowJets
 from ordjax.engine.solve import solve
 from ordjax.engine.task import BOUNDARY, CONVERGED, Options, Quadratic, Solution
@@ -20,7 +20,7 @@ from ordjax.penalties import Ridge, Smooth
 from ordjax.refits import draws, resampling
 from ordjax.refits.fits import Fits
 from ordjax.refits.guesses import near
-from ordjax.refits.work import Chunk, chunks, joined, run
+from ordjax.refits.work import Chunk, chunks, run
 
 
 def _folds(

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.engine.batch import joined
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.refits import resampling
 from ordjax.refits.fits import Fits
-from ordjax.refits.work import joined, with_progress
+from ordjax.refits.work import with_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.design import stacked
-from ordjax.engine.batch import Batch
+from ordjax.engine.batch import Batch, joined
 from ordjax.engine.solve import solve
 from ordjax.engine.task import CONVERGED, STATUS_NAMES, Options
 from ordjax.errors import ModelError, checks_keywords, choose
@@ -16,7 +16,7 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import likelihood_ratio
 from ordjax.refits import draws
 from ordjax.refits.resampling import stratum_codes
-from ordjax.refits.work import chunks, joined, solve_chunks, with_progress
+from ordjax.refits.work import chunks, solve_chunks, with_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import jax
-import numpy as np
-
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.layout import Layout
 from ordjax.engine import resources
@@ -80,11 +77,6 @@ def solve_chunks(
 def run(work: Callable[[Chunk], Item], parts: Sequence[Chunk]) -> Iterator[Item]:
     # A few threads are enough to keep a GPU fed.
     return resources.spread(work, parts, None if all(part.plan.on_cpu for part in parts) else 4)
-
-
-def joined(solutions: Iterable[Item]) -> Item:
-    """Trees of arrays, joined along their lanes."""
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *solutions)
 
 
 def with_progress(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
+from ordjax.engine.batch import joined
 from ordjax.engine.plan import plan_for
 from ordjax.engine.solve import solve
 from ordjax.engine.task import Options, Solution
@@ -18,7 +19,7 @@ from ordjax.inference.chi_square import chi_square, likelihood_ratio
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.refits import draws
-from ordjax.refits.work import Chunk, chunks, joined, run, with_progress
+from ordjax.refits.work import Chunk, chunks, run, with_progress
 from ordjax.simulation.performance import Study
 from ordjax.simulation.quantities import Run
 from ordjax.simulation.replicates import Analysis, replicates_of
