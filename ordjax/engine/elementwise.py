@@ -20,6 +20,7 @@ from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.likelihood import Form, Likelihood, Place
 from ordjax.core.links import LINKS
 from ordjax.engine import resources
+from ordjax.engine.compiling import jit
 from ordjax.engine.kernel import aligned
 
 ROOM = 8 * CPU_BLOCK
@@ -137,7 +138,7 @@ def _compiled(function: Callable[[Any, Array], list[Array]], static: Any) -> Any
         count = len(traced_once.eval_shape(buffer[:, :CPU_BLOCK]))
         return lax.fori_loop(0, blocks, add_block, jnp.zeros((count, buffer.shape[1])))
 
-    return jax.jit(blockwise)
+    return jit(blockwise, small=False)
 
 
 def _apply(function: Any, static: Any, arrays: Sequence[Any], room: int) -> np.ndarray:

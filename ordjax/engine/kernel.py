@@ -16,17 +16,7 @@ from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Rows, window
 from ordjax.core.newton import Goal, Summit
 from ordjax.core.scores import bias_reducing
-
-
-def jit(function: Any, *, small: bool = True) -> Any:
-    """`jax.jit`, favouring a short compilation over a short run if the work is small."""
-    # JAX 0.10 still has XLA's older CPU code generator, which compiles in half the time.
-    hasty = (
-        {"xla_cpu_use_fusion_emitters": False}
-        if jax.__version_info__ < (0, 11)
-        else {"xla_backend_optimization_level": 1}
-    )
-    return jax.jit(function, compiler_options=hasty if small else None)
+from ordjax.engine.compiling import jit
 
 
 class Order(NamedTuple):

@@ -13,6 +13,7 @@ from ordjax.core import newton
 from ordjax.core.derivatives import Derivatives
 from ordjax.core.newton import Search, Summit
 from ordjax.engine import kernel, resources
+from ordjax.engine.compiling import jit
 from ordjax.engine.kernel import Order, length, pack, unpack
 
 
@@ -73,7 +74,7 @@ def _as_floats(size: int, band: int) -> Any:
 def _step(size: int, band: int) -> tuple[Any, int, Any, Any]:
     given, returned = _templates(size, band)
     width = max(1, 20_000 // length(given))
-    return kernel.jit(partial(_advance, given, returned)), width, given, returned
+    return jit(partial(_advance, given, returned)), width, given, returned
 
 
 def _advance(given: Any, returned: Any, packed: Array, count: Array, limit: Array) -> Array:

@@ -9,7 +9,7 @@ import scipy.sparse
 from ordjax.core.information import factor_band
 from ordjax.core.likelihood import Likelihood
 from ordjax.engine import resources
-from ordjax.engine.kernel import jit
+from ordjax.engine.compiling import jit
 from ordjax.engine.rowwise import RowJets, Scores, map_rows
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted

@@ -14,6 +14,8 @@ from ordjax.design.names import names
 from ordjax.engine.task import STATUS_NAMES, Solution
 from ordjax.errors import warn
 
+_STATUS = pd.CategoricalDtype(STATUS_NAMES)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits:
@@ -46,7 +48,7 @@ class Fits:
                 dropped=solution.dropped[:, shown],
             )
         table = {
-            "status": pd.Categorical.from_codes(solution.status, STATUS_NAMES),
+            "status": pd.Categorical.from_codes(solution.status, dtype=_STATUS),
             "loglik": solution.loglik,
             "nobs": solution.nobs,
             "df": solution.df,

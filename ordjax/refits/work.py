@@ -41,15 +41,14 @@ def chunks(
 
 def _cpu_chunk(plan: Plan, lanes: int, size: int) -> int:
     """The lanes of a chunk: within the memory budget, and so that every thread gets as many."""
-    likelihood, threads, shared = (
-        plan.padding.original,
-        resources.threads(),
-        plan.style.own is not None,
-    )
+    likelihood, threads = plan.padding.original, resources.threads()
+    shared = plan.style.own is not None
     # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
     numbers = 6 * size * (4 if shared else likelihood.columns + 4)
     numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
-    per_device = min(max(250_000 // size, 2 * plan.lanes if shared else 1), 4 * max(plan.lanes, 64))
+    # Each chunk costs milliseconds of Python, during which the other threads may have to wait.
+    wanted = max(1_000_000 // size, 2 * plan.lanes) if shared else max(500_000 // size, 1)
+    per_device = min(wanted, max(4 * plan.lanes, 1024))
     most = min(resources.memory() / threads / (8 * numbers), len(plan.devices) * per_device)
     count = max(-(-lanes // max(int(most), 1)), min(threads, lanes * size // 20_000), 1)
     step = -(-lanes // (-(-count // threads) * threads if count > 1 else 1))

@@ -14,7 +14,7 @@ from ordjax.design.frames import Frame
 from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, cut_names, names
 from ordjax.engine import resources
-from ordjax.engine.kernel import jit
+from ordjax.engine.compiling import jit
 from ordjax.engine.task import Solution
 from ordjax.errors import ModelError
 from ordjax.inference.odds import by_cut, effect_weights
