@@ -112,8 +112,28 @@ def fault(fit, problem, starts):
             most[i] |= abs(moved - own) < 1e-8
         if (least > infinite).any() or (infinite > most).any():
             return f"not finite: {infinite * 1}, but by linear program {least * 1}"
+    for i in np.flatnonzero(~infinite & (fit.status == "separated") & fit.likelihood.on_covariates):
+        away = fit.point + 20 * np.sign(fit.point) * (np.arange(len(infinite)) == i)
+        if (
+            problem.slack is None
+            and abs(oracle.loglik(problem.probabilities(away), problem.cells) - own) < 1e-6
+        ):
+            return f"{fit.params.index[i]} has an estimate, but makes no difference"
     if (fit.status == "separated") != infinite.any() or not fit.se[~infinite].lt(1e4).all():
         return f"estimates {fit.params.round(1).tolist()}, errors {fit.se.round(1).tolist()}"
+    return None if fit.solution.constrained else fault_in_errors(fit, problem)
+
+
+def fault_in_errors(fit, problem):
+    errors, finer = (
+        oracle.standard_errors(problem.probabilities, problem.cells, fit.point, step)
+        for step in (3e-4, 5e-5)
+    )
+    # Differences fail across the creases that an infinite association or scale makes.
+    smooth = fit.status == "converged" or problem.design is not None
+    known = smooth & (errors < 10) & np.isclose(errors, finer, rtol=1e-3)
+    if not np.allclose(fit.se[known], errors[known], rtol=0.01):
+        return f"errors {fit.se.round(2).tolist()}, but by differences {errors.round(2)}"
     return None
 
 

@@ -53,6 +53,21 @@ def loglik(probabilities, cells):
     return np.log(own).sum() if (own > 0).all() else -1e10
 
 
+def standard_errors(probabilities, cells, point, step):
+    """From second differences of the log-likelihood. A flat direction gives a huge one."""
+    moves = step * np.eye(len(point))
+
+    def height(move):
+        return loglik(probabilities(point + move), cells)
+
+    crossed = [
+        [height(a - b) + height(b - a) - height(a + b) - height(-a - b) for a in moves]
+        for b in moves
+    ]
+    curvatures, axes = np.linalg.eigh(np.array(crossed) / (4 * step**2))
+    return np.sqrt(axes**2 @ (1 / np.maximum(curvatures, 1e-7)))
+
+
 def maximise(probabilities, cells, starts, slack=None):
     """The best of SciPy's searches from each start, among those that keep `slack` above zero."""
     constraints = {"type": "ineq", "fun": lambda p: slack(p).ravel()} if slack else ()

@@ -138,6 +138,11 @@ def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
         pytest.param(600015, "separated", id="a trend that only the barrier holds"),
         pytest.param(500820, "not converged", id="a collapse that rounding ends"),
         pytest.param(70521, "not converged", id="a ridge that leads to a lower maximum"),
+        pytest.param(401586, "not converged", id="a collapse far from the finite maximum"),
+        pytest.param(500480, "boundary", id="two maxima on the boundary"),
+        pytest.param(900555, "separated", id="two flat directions of very different lengths"),
+        pytest.param(619, "separated", id="a separation behind the rounding of a crease"),
+        pytest.param(1761, "not converged", id="a slope that a collapse bounds from one side"),
     ],
 )
 def test_sparse_data_on_which_searches_go_astray(seed, status):

@@ -11,6 +11,7 @@ from ordjax.core.newton import Status
 from ordjax.engine.ascent import prepare
 from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
+from ordjax.engine.restarts import Guesses, Searches, best_of, scattered, stronger_association
 from ordjax.engine.rowwise import least_slack
 from ordjax.engine.shrinking import with_ridge
 from ordjax.engine.task import Task
@@ -19,19 +20,14 @@ _WEIGHTS = (1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 """The weight of an added row, as a share of the data's."""
 _ITERATIONS = 1000
 """Per weight. Along a curved boundary, Newton's method takes short steps."""
-_STRONG = 10
-"""A log odds ratio that leaves a cell all but empty."""
 _ALL_ROWS_UP_TO = 4096
 """Added rows. Past this, only the rows that are found to need a barrier get one."""
 
 
-def constrain(
-    task: Task, rows: Rows, orders: Order, ordinary: np.ndarray
-) -> tuple[Report, np.ndarray]:
+def constrain(task: Task, rows: Rows, orders: Order, ordinary: np.ndarray) -> tuple[Report, Report]:
     """The constrained fits of lanes whose `ordinary` estimates are not valid.
 
-    Also returns the root of the inverse observed information there, which ignores the barrier;
-    it is NaN where that information is singular.
+    Also returns the same points as the data alone see them, without the barrier.
     """
     likelihood, (count, size) = task.likelihood, rows.weights.shape
     lanes, used = np.arange(count), rows.used(likelihood)
@@ -47,38 +43,46 @@ def constrain(
         params, more = found.summit.params, 2 * more
         if not found.invalid.any() or (guarded == used).all():
             break
-    found = _or_a_stronger_association(task, rows, guarded, orders, found)
+    if likelihood.association is not None and likelihood.association.varies:
+        # Its valid region is not convex. A constant association is always inside, so a weak
+        # barrier can start from a very strong one.
+        strong = stronger_association(likelihood, found.summit.params, orders.goal)
+        for guesses, weights in (
+            (strong, _WEIGHTS[2:]),
+            (scattered(likelihood, rows, orders), _WEIGHTS),
+        ):
+            found = _or_a_rival(task, rows, guarded, orders, found, guesses, weights)
     params = found.summit.params
     at_summit = orders._replace(start=params, guess=params)
-    plain = prepare(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False).summit
-    variance = ((plain.root * orders.goal.free[..., None])[:, likelihood.band :] ** 2).sum((1, 2))
-    definite = (plain.damping == 0) & (variance * orders.goal.weight < 1e8)
-    root = np.where(definite[:, None, None], plain.root, np.nan)
-    return found._replace(summit=found.summit._replace(objective=plain.objective)), root
+    plain = prepare(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False)
+    return found._replace(summit=found.summit._replace(objective=plain.summit.objective)), plain
 
 
-def _or_a_stronger_association(
-    task: Task, rows: Rows, guarded: np.ndarray, orders: Order, found: Report
+def _or_a_rival(
+    task: Task,
+    rows: Rows,
+    guarded: np.ndarray,
+    orders: Order,
+    found: Report,
+    guesses: Guesses,
+    weights: tuple[float, ...],
 ) -> Report:
-    """Where a free baseline is infinite at some cuts, a rival maximum may be so at more.
-
-    A constant association is always valid, so a weak barrier can start from a very strong one.
-    """
-    association = task.likelihood.association
-    if association is None or association.terms[0].variation != "each":
+    """The fits in hand, or higher ones that the guesses lead to."""
+    if not len(lanes := guesses.lanes):
         return found
-    own, guess = association.terms[0].params, found.summit.params * task.likelihood.marginal
-    baseline = found.summit.params[:, own]
-    strongest = np.take_along_axis(baseline, abs(baseline).argmax(1, keepdims=True), 1)
-    guess[:, own] = np.sign(strongest) * _STRONG * orders.goal.free[:, own]
-    if not len(lanes := np.flatnonzero(abs(strongest) > _STRONG)):
-        return found
-    rows, guarded, orders = rows_of((rows, guarded, orders._replace(guess=guess)), lanes)
-    rival = _follow_barrier(task, rows, guarded, orders, _WEIGHTS[2:])
+    rows, guarded, orders = rows_of((rows, guarded, orders), lanes)
+    first = _follow_barrier(task, rows, guarded, orders._replace(guess=guesses.points), weights[:1])
+    heights = (first.summit.objective / orders.goal.weight).round(7)
+    distinct = np.unique(np.stack([lanes, heights]), axis=1, return_index=True)[1]
+    orders = orders._replace(guess=first.summit.params)
+    lanes, rows, guarded, orders = rows_of((lanes, rows, guarded, orders), distinct)
+    rival = _follow_barrier(task, rows, guarded, orders, weights[1:])
     gain = rival.summit.objective - found.summit.objective[lanes]
     arrived = (rival.summit.status == Status.CONVERGED) & (rival.summit.damping < 1e-6)
     better = arrived & (gain > 1e-6 * orders.goal.weight) & ~rival.invalid.any(1)
-    return with_rows(found, lanes[better], rows_of(rival, better))
+    rivals = rows_of(Searches(lanes, orders, rival), better)
+    best = rows_of(rivals, best_of(rivals))
+    return with_rows(found, best.lanes, best.found)
 
 
 def _follow_barrier(
@@ -95,12 +99,18 @@ def _follow_barrier(
     share = np.take_along_axis(guarded, chosen, 1) * orders.goal.weight[:, None]
     share = share.repeat(cells.shape[1], 1)
     x, y = np.concatenate([rows.x, x], 2), np.concatenate([rows.y, y], 2)
+    path: list[tuple[float, np.ndarray]] = []
     iterations = 0
     for weight in weights:
+        if len(path) > 1:  # Near its end, the path is a straight line in the weight.
+            (before, earlier), (now, latest) = path[-2:]
+            ahead = latest + (latest - earlier) * (weight - now) / (now - before)
+            orders = orders._replace(start=latest, guess=ahead)
         batch = Batch.of(Rows(x, y, np.concatenate([rows.weights, weight * share], 1)))
         ascent, last = prepare(batch, None, task.plan), weight == _WEIGHTS[-1]
         found = ascent.climb(lanes, with_ridge(orders, weight / 1000), _ITERATIONS, measure=last)
         orders = orders._replace(guess=found.summit.params)
+        path.append((weight, found.summit.params))
         iterations += found.summit.iterations
     # So close to the barrier, a search that can gain nothing more has arrived.
     status = np.where(found.summit.status == Status.FLAT, Status.CONVERGED, found.summit.status)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ordjax.core.likelihood import Likelihood, Rows
-from ordjax.core.newton import Status, Summit
+from ordjax.core.newton import Goal, Status, Summit
 from ordjax.engine.ascent import Ascent, prepare
 from ordjax.engine.batch import Batch, joined, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
@@ -13,6 +13,10 @@ from ordjax.engine.task import Task
 
 _FEW_ROWS = 200
 """Up to so many, chance alone makes rival maxima, and far from each other."""
+_SCARCE = 2
+"""Up to so many observations per parameter, the boundary too can hold rival maxima."""
+_STRONG = 10
+"""A log odds ratio that leaves a cell all but empty."""
 _LOOSE = 3
 """The standard error of a log odds ratio."""
 _HEAT = 20
@@ -27,6 +31,13 @@ class Searches(NamedTuple):
     lanes: np.ndarray
     orders: Order
     found: Report
+
+
+class Guesses(NamedTuple):
+    """Any number of starting points for each lane, in the lanes' order."""
+
+    lanes: np.ndarray
+    points: np.ndarray
 
 
 def climb_from_several(
@@ -81,11 +92,38 @@ def _race(
 
 
 def _beyond(likelihood: Likelihood, best: Summit) -> list[np.ndarray]:
-    """Steeper slopes, which give up on more rows, and other scales far along any separation."""
+    """Steeper slopes, which give up on more rows, and other scales.
+
+    Those are tried far along any separation, and with a weak location, under which the rows of
+    the smallest scale are not yet deep in a tail.
+    """
     slopes, scales = likelihood.having("slope"), likelihood.having("scale")
     guesses = [best.params * np.where(slopes, 2, 1), best.params * np.where(scales, 1, 3)]
     far = best.params + 3000 * best.step * ~scales * (best.status == Status.FLAT)[:, None]
-    return guesses + [far + change * scales for change in (2, -2) if scales.any()]
+    weak = best.params * ~scales / 8
+    return guesses + [
+        location + change * scales for location in (far, weak) for change in (2, -2) if scales.any()
+    ]
+
+
+def stronger_association(likelihood: Likelihood, params: np.ndarray, goal: Goal) -> Guesses:
+    """Where a free baseline is infinite at some cuts, a rival maximum may be so at more."""
+    baseline = likelihood.having("intercept") & ~likelihood.marginal
+    own = params[:, baseline]
+    strongest = np.take_along_axis(own, abs(own).argmax(1, keepdims=True), 1)
+    guesses = params * likelihood.marginal + np.sign(strongest) * _STRONG * baseline * goal.free
+    lanes = np.flatnonzero(abs(strongest) > _STRONG)
+    return Guesses(lanes, guesses[lanes])
+
+
+def scattered(likelihood: Likelihood, rows: Rows, orders: Order) -> Guesses:
+    """Random associations, for the lanes that have only a few observations per parameter."""
+    unit = np.where(rows.weights > 0, rows.weights, np.inf).min(1)
+    scarce = np.flatnonzero(orders.goal.weight / unit <= _SCARCE * likelihood.size)
+    moves = np.random.default_rng(0).standard_normal((16, likelihood.size))
+    moves *= np.where(likelihood.marginal, 0.3, 2)
+    guesses = orders.guess[scarce, None] + moves * orders.goal.free[scarce, None]
+    return Guesses(scarce.repeat(len(moves)), guesses.reshape(-1, likelihood.size))
 
 
 def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
@@ -97,7 +135,9 @@ def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
     if few and scales.any():  # One more lets a few rows have a scale of their own.
         moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
     if likelihood.association is not None:  # And one makes the association strong in every row.
-        moves = np.vstack([moves, 10.0 * (likelihood.having("intercept") & ~likelihood.marginal)])
+        moves = np.vstack(
+            [moves, _STRONG * (likelihood.having("intercept") & ~likelihood.marginal)]
+        )
     return moves
 
 

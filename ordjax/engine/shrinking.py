@@ -27,6 +27,17 @@ def with_ridge(orders: Order, strength: float) -> Order:
     return orders._replace(goal=goal._replace(penalty=goal.penalty + ridge))
 
 
+def with_bounded_root(ascent: Ascent, lanes: np.ndarray, orders: Order, found: Report) -> Report:
+    """Shorten any direction so flat that its rounding errors would drown the other variances."""
+    summit, goal = found.summit, orders.goal
+    variance = ((summit.root * goal.free[..., None]) ** 2).sum((1, 2)) * goal.weight
+    if not len(vast := np.flatnonzero(variance > 1e17)):
+        return found
+    there = with_ridge(orders, 1e-14)._replace(start=summit.params, guess=summit.params)
+    root = ascent.climb(lanes[vast], rows_of(there, vast), 1, False).summit.root
+    return found._replace(summit=summit._replace(root=with_rows(summit.root, vast, root)))
+
+
 def rescue(
     likelihood: Likelihood, ascent: Ascent, lanes: np.ndarray, orders: Order, lost: Report
 ) -> Report:

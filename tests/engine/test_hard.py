@@ -126,3 +126,16 @@ def test_long_data_in_shards_equal_their_table():
         oj.fit("y ~ t + g", data, weights=np.full(500, 80)).se,
         rtol=1e-6,
     )
+
+
+def test_near_separation_keeps_its_estimate_beside_what_the_barrier_holds():
+    data = pd.DataFrame(
+        {
+            "a": [-1.52, -0.58, -0.57, 0.29, 1.16, 1.26, -1.53, -0.92, 0.32, 1.15],
+            "b": [0] * 6 + [1] * 4,
+            "y": [3, 2, 3, 1, 1, 0, 3, 1, 0, 0],
+        }
+    )
+    fit, rest = quietly(oj.fit, oj.Cumulative("y ~ a", nominal="b"), data), data[:6]
+    alone = quietly(oj.fit, "y ~ a", rest)
+    assert_allclose([fit.params["a"], fit.se["a"]], [alone.params["a"], alone.se["a"]], rtol=1e-3)
