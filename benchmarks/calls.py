@@ -119,6 +119,7 @@ ON_A_FIT = {
     "quantiles": (lambda fit, d: fit.quantiles(d), "Quantile(m)(0.5, predict(m))", ORM),
     "marginal_effects": (lambda fit, d: fit.marginal_effects(),),
     "treatment_effect": (lambda fit, d: fit.treatment_effect("x0", 1, 0),),
+    "null_test": (lambda fit, d: fit.null_test(),),
     "check_odds": (lambda fit, d: fit.check_odds(), "nominal_test(m)", CLM),
     "binary_fits": (lambda fit, d: fit.binary_fits(),),
     "brant_test": (lambda fit, d: fit.brant_test(),),

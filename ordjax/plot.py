@@ -11,7 +11,7 @@ import scipy
 from ordjax.design.frames import Labels
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.inference.averages import factor_values
+from ordjax.fitting.factors import factor_values
 from ordjax.inference.forms import term_forms
 from ordjax.report.equations import slope_places
 from ordjax.report.summary import shown_parameters

@@ -43,6 +43,7 @@ class Fit(Fitted):
     confint = intervals.confint
     profile = intervals.profile
     test_terms = terms.test_terms
+    null_test = terms.null_test
     contrast = wald.contrast
     wald_test = wald.wald_test
     delta = wald.delta

@@ -120,13 +120,13 @@ class Fitted:
     def index(self) -> pd.Index:
         return pd.Index(list(compress(names.names(self.layout), self.shown)))
 
-    def require_maximum(self, purpose: str) -> None:
+    def require_maximum(self, purpose: str, allow_robust: bool = False) -> None:
         """Refuse what rests on the likelihood's own curvature or height, where those mislead."""
-        if self.sampling.robust:
+        if self.sampling.robust and not allow_robust:
             raise ModelError(
                 f"{purpose} would assume that the likelihood is right and the rows independent, "
-                "which this fit's robust errors do not. Use a bootstrap or a Wald test, such as "
-                'oj.compare(fit, wider_fit, test="wald"), or fit without them.'
+                "which this fit's robust errors do not. Use a bootstrap, check_odds or a Wald test "
+                'such as oj.compare(fit, wider_fit, test="wald"), or fit without them.'
             )
         if self.settings.penalty is not None:
             raise ModelError(

@@ -11,6 +11,7 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.engine import resources
 from ordjax.engine.compiling import jit
 from ordjax.engine.rowwise import RowJets, Scores, map_rows
+from ordjax.engine.task import Standard
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
 
@@ -27,13 +28,16 @@ def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Any:
 
 def scores(fit: Fitted) -> Any:
     """Each row's gradient in the standard parameters, for a weight of one."""
-    likelihood, (coordinates, params, *_), y = fit.likelihood, fit.standard, fit.design.y
+    return scores_at(fit.likelihood, fit.standard, fit.design.x, fit.design.y)
 
+
+def scores_at(likelihood: Likelihood, standard: Standard, x: Any, y: np.ndarray) -> Any:
     def block(x: np.ndarray, y: np.ndarray) -> Scores:
-        return RowJets(likelihood, params, coordinates.apply(x), likelihood.places(y)).scores()
+        standard_x = standard.coordinates.apply(x)
+        return RowJets(likelihood, standard.params, standard_x, likelihood.places(y)).scores()
 
     per_row = 2 * (likelihood.size - likelihood.band + 8)
-    return as_matrix(likelihood, map_rows(block, fit.design.x, y, per_row=per_row), y)
+    return as_matrix(likelihood, map_rows(block, x, y, per_row=per_row), y)
 
 
 def sum_by(codes: np.ndarray, weights: np.ndarray, rows: Any) -> Any:
@@ -41,14 +45,18 @@ def sum_by(codes: np.ndarray, weights: np.ndarray, rows: Any) -> Any:
     return scipy.sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ rows
 
 
+def by_unit(fit: Fitted, rows: Any) -> Any:
+    """The rows' scores as those of independent units, whose cross product is a sandwich's meat."""
+    weights, clusters = fit.design.frequencies(), fit.sampling.clusters
+    if clusters is None:
+        return (weights if fit.sampling.weighted else np.sqrt(weights))[:, None] * rows
+    count = clusters.max() + 1
+    return sum_by(clusters, weights * np.sqrt(count / (count - 1)), rows)
+
+
 def sandwich(fit: Fitted) -> tuple[Covariance, np.ndarray]:
     """The robust covariance of a fit that still has the ordinary one, and the standard errors."""
-    weights, clusters = fit.design.frequencies(), fit.sampling.clusters
-    if clusters is not None:
-        count = clusters.max() + 1
-        meat = sum_by(clusters, weights * np.sqrt(count / (count - 1)), scores(fit))
-    else:
-        meat = (weights if fit.sampling.weighted else np.sqrt(weights))[:, None] * scores(fit)
+    meat = by_unit(fit, scores(fit))
     whitened = meat @ fit.covariance.root
     variances, axes = np.linalg.eigh(whitened.T @ whitened)
     half = axes * np.sqrt(np.maximum(variances, 0))

@@ -55,9 +55,8 @@ def fit_design(
     )
 
 
-def refit(fit: Fitted, model: Model) -> Fitted:
-    """Another model of the same rows, with ordinary standard errors."""
+def refit(fit: Fitted, model: Model, sampling: Sampling = INDEPENDENT) -> Fitted:
+    """Another model of the same rows."""
     weights = {"": Numbers(fit.design.among_all(fit.design.frequencies(), 0))}
-    return fit_design(
-        Fitted, build(model, fit.design.frame, weights), Settings(fit.settings.constrain)
-    )
+    design = build(model, fit.design.frame, weights)
+    return fit_design(Fitted, design, Settings(fit.settings.constrain), sampling)

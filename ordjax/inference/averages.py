@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.design import stacked
-from ordjax.design.formulas import is_lookup, names_in, names_read
-from ordjax.design.frames import Column, Frame, Labels
+from ordjax.design.formulas import is_lookup, names_read
+from ordjax.design.frames import Column, Frame
 from ordjax.design.layout import like
 from ordjax.design.names import cell_names, cut_names
 from ordjax.design.pooling import pooled_terms, recode
 from ordjax.engine.rowwise import in_blocks
 from ordjax.errors import ModelError, checks_keywords, choose, listed
+from ordjax.fitting.factors import factor_values, reference_first
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.effects import level_scores
 from ordjax.inference.events import Above, Cells, Events
@@ -134,37 +135,6 @@ def _with(fit: Fitted, values: Mapping[str, Any] | None) -> Fitted:
     return replace(fit, design=fit.design._replace(covariates=covariates, x=x))
 
 
-def _reference_first(fit: Fitted, variable: str, values: list[Any]) -> list[Any]:
-    """A factor's values, starting with the one that the formula gives no column."""
-    columns = [
-        name
-        for coding in fit.layout.codings
-        for term, names in coding.columns.items()
-        if len(term.factors) == 1 and variable in names_read(term.factors)
-        for name in names
-    ]
-    return sorted(values, key=lambda value: any(c.endswith(f"[T.{value}]") for c in columns))
-
-
-def factor_values(fit: Fitted, variable: str) -> list[Any] | None:
-    """The values of a variable that is used as a factor."""
-    column = fit.design.covariates[variable]
-    if isinstance(column, Labels):
-        return column.levels.tolist()
-    if column.kind == "boolean":
-        return [False, True]
-    factors = (f for coding in fit.layout.codings for f in coding.side.factors if not is_lookup(f))
-    if any(
-        factor.expr.startswith("C(") and variable in names_in(factor.expr, False)
-        for factor in factors
-    ):
-        return [
-            int(value) if value == int(value) else value
-            for value in np.unique(column.values).tolist()
-        ]
-    return None
-
-
 @checks_keywords
 def marginal_effects(
     fit: Fitted,
@@ -193,7 +163,7 @@ def marginal_effects(
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
         if (values := factor_values(fit, variable)) is not None:
-            values = _reference_first(fit, variable, values)
+            values = reference_first(fit, variable, values)
             base, *others = _at_each(sample, variable, values, events)
             for value, own in zip(values[1:], others, strict=True):
                 found[f"{variable}[T.{value}]"] = own[0] - base[0], own[1] - base[1]
@@ -278,7 +248,7 @@ def _arms(fit: Fitted, variable: str, treated: Any, control: Any) -> tuple[Any, 
     if treated is not None and control is not None:
         return treated, control
     values = factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
-    others = [v for v in _reference_first(fit, variable, values) if v not in (treated, control)]
+    others = [v for v in reference_first(fit, variable, values) if v not in (treated, control)]
     if len(others) != (treated is None) + (control is None):
         raise ModelError(
             f"Give both the treated and the control value of {variable!r}, which has the values "

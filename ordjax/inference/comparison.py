@@ -88,6 +88,11 @@ def _statistic(
             return np.nan
         point = (matrix @ small.point + shift)[None]
         return float(score_statistics(large.task(), large.batch(), point, ~large.shown[None])[0])
+    return wald_statistic(small, large, matrix, shift)
+
+
+def wald_statistic(small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray) -> float:
+    """Of the large fit's distance from the small model, given the `embedding_of` that in it."""
     shown = np.flatnonzero(large.shown)
     units = np.nan_to_num(large.solution.se[shown], nan=1)
     spanned = matrix[shown][:, small.shown] / units[:, None]

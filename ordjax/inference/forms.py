@@ -1,37 +1,48 @@
-"""Likelihood ratio tests among the forms that a term, or the association, can take."""
+"""Tests among the forms that a term, or the association, can take."""
 
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
 from ordjax.engine.batch import Batch, rows_of
 from ordjax.engine.solve import solve
-from ordjax.engine.task import STATUS_NAMES, Options, Solution
+from ordjax.engine.task import BOUNDARY, STATUS_NAMES, Options, Solution
 from ordjax.errors import ModelError
 from ordjax.fitting.extension import Extension, extend, trend_scores
-from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.fitted import Fitted, given
+from ordjax.fitting.scores import by_unit, scores_at
 from ordjax.fitting.single import refit
 from ordjax.inference.chi_square import chi_square, likelihood_ratio
+from ordjax.inference.comparison import wald_statistic
+from ordjax.inference.nesting import embedding_of
 from ordjax.inference.odds import by_cut, location_rows
 from ordjax.inference.terms import term_index, term_positions
+from ordjax.inference.wald import quadratic_form
 from ordjax.models import GlobalOdds
 
 _FORMS = ["proportional", "trend", "nominal"]
 
 
-def _tests(fits: dict[str, Solution]) -> dict[str, dict[str, object]]:
-    """The tests among three nested forms."""
+def _tests(
+    fits: dict[str, Solution], wald: Callable[[str, str], float] | None
+) -> dict[str, dict[str, object]]:
+    """The tests among three nested forms, by likelihood ratio unless `wald` is given."""
     first, middle, last = fits
     rows = {}
     for small, large in ((first, middle), (middle, last), (first, last)):
         df = round(fits[large].df - fits[small].df)
         if df or middle not in (small, large):  # With few cuts, two of the forms are one.
-            test = chi_square(likelihood_ratio(fits[large], fits[small]), df)
+            statistic = (
+                wald(small, large) if wald and df else likelihood_ratio(fits[large], fits[small])
+            )
             status = STATUS_NAMES[max(fits[small].status, fits[large].status)]
-            rows[f"{small} vs {large}"] = test | {"df": df, "status": status}
+            rows[f"{small} vs {large}"] = chi_square(statistic, df) | {"df": df, "status": status}
     return rows
 
 
@@ -49,17 +60,37 @@ class TermForms(NamedTuple):
     fits: dict[str, dict[str, Solution]]
     """By term and form."""
     wider: Extension
-    columns: dict[str, list[str]]
+    columns: dict[str, dict[str, int]]
+    """Each term's, with their rows of the fit's x."""
     scores: np.ndarray
 
     def effects(self, term: str, column: str) -> np.ndarray:
         """A column's effect at each cut under the proportional and the trend form."""
-        index = self.columns[term].index(column)
+        index = list(self.columns[term]).index(column)
         slope, trend = (self.wider.new[role][index, 0] for role in ("slope", "trend"))
         flat, sloped = (self.fits[term][form].params for form in _FORMS[:2])
         return np.array(
             [flat[slope] + 0 * self.scores, sloped[slope] + sloped[trend] * self.scores]
         )
+
+    def robust_statistic(self, fit: Fitted, term: str, small: str, large: str) -> float:
+        """Wald's, of the larger form's departure from the smaller, with errors like the fit's."""
+        found, design, rows = self.fits[term][large], fit.design, list(self.columns[term].values())
+        if found.status > BOUNDARY:
+            return np.nan
+        spare = [design.x[row] for row in rows]
+        spare += [np.zeros(design.size)] * (len(self.wider.new[large]) - len(rows))
+        point, _ = given(self.wider.likelihood, found.params)
+        x = self.wider.x(design.x, spare)
+        meat = by_unit(fit, scores_at(self.wider.likelihood, point, x, design.y))
+        tested = self.wider.new[large][: len(rows)].ravel()
+        departures = np.ones((1, 1))
+        if large == "nominal":
+            allowed = np.vander(self.scores, 1 + (small == "trend"))
+            departures = scipy.linalg.null_space(allowed.T).T
+        constraints = np.kron(np.eye(len(rows)), departures)
+        half = constraints @ found.root[tested] @ (meat @ found.root).T
+        return quadratic_form(constraints @ found.params[tested], half)[0]
 
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
@@ -86,7 +117,7 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
     needed[proportional, 0] = fit.settings.penalty is not None
     x = wider.x(design.x, spare[:, needed].reshape(len(spare), -1))
     batch = Batch.repeated(x, design.y, design.weights, needed.sum())
-    options = Options(guess[needed], held[needed], local=True)
+    options = Options(guess[needed], held[needed], local=True, detailed=fit.sampling.robust)
     found = solve(fit.task(len(batch), wider.likelihood), batch, options)._replace(standard=None)
     lanes = iter(range(len(batch)))
     fits = {
@@ -96,7 +127,10 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
         }
         for i, term in enumerate(terms)
     }
-    return TermForms(fits, wider, dict(zip(terms, names, strict=True)), trend_scores(fit, part))
+    by_term = {
+        term: {name: rows[name] for name in own} for term, own in zip(terms, names, strict=True)
+    }
+    return TermForms(fits, wider, by_term, trend_scores(fit, part))
 
 
 def check_odds(fit: Fitted) -> pd.DataFrame:
@@ -104,9 +138,10 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
 
     The other terms stay as they are. A small p favours the second form. `status` tells if either
     fit is on the boundary or separated, where the chi-square is only a rough guide. With three
-    levels, the trend and the nominal form are the same model.
+    levels, the trend and the nominal form are the same model. A fit with robust errors gets Wald
+    tests with those errors.
     """
-    fit.require_maximum("A likelihood ratio test")
+    fit.require_maximum("check_odds", allow_robust=True)
     require_few_levels(fit, "check_odds")
     rows: dict[tuple[str, str, str], Any] = {}
     positions = term_positions(fit)
@@ -117,26 +152,37 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
             # A batch has spare columns for its widest term, so wide ones go by themselves.
             wide = [[term] for term in terms if len(positions[outcome.name, term]) > 8]
             batches = [[term for term in terms if [term] not in wide], *wide]
-            fits = ChainMap(*(term_forms(fit, part, own).fits for own in batches if own))
+            forms = ChainMap(
+                *(dict.fromkeys(own, term_forms(fit, part, own)) for own in batches if own)
+            )
             for term in terms:
-                tests = _tests(fits[term]).items()
+                wald = partial(forms[term].robust_statistic, fit, term)
+                tests = _tests(
+                    forms[term].fits[term], wald if fit.sampling.robust else None
+                ).items()
                 rows |= {(outcome.name, term, name): row for name, row in tests}
     index = term_index(fit, list(rows), ("term", "test"))
     return pd.DataFrame(list(rows.values()), index, ["statistic", "df", "p", "status"])
 
 
 def check_association(fit: Fitted) -> pd.DataFrame:
-    """Likelihood ratio tests among the constant, trend and free baselines of the association."""
+    """Tests among the constant, trend and free baselines of the association, as in `check_odds`."""
     model = fit.model
     if not isinstance(model, GlobalOdds):
         raise ModelError("check_association needs a model of two outcomes: see oj.GlobalOdds.")
-    fit.require_maximum("A likelihood ratio test")
+    fit.require_maximum("check_association", allow_robust=True)
 
-    def fitted(baseline: str) -> Solution:
+    def fitted(baseline: str) -> Fitted:
         if baseline == model.association.baseline:
-            return fit.solution
+            return fit
         association = replace(model.association, baseline=baseline, scores=None)
-        return refit(fit, GlobalOdds(model.first, model.second, association)).solution
+        return refit(fit, GlobalOdds(model.first, model.second, association), fit.sampling)
+
+    def wald(small: str, large: str) -> float:
+        embedding = embedding_of(fits[small], fits[large])
+        return wald_statistic(fits[small], fits[large], *embedding) if embedding else np.nan
 
     fits = {baseline: fitted(baseline) for baseline in ("constant", "trend", "free")}
-    return pd.DataFrame.from_dict(_tests(fits), "index").rename_axis("test")
+    solutions = {baseline: own.solution for baseline, own in fits.items()}
+    tests = _tests(solutions, wald if fit.sampling.robust else None)
+    return pd.DataFrame.from_dict(tests, "index").rename_axis("test")

@@ -1,4 +1,4 @@
-"""A test of each term."""
+"""A test of each term, and of all together."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.formulas import label
+from ordjax.engine.batch import rows_of
 from ordjax.engine.evaluation import score_statistics
 from ordjax.engine.solve import solve
 from ordjax.engine.task import CONVERGED, Options
@@ -50,6 +51,28 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
         statistics = _against_refits(fit, test, list(terms.values()))
     df = [len(own) for own in terms.values()]
     return pd.DataFrame(chi_square(np.array(statistics), df), term_index(fit, list(terms)))
+
+
+def null_test(fit: Fitted) -> pd.Series:
+    """Test all the terms at once against the intercepts alone, with two pseudo R-squared.
+
+    The test is by likelihood ratio, or Wald's if the fit has robust errors. The null model keeps
+    any offsets and the association's baseline.
+    """
+    fit.require_maximum("null_test", allow_robust=True)
+    on_covariates = fit.likelihood.on_covariates
+    held = (on_covariates | ~fit.shown)[None]
+    null = rows_of(solve(fit.task(), fit.batch(), Options(held=held, local=True)), 0)
+    tested = np.flatnonzero(fit.shown & on_covariates)
+    statistic = ratio = likelihood_ratio(fit.solution, null)
+    if fit.sampling.robust and len(tested):
+        statistic = quadratic_form(*linear(fit, np.eye(len(tested)), tested))[0]
+    measures = {
+        "null_loglik": null.loglik,
+        "mcfadden": ratio / (-2 * null.loglik),
+        "nagelkerke": np.expm1(-ratio / fit.nobs) / np.expm1(2 * null.loglik / fit.nobs),
+    }
+    return pd.Series(chi_square(statistic, len(tested)) | measures, dtype=float)
 
 
 def _against_refits(fit: Fitted, test: str, terms: list[np.ndarray]) -> Any:

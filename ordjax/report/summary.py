@@ -8,6 +8,7 @@ import pandas as pd
 from ordjax.core.kinds import KINDS
 from ordjax.design.names import Parameter
 from ordjax.errors import checks_keywords
+from ordjax.fitting.factors import reference_levels
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.wald import normal_table
 from ordjax.report.equations import equations
@@ -58,6 +59,9 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
         f"Log-likelihood: {fit.loglik:,.3f}   AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   "
         f"Parameters: {fit.df:.6g}",
     ]
+    if references := reference_levels(fit):
+        levels = ", ".join(f"{variable} = {value}" for variable, value in references.items())
+        lines.insert(-2, f"Reference levels: {levels}")
     if fit.settings.penalty is not None:
         lines.append(f"Penalty: {fit.settings.penalty}")
     limits = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]

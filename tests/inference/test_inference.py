@@ -371,3 +371,48 @@ def test_nothing_relies_on_rank_promotion():
     with jax.numpy_rank_promotion("raise"):
         for model in ("y ~ a", oj.GlobalOdds(TREND, "z ~ a", oj.Association(baseline="trend"))):
             assert len(oj.fit(model, DATA).probabilities(NEW))
+
+
+ROBUST = [{"cluster": DATA.index % 40}, {"sampling_weights": "b"}, {"robust": True}]
+
+
+@pytest.mark.parametrize("errors", ROBUST, ids=["clusters", "survey", "sandwich"])
+def test_check_odds_of_a_robust_fit_is_the_wald_tests_one_would_make(errors):
+    data = DATA.assign(a=DATA["a"] + 2000)
+    table = oj.fit("y ~ a + g", data, **errors).check_odds()
+    for term in "ag":
+        fits = {
+            form: oj.fit(oj.Cumulative("y ~ a + g", **options), data, **errors)
+            for form, options in [
+                ("proportional", {}),
+                ("trend", {"trend": term}),
+                ("nominal", {"nominal": term}),
+            ]
+        }
+        for test, row in table.loc[term].iterrows():
+            expected = oj.compare(*map(fits.get, test.split(" vs ")), test="wald").iloc[1]
+            assert_allclose([row["statistic"], row["df"]], expected[["statistic", "df"]], rtol=1e-4)
+
+
+def test_check_association_of_a_clustered_fit_uses_its_errors():
+    def fitted(baseline):
+        model = oj.GlobalOdds("y ~ t", "z ~ t", oj.Association(baseline=baseline))
+        return oj.fit(model, DATA, cluster=DATA.index % 40)
+
+    table, trend = fitted("constant").check_association(), fitted("trend")
+    assert table.loc["constant vs trend", "statistic"] == pytest.approx(
+        trend.tidy()["z"].iloc[-1] ** 2
+    )
+
+
+def test_the_null_test_against_the_outcomes_frequencies():
+    fit, counts = oj.fit("y ~ a + g", DATA), DATA["y"].value_counts()
+    null = counts @ np.log(counts / 400)
+    cox_snell, most = 1 - np.exp((null - fit.loglik) / 200), 1 - np.exp(null / 200)
+    assert_allclose(
+        fit.null_test().drop("p"),
+        [2 * (fit.loglik - null), 3, null, 1 - fit.loglik / null, cox_snell / most],
+    )
+    robust = oj.fit("y ~ a", DATA, robust=True)
+    assert robust.null_test()["p"] == pytest.approx(robust.tidy().loc["a", "p"])
+    assert oj.fit("y ~ 1", DATA).null_test()["mcfadden"] == pytest.approx(0)

@@ -96,3 +96,17 @@ def test_plots_say_what_they_hold_fixed():
     assert_allclose(line.get_ydata(), fit.predict({"a": line.get_xdata(), "b": 2, "t": 1})[0])
     assert "t at >=1" in [label.get_text() for label in oj.plot.forest(fit).get_yticklabels()]
     plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("terms", "line"),
+    [
+        ("a + g + C(t)", "Reference levels: g = p, t = 0"),
+        ("a * C(g, contr.treatment('q'))", "Reference levels: g = q"),
+        ("C(g, contr.sum)", None),
+        ("a + t", None),
+    ],
+)
+def test_the_summary_names_the_reference_levels(terms, line):
+    lines = str(oj.fit(f"y ~ {terms}", DATA).summary()).splitlines()
+    assert next((own for own in lines if own.startswith("Reference")), None) == line
