@@ -40,6 +40,7 @@ def cell_probabilities(first, second, log_odds):
     """From both outcomes' P(Y >= k), and log odds ratios (rows, cuts, cuts), by the paper's
     equation 7.
     """
+    log_odds = np.clip(log_odds, -100, 100)  # The odds ratio's square must not overflow.
     u, v, r = first[:, :, None], second[:, None], np.exp(np.pad(log_odds, [(0, 0), (1, 1), (1, 1)]))
     s = 1 + (u + v) * (r - 1)
     with np.errstate(all="ignore"):
