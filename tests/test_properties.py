@@ -141,6 +141,8 @@ def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
         pytest.param(401586, "not converged", id="a collapse far from the finite maximum"),
         pytest.param(500480, "boundary", id="two maxima on the boundary"),
         pytest.param(900555, "separated", id="two flat directions of very different lengths"),
+        pytest.param(1001888, "separated", id="a maximum that a strong barrier hides"),
+        pytest.param(1002472, "separated", id="a loose association in half of the rows"),
         pytest.param(619, "separated", id="a separation behind the rounding of a crease"),
         pytest.param(1761, "not converged", id="a slope that a collapse bounds from one side"),
     ],

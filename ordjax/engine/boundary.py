@@ -18,6 +18,8 @@ from ordjax.engine.task import Task
 
 _WEIGHTS = (1e-4, 3e-6, 1e-7, 3e-9, 1e-10)
 """The weight of an added row, as a share of the data's."""
+_SCATTERED = (16, 4, 1)
+"""How many random starts scarce data get at each of the first weights."""
 _ITERATIONS = 1000
 """Per weight. Along a curved boundary, Newton's method takes short steps."""
 _ALL_ROWS_UP_TO = 4096
@@ -44,14 +46,13 @@ def constrain(task: Task, rows: Rows, orders: Order, ordinary: np.ndarray) -> tu
         if not found.invalid.any() or (guarded == used).all():
             break
     if likelihood.association is not None and likelihood.association.varies:
-        # Its valid region is not convex. A constant association is always inside, so a weak
-        # barrier can start from a very strong one.
-        strong = stronger_association(likelihood, found.summit.params, orders.goal)
-        for guesses, weights in (
-            (strong, _WEIGHTS[2:]),
-            (scattered(likelihood, rows, orders), _WEIGHTS),
-        ):
-            found = _or_a_rival(task, rows, guarded, orders, found, guesses, weights)
+        # Its valid region is not convex, and the barrier's first weight favours some maxima.
+        for first, starts in enumerate(_SCATTERED):
+            guesses = scattered(likelihood, rows, orders, starts)
+            found = _or_a_rival(task, rows, guarded, orders, found, guesses, _WEIGHTS[first:])
+        # A constant association is always valid, so a weak barrier can start from a strong one.
+        guesses = stronger_association(likelihood, found.summit.params, orders.goal)
+        found = _or_a_rival(task, rows, guarded, orders, found, guesses, _WEIGHTS[2:])
     params = found.summit.params
     at_summit = orders._replace(start=params, guess=params)
     plain = prepare(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False)

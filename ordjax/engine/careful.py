@@ -58,7 +58,8 @@ def _solve(
     best = best_of(Searches(lanes, orders, ends.found))
     ends = rows_of(ends, best)
     root = np.nan_to_num(ends.found.summit.root, nan=1e10) * census.free[..., None]
-    loose = has_loose_association(likelihood, root, ends.orders.goal.reach)
+    # These columns are centred on their means, so two rows can be twice the reach apart.
+    loose = has_loose_association(likelihood, root, 2 * ends.orders.goal.reach)
     return verdict(likelihood, white, census, ends, rows.x.shape[2]), loose
 
 

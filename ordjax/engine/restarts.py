@@ -116,14 +116,14 @@ def stronger_association(likelihood: Likelihood, params: np.ndarray, goal: Goal)
     return Guesses(lanes, guesses[lanes])
 
 
-def scattered(likelihood: Likelihood, rows: Rows, orders: Order) -> Guesses:
+def scattered(likelihood: Likelihood, rows: Rows, orders: Order, count: int) -> Guesses:
     """Random associations, for the lanes that have only a few observations per parameter."""
     unit = np.where(rows.weights > 0, rows.weights, np.inf).min(1)
     scarce = np.flatnonzero(orders.goal.weight / unit <= _SCARCE * likelihood.size)
-    moves = np.random.default_rng(0).standard_normal((16, likelihood.size))
+    moves = np.random.default_rng(0).standard_normal((count, likelihood.size))
     moves *= np.where(likelihood.marginal, 0.3, 2)
     guesses = orders.guess[scarce, None] + moves * orders.goal.free[scarce, None]
-    return Guesses(scarce.repeat(len(moves)), guesses.reshape(-1, likelihood.size))
+    return Guesses(scarce.repeat(count), guesses.reshape(-1, likelihood.size))
 
 
 def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
