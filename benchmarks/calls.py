@@ -17,6 +17,7 @@ from statistics import median
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -162,6 +163,14 @@ def other_calls():
             oj.core.CumulativeFamily(5), *arrays
         ).cov.block_until_ready()
 
+    def drawn(model, plot, *arguments):
+        def call(fit, _):
+            figure = plot(fit, *arguments).figure
+            figure.draw_without_rendering()
+            plt.close(figure)
+
+        return on(model, call)
+
     one, two = "y ~ x0 + x1 + x2", oj.GlobalOdds("y ~ x0 + x1", "z ~ x0 + x1", "x2")
     trial = oj.Scenario.groups([0.3, 0.26, 0.24, 0.2], 1.5, n=150)
     calls = {
@@ -177,6 +186,11 @@ def other_calls():
         "global_odds_ratios": on(two, lambda fit, d: fit.global_odds_ratios()),
         "check_association": on(two, lambda fit, d: fit.check_association()),
         "core.estimate, float32": estimate,
+        "plot.odds_by_cut": drawn(one, oj.plot.odds_by_cut, "x0"),
+        "plot.probabilities": drawn(one, oj.plot.probabilities, "x0"),
+        "plot.forest": drawn(one, oj.plot.forest),
+        "plot.profile": drawn(one, oj.plot.profile, "x0"),
+        "plot.joint": drawn(two, oj.plot.joint),
     }
     for name, prepare in calls.items():
         yield Case(f"{name}, 500 x 3", partial(frame, 500, 3, pair=True), prepare)
