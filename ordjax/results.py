@@ -117,9 +117,10 @@ def fit(
         codes, found = pd.factorize(design.kept(labels.codes), sort=True)
         if len(found) < 2:
             raise DataError(f"The rows form a single cluster of {name!r}. Robust errors need many.")
-        if len(found) < 30:
+        if len(found) < 30 or len(found) <= design.layout.likelihood.on_covariates.sum():
             design.notes.append(
-                f"With only {len(found)} clusters, robust standard errors tend to be too small."
+                f"With only {len(found)} clusters, robust standard errors tend to be too small, "
+                f"and a joint test of {len(found)} coefficients or more is NaN."
             )
         sampling = Sampling(True, codes, name, weighted)
     result = fit_design(Fit, design, Settings(constrain, penalty), sampling)

@@ -130,8 +130,9 @@ def fault_in_errors(fit, problem):
         for step in (3e-4, 5e-5)
     )
     # Differences fail across the creases that an infinite association or scale makes.
-    smooth = fit.status == "converged" or problem.design is not None
-    known = smooth & (errors < 10) & np.isclose(errors, finer, rtol=1e-3)
+    known = (errors < 10) & np.isclose(errors, finer, rtol=1e-3)
+    if problem.design is None:
+        known &= fit.status == "converged" and known.all()
     if not np.allclose(fit.se[known], errors[known], rtol=0.01):
         return f"errors {fit.se.round(2).tolist()}, but by differences {errors.round(2)}"
     return None

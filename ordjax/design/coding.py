@@ -101,6 +101,15 @@ def _materialise(
     return matrix.model_spec, coded
 
 
+def _check_length(name: str, values: Any, rows: int) -> None:
+    for column in values.values() if isinstance(values, dict) else [values]:
+        if np.shape(column)[:1] != (rows,):
+            raise DataError(
+                f"{name!r} must give a value for each of the {rows:,} rows, and gives "
+                f"{np.size(column):,}. Compute it into a column first."
+            )
+
+
 def _check_defined(coded: Mapping[str, np.ndarray]) -> None:
     for name, column in coded.items():
         if bad := np.count_nonzero(~np.isfinite(column)):
@@ -137,9 +146,16 @@ class _Materializer(PandasMaterializer):
     INTERFACE_EXPLICIT_OVERRIDES = False
     trained: ModelSpec | None
 
+    def _is_categorical(self, values: Any) -> bool:
+        # formulaic would try to multiply the text that np.where returns.
+        text = isinstance(values, np.ndarray) and values.dtype.kind == "U"
+        return text or super()._is_categorical(values)
+
     def _build_model_matrix(self, spec: ModelSpec, drop_rows: Any) -> Any:
         widths = {}
         for name, factor in self.factor_cache.items():
+            if factor.metadata.kind is not Factor.Kind.CONSTANT:
+                _check_length(name, factor.values.__wrapped__, self.nrows)
             if factor.metadata.kind is Factor.Kind.CATEGORICAL:
                 levels = pd.Series(factor.values.__wrapped__).unique()
                 widths[name] = len(levels)

@@ -43,7 +43,7 @@ class Design(NamedTuple):
         """Values of the used rows, placed among all of the frame's."""
         if self.rows is None:
             return values
-        every = np.full((len(self.frame), *values.shape[1:]), fill)
+        every = np.full((len(self.frame), *values.shape[1:]), fill, float)
         every[self.rows] = values
         return every
 

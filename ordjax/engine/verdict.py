@@ -68,7 +68,9 @@ def verdict(
     if any(likelihood.form.scaled):
         # Far out, it is rounding that ends a scale's collapse. And rows of no scale bound other
         # parameters from one side, which the information mistakes for fixing them.
-        pinned = separated & (_diagonal(found).max(1) > 1e8 * orders.goal.weight)
+        scales = likelihood.having("scale")
+        collapsed = (flat[:, scales] ** 2).sum((1, 2)) > (steep[:, scales] ** 2).sum((1, 2))
+        pinned = collapsed & (_diagonal(found).max(1) > 1e8 * orders.goal.weight)
         at_top &= (abs(summit.params).max(1) < 1e9) & ~pinned
     status = np.select(
         [~at_top, separated, constrained, summit.status == Status.CONVERGED],

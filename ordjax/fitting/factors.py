@@ -1,9 +1,11 @@
 """The values of a fit's factors, and which of them the others are compared with."""
 
+import re
 from typing import Any
 
 import numpy as np
 
+from ordjax.design.coding import Coding
 from ordjax.design.formulas import is_lookup, names_in, names_read
 from ordjax.design.frames import Labels
 from ordjax.fitting.fitted import Fitted
@@ -28,31 +30,36 @@ def factor_values(fit: Fitted, variable: str) -> list[Any] | None:
     return None
 
 
-def _without_a_column(fit: Fitted, variable: str, values: list[Any]) -> list[Any]:
-    """The values that have no treatment contrast."""
-    coded = {
-        name.partition("[T.")[2]
+def reference_first(fit: Fitted, variable: str, values: list[Any]) -> list[Any]:
+    """A factor's values, starting with the one that the formula gives no column."""
+    columns = [
+        name
         for coding in fit.layout.codings
         for term, names in coding.columns.items()
         if len(term.factors) == 1 and variable in names_read(term.factors)
         for name in names
-    }
-    return [value for value in values if f"{value}]" not in coded]
+    ]
+    return sorted(values, key=lambda value: any(c.endswith(f"[T.{value}]") for c in columns))
 
 
-def reference_first(fit: Fitted, variable: str, values: list[Any]) -> list[Any]:
-    """A factor's values, starting with the one that the formula gives no column."""
-    references = set(_without_a_column(fit, variable, values))
-    return sorted(values, key=lambda value: value not in references)
+def reference_levels(fit: Fitted) -> list[tuple[str, str]]:
+    """Each factor that has treatment contrasts, and the level that they are against."""
+    found = []
+    for coding in fit.layout.codings:
+        for term in (term for term in coding.side.terms if term in coding.categorical):
+            names = ":".join(coding.columns[term])
+            for factor in term.factors:
+                coded = set(
+                    re.findall(rf"(?:^|:){re.escape(factor.expr)}\[T\.(.*?)\](?=:|$)", names)
+                )
+                rest = set(map(str, _levels(fit, coding, factor.expr))) - coded if coded else ()
+                if len(rest) == 1:
+                    plain = re.match(r"C\((\w+)[,)]", factor.expr)
+                    found.append((plain[1] if plain else factor.expr, min(rest)))
+    return list(dict.fromkeys(found))
 
 
-def reference_levels(fit: Fitted) -> dict[str, Any]:
-    """Of the factors that are coded by treatment contrasts."""
-    factors = (term for coding in fit.layout.codings for term in coding.categorical)
-    read = names_read(factor for term in factors for factor in term.factors)
-    found = {}
-    for variable in (name for name in fit.design.covariates if name in read):
-        values = factor_values(fit, variable) or []
-        if len(references := _without_a_column(fit, variable, values)) == 1:
-            found[variable] = references[0]
-    return found
+def _levels(fit: Fitted, coding: Coding, factor: str) -> Any:
+    if coding.spec is not None and factor in coding.spec.encoder_state:
+        return coding.spec.encoder_state[factor][1]["categories"]
+    return factor_values(fit, factor)

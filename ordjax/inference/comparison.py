@@ -99,4 +99,4 @@ def wald_statistic(small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.n
     constraints = scipy.linalg.null_space((spanned / np.linalg.norm(spanned, axis=0)).T).T
     constraints = np.where(abs(constraints) > 1e-9, constraints, 0) / units
     estimate, half = linear(large, constraints, shown)
-    return quadratic_form(estimate - constraints @ shift[shown], half)[0]
+    return quadratic_form(large, estimate - constraints @ shift[shown], half)[0]

@@ -90,7 +90,7 @@ class TermForms(NamedTuple):
             departures = scipy.linalg.null_space(allowed.T).T
         constraints = np.kron(np.eye(len(rows)), departures)
         half = constraints @ found.root[tested] @ (meat @ found.root).T
-        return quadratic_form(constraints @ found.params[tested], half)[0]
+        return quadratic_form(fit, constraints @ found.params[tested], half)[0]
 
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:

@@ -14,7 +14,7 @@ from ordjax.engine.task import CONVERGED, Options
 from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio
-from ordjax.inference.wald import linear, quadratic_form
+from ordjax.inference.wald import all_zero
 
 
 def term_positions(fit: Fitted) -> dict[tuple[str, str], list[int]]:
@@ -46,7 +46,7 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
     inside = _inside_interactions(fit)
     terms = {key: np.array(own) for key, own in term_positions(fit).items() if key not in inside}
     if test == "wald" or not terms:
-        statistics = [quadratic_form(*linear(fit, np.eye(len(t)), t))[0] for t in terms.values()]
+        statistics = [all_zero(fit, own)[0] for own in terms.values()]
     else:
         statistics = _against_refits(fit, test, list(terms.values()))
     df = [len(own) for own in terms.values()]
@@ -66,7 +66,7 @@ def null_test(fit: Fitted) -> pd.Series:
     tested = np.flatnonzero(fit.shown & on_covariates)
     statistic = ratio = likelihood_ratio(fit.solution, null)
     if fit.sampling.robust and len(tested):
-        statistic = quadratic_form(*linear(fit, np.eye(len(tested)), tested))[0]
+        statistic = all_zero(fit, tested)[0]
     measures = {
         "null_loglik": null.loglik,
         "mcfadden": ratio / (-2 * null.loglik),

@@ -67,15 +67,22 @@ def linear(
     return estimate, half
 
 
-def quadratic_form(difference: np.ndarray, half: np.ndarray) -> tuple[float, int]:
+def quadratic_form(fit: Fitted, difference: np.ndarray, half: np.ndarray) -> tuple[float, int]:
     """Wald's statistic and its degrees of freedom."""
-    lengths = np.linalg.norm(half, axis=1)
-    if not (np.isfinite(difference).all() and (lengths > 0).all()):
+    lengths, clusters = np.linalg.norm(half, axis=1), fit.sampling.clusters
+    # The clusters' scores sum to zero, so their covariance has one dimension fewer.
+    singular = clusters is not None and len(difference) > clusters.max()
+    if singular or not (np.isfinite(difference).all() and (lengths > 0).all()):
         return np.nan, len(difference)
     axes, spreads, _ = np.linalg.svd(half / lengths[:, None], full_matrices=False)
     real = spreads > 1e-10
     whitened = (difference / lengths) @ axes[:, real] / spreads[real]
     return float(whitened @ whitened), len(whitened)
+
+
+def all_zero(fit: Fitted, positions: np.ndarray) -> tuple[float, int]:
+    """Wald's statistic that some parameters are zero, and its degrees of freedom."""
+    return quadratic_form(fit, *linear(fit, np.eye(len(positions)), positions))
 
 
 def _hypotheses(fit: Fitted, hypotheses: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
@@ -119,7 +126,7 @@ def wald_test(fit: Fitted, hypotheses: Any) -> pd.Series:
     """Test the hypotheses of `contrast` jointly."""
     weights, values, _ = _hypotheses(fit, hypotheses)
     estimate, half = linear(fit, weights, np.flatnonzero(fit.shown))
-    return pd.Series(chi_square(*quadratic_form(estimate - values, half)), dtype=float)
+    return pd.Series(chi_square(*quadratic_form(fit, estimate - values, half)), dtype=float)
 
 
 class _ByName(Mapping[str, Any]):

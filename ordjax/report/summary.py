@@ -1,5 +1,6 @@
 """A fit's coefficients, for people and as a frame."""
 
+import textwrap
 from itertools import groupby
 
 import numpy as np
@@ -60,8 +61,8 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
         f"Parameters: {fit.df:.6g}",
     ]
     if references := reference_levels(fit):
-        levels = ", ".join(f"{variable} = {value}" for variable, value in references.items())
-        lines.insert(-2, f"Reference levels: {levels}")
+        levels = ", ".join(f"{factor} = {value}" for factor, value in references)
+        lines[-2:-2] = textwrap.wrap(f"Reference levels: {levels}", 100, subsequent_indent="  ")
     if fit.settings.penalty is not None:
         lines.append(f"Penalty: {fit.settings.penalty}")
     limits = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]

@@ -16,7 +16,7 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.inference.chi_square import chi_square, likelihood_ratio, wald_statistics
-from ordjax.inference.wald import linear, quadratic_form
+from ordjax.inference.wald import all_zero
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
 from ordjax.refits.work import Chunk, chunks, run
@@ -69,7 +69,7 @@ class _Test:
         if fit.status not in ("converged", "boundary") or not held.any():
             raise ModelError(f"The design cannot estimate that term. {' '.join(fit.notes)}")
         if self.test == "wald":
-            return quadratic_form(*linear(fit, np.eye(held.sum()), np.flatnonzero(held)))
+            return all_zero(fit, np.flatnonzero(held))
         null = solve(fit.task(), fit.batch(), Options(held=(held | ~fit.shown)[None]))
         return likelihood_ratio(fit.solution, null)[0], int(held.sum())
 

@@ -261,3 +261,17 @@ def test_prediction_outside_the_valid_region():
     with pytest.warns(oj.OrdjaxWarning, match="1 rows are NaN.*negative") as caught:
         found = fit.predict({"a": [0, 1e3 * np.sign(fit.params["a[trend]"]), 1]})
     assert (len(caught), found.isna().all(axis=1).tolist()) == (1, [False, True, False])
+
+
+def test_a_transform_that_returns_text_is_a_factor():
+    data = sample(200).assign(side=lambda d: np.where(d["a"] > 0, "up", "down"))
+    fit, column = oj.fit("y ~ np.where(a > 0, 'up', 'down')", data), oj.fit("y ~ side", data)
+    assert_allclose(fit.params, column.params)
+    ups = data[data["a"] > 0]
+    assert_allclose(fit.predict(ups), column.predict(ups))
+
+
+@pytest.mark.parametrize("term", ["np.diff(a)", "a.mean()", "I(a[a > 0])", "b:np.diff(a)"])
+def test_a_term_without_a_value_per_row_is_refused(term):
+    with pytest.raises(oj.DataError, match="a value for each of the 200 rows"):
+        oj.fit(f"y ~ {term}", sample(200))

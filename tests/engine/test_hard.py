@@ -139,3 +139,11 @@ def test_near_separation_keeps_its_estimate_beside_what_the_barrier_holds():
     fit, rest = quietly(oj.fit, oj.Cumulative("y ~ a", nominal="b"), data), data[:6]
     alone = quietly(oj.fit, "y ~ a", rest)
     assert_allclose([fit.params["a"], fit.se["a"]], [alone.params["a"], alone.se["a"]], rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_beside_a_separation_is_not_taken_for_a_collapsed_scale(seed):
+    data = sample(500, seed).assign(s=lambda d: (d["y"] == 3) & (d["t"] == 1))
+    data.loc[data["y"].eq(1).idxmax(), "a"] = 1e6
+    fit = quietly(oj.fit, oj.Cumulative("y ~ a + s", scale="g"), data)
+    assert (fit.status, list(fit.params.index[fit.se.isna()])) == ("separated", ["s"])

@@ -416,3 +416,19 @@ def test_the_null_test_against_the_outcomes_frequencies():
     robust = oj.fit("y ~ a", DATA, robust=True)
     assert robust.null_test()["p"] == pytest.approx(robust.tidy().loc["a", "p"])
     assert oj.fit("y ~ 1", DATA).null_test()["mcfadden"] == pytest.approx(0)
+
+
+@pytest.mark.parametrize("weights", ["weights", "sampling_weights"])
+def test_refits_keep_fractional_weights_when_rows_are_dropped(weights):
+    gappy = DATA.assign(a=DATA["a"].mask(DATA.index == 0))
+    fit, clean = (oj.fit(PAIR, data, **{weights: "b"}) for data in (gappy, DATA[1:]))
+    pd.testing.assert_frame_equal(fit.check_association(), clean.check_association())
+    pd.testing.assert_frame_equal(fit.binary_fits(outcome="y"), clean.binary_fits(outcome="y"))
+
+
+def test_three_clusters_can_test_two_coefficients_but_not_three():
+    fit = oj.fit("y ~ a + g", DATA, cluster=DATA.index % 3)
+    assert "3 coefficients or more is NaN" in fit.notes[0]
+    assert fit.test_terms()["p"].notna().all()
+    assert np.isnan(fit.null_test()["p"])
+    assert fit.check_odds().loc["g", "p"].isna().tolist() == [False, False, True]

@@ -103,6 +103,8 @@ def test_plots_say_what_they_hold_fixed():
     [
         ("a + g + C(t)", "Reference levels: g = p, t = 0"),
         ("a * C(g, contr.treatment('q'))", "Reference levels: g = q"),
+        ("a + g:a", "Reference levels: g = p"),
+        ("C(1 - t) + C(t / 2):a + a", "Reference levels: C(1 - t) = 0, C(t / 2) = 0.0"),
         ("C(g, contr.sum)", None),
         ("a + t", None),
     ],
