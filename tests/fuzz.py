@@ -97,7 +97,7 @@ def fault(fit, problem, starts):
     if best > fit.loglik + 1e-3:
         return f"loglik {fit.loglik:.5f} is below {best:.5f}"
     own = oracle.loglik(problem.probabilities(fit.point), problem.cells)
-    if fit.status != "separated" and abs(own - fit.loglik) > 1e-5:
+    if abs(own - fit.loglik) > (1e-3 if fit.status == "separated" else 1e-5):
         return "the log-likelihood is not that of the estimates"
     if not (fit.predict().to_numpy() >= 0).all():
         return "a fitted probability is negative"

@@ -68,7 +68,9 @@ def _oriented(
     """P(above), or P(below) where flipped, at both cuts: two mantissas and their exponent."""
     cuts, link = (value_of(level.upper), value_of(level.lower)), level.link
     larger = jnp.where(flip, cuts[1], cuts[0])
-    small_side = ((larger >= 0) == flip) & ~jnp.where(flip, level.highest, level.lowest)
+    # Both must lie in the tail, which for crossed cuts does not follow from the larger one.
+    positive = level.lowest | (cuts[0] >= 0), ~level.highest & (cuts[1] >= 0)
+    small_side = (positive[0] == flip) & (positive[1] == flip)
     order = link.tail(larger).order
     exponent = jnp.where(small_side & (order < math.log(jnp.finfo(order.dtype).eps)), order, 0)
 

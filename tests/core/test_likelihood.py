@@ -1,4 +1,5 @@
 import json
+from itertools import combinations
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ordjax import core
-from ordjax.core import jets
+from ordjax.core import cells, jets
 from ordjax.core.derivatives import derivatives
 from ordjax.core.likelihood import Rows
 from ordjax.core.links import LINKS
@@ -210,3 +211,16 @@ def test_the_vectorised_logarithm_is_as_exact_as_numpys():
     )
     with jax.enable_x64(True), np.errstate(all="ignore"):
         assert_allclose(jax.jit(jets.log)(x), np.log(x), rtol=5e-16)
+
+
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_crossed_cuts_never_give_a_level_or_cell_a_probability(link, dtype, x64):
+    sizes = np.array([0.1, 1, 3, 5, 10, 17, 37, 50, 300, 1e4])
+    upper, lower = np.array(list(combinations([*-sizes[::-1], *sizes], 2)), dtype).T
+    inside = np.zeros(len(upper), bool)
+    crossed = cells.Interval(LINKS[link], jnp.array(upper), jnp.array(lower), inside, inside)
+    assert not (cells.probability([crossed]).mantissa > 0).any()
+    one = jnp.ones(len(upper), dtype)
+    other = cells.Interval(LINKS[link], one, -one, inside, inside)
+    assert not (cells.probability([crossed, other], [one] * 4).value() > 1e-6).any()
