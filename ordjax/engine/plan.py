@@ -94,7 +94,7 @@ def _goes_in_tiles(
     if single and likelihood.can_have_several_maxima:  # Its many starts take many steps.
         return False
     # The commonest models share their padded kernel widely, and so do the checks of many terms.
-    if _is_proportional(likelihood) and likelihood.has_odds_ratios:
+    if _is_proportional(likelihood):
         return small and size <= _SMALL_LANE and not 0 < likelihood.columns <= 15
     if passing and small and single and lanes >= 16:
         return False

@@ -36,7 +36,7 @@ def test_small_models_and_their_follow_up_calls_share_compilations(caplog):
         fit.predict(), fit.probabilities(), fit.marginal_effects(), fit.residuals()
         quietly(oj.bootstrap, fit, 20, seed=0)
 
-    analyse(oj.Cumulative("y ~ a", link="probit"), sample(100))
+    analyse(oj.Cumulative("y ~ a", link="probit", trend="a"), sample(100))
     with jax.log_compiles():
         analyse(oj.Cumulative("y ~ a * t + g", link="probit", trend="t"), sample(700, levels=5))
         analyse(oj.Cumulative("z ~ b + offset(a)", link="probit", nominal="t"), sample(2100))
