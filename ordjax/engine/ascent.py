@@ -36,6 +36,11 @@ def prepare(batch: Batch, coordinates: Coordinates | None, plan: Plan) -> Ascent
     return Stacks(batch, coordinates, plan)
 
 
+def evaluate_at(ascent: Ascent, lanes: np.ndarray, orders: Order, points: np.ndarray) -> Report:
+    """One evaluation of each lane at its point, with no search."""
+    return ascent.climb(lanes, orders._replace(start=points, guess=points), 1, measure=False)
+
+
 class Shards:
     """Long data sets, cut into shards that threads and devices evaluate side by side."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ordjax.core.likelihood import Likelihood, Rows, every_cell
 from ordjax.core.newton import Status
-from ordjax.engine.ascent import prepare
+from ordjax.engine.ascent import evaluate_at, prepare
 from ordjax.engine.batch import Batch, rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 from ordjax.engine.restarts import Guesses, Searches, best_of, scattered, stronger_association
@@ -53,9 +53,9 @@ def constrain(task: Task, rows: Rows, orders: Order, ordinary: np.ndarray) -> tu
         # A constant association is always valid, so a weak barrier can start from a strong one.
         guesses = stronger_association(likelihood, found.summit.params, orders.goal)
         found = _or_a_rival(task, rows, guarded, orders, found, guesses, _WEIGHTS[2:])
-    params = found.summit.params
-    at_summit = orders._replace(start=params, guess=params)
-    plain = prepare(Batch.of(rows), None, task.plan).climb(lanes, at_summit, 1, False)
+    plain = evaluate_at(
+        prepare(Batch.of(rows), None, task.plan), lanes, orders, found.summit.params
+    )
     return found._replace(summit=found.summit._replace(objective=plain.summit.objective)), plain
 
 

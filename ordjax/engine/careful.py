@@ -5,7 +5,7 @@ import numpy as np
 from ordjax.core import coordinates as standardise
 from ordjax.core.likelihood import Rows
 from ordjax.core.newton import Status
-from ordjax.engine.ascent import Ascent, prepare
+from ordjax.engine.ascent import Ascent, evaluate_at, prepare
 from ordjax.engine.batch import Batch, rows_of, rows_of_shared, with_rows
 from ordjax.engine.boundary import constrain
 from ordjax.engine.kernel import Order, Report
@@ -15,11 +15,7 @@ from ordjax.engine.plan import power_of_two
 from ordjax.engine.restarts import Searches, best_of, climb_from_several, has_loose_association
 from ordjax.engine.shrinking import rescue, with_bounded_root
 from ordjax.engine.stacks import Stacks
-from ordjax.engine.task import (
-    Quadratic,
-    Solution,
-    Task,
-)
+from ordjax.engine.task import Quadratic, Solution, Task
 from ordjax.engine.verdict import Ends, verdict
 from ordjax.engine.whitening import EXTREME, whiten
 
@@ -102,7 +98,7 @@ def _reduce_bias(task: Task, rows: Rows, plain: Ascent, orders: Order) -> Report
     room = max(plan.rows, power_of_two(rows.x.shape[2]))
     plan = plan._replace(rows=room, style=plan.style._replace(firth=True))
     summit = Stacks(Batch.of(rows), None, plan).climb(lanes, orders, ITERATIONS, False).summit
-    found = plain.climb(lanes, orders._replace(start=summit.params, guess=summit.params), 1, False)
+    found = evaluate_at(plain, lanes, orders, summit.params)
     status = np.where(summit.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)
     ended = found.summit._replace(params=summit.params, status=status, iterations=summit.iterations)
     return found._replace(summit=ended)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ordjax.core import coordinates as standardise
 from ordjax.core.coordinates import Coordinates
-from ordjax.engine.ascent import prepare
+from ordjax.engine.ascent import evaluate_at, prepare
 from ordjax.engine.batch import Batch
 from ordjax.engine.kernel import Report
 from ordjax.engine.levels import Census, take_census
@@ -23,7 +23,7 @@ def derivatives_at(
     likelihood, census = task.likelihood, take_census(task.likelihood, batch, held)
     orders = make_orders(likelihood, census, coordinates, points, np.ones(likelihood.columns), None)
     ascent = prepare(batch, coordinates, task.plan)
-    return ascent.climb(np.arange(len(batch)), orders, 1, measure=False), census
+    return evaluate_at(ascent, np.arange(len(batch)), orders, points), census
 
 
 def score_statistics(

@@ -108,7 +108,7 @@ def _beyond(likelihood: Likelihood, best: Summit) -> list[np.ndarray]:
 
 def stronger_association(likelihood: Likelihood, params: np.ndarray, goal: Goal) -> Guesses:
     """Where a free baseline is infinite at some cuts, a rival maximum may be so at more."""
-    baseline = likelihood.having("intercept") & ~likelihood.marginal
+    baseline = _baseline(likelihood)
     own = params[:, baseline]
     strongest = np.take_along_axis(own, abs(own).argmax(1, keepdims=True), 1)
     guesses = params * likelihood.marginal + np.sign(strongest) * _STRONG * baseline * goal.free
@@ -126,6 +126,11 @@ def scattered(likelihood: Likelihood, rows: Rows, orders: Order, count: int) -> 
     return Guesses(scarce.repeat(count), guesses.reshape(-1, likelihood.size))
 
 
+def _baseline(likelihood: Likelihood) -> np.ndarray:
+    """Which parameters are the association's intercepts."""
+    return likelihood.having("intercept") & ~likelihood.marginal
+
+
 def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
     slopes, scales = likelihood.having("slope"), likelihood.having("scale")
     spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
@@ -135,9 +140,7 @@ def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
     if few and scales.any():  # One more lets a few rows have a scale of their own.
         moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
     if likelihood.association is not None:  # And one makes the association strong in every row.
-        moves = np.vstack(
-            [moves, _STRONG * (likelihood.having("intercept") & ~likelihood.marginal)]
-        )
+        moves = np.vstack([moves, _STRONG * _baseline(likelihood)])
     return moves
 
 

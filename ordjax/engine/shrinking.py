@@ -9,7 +9,7 @@ import numpy as np
 
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Status
-from ordjax.engine.ascent import Ascent
+from ordjax.engine.ascent import Ascent, evaluate_at
 from ordjax.engine.batch import rows_of, with_rows
 from ordjax.engine.kernel import Order, Report
 
@@ -33,8 +33,8 @@ def with_bounded_root(ascent: Ascent, lanes: np.ndarray, orders: Order, found: R
     variance = ((summit.root * goal.free[..., None]) ** 2).sum((1, 2)) * goal.weight
     if not len(vast := np.flatnonzero(variance > 1e17)):
         return found
-    there = with_ridge(orders, 1e-14)._replace(start=summit.params, guess=summit.params)
-    root = ascent.climb(lanes[vast], rows_of(there, vast), 1, False).summit.root
+    ridged = with_ridge(rows_of(orders, vast), 1e-14)
+    root = evaluate_at(ascent, lanes[vast], ridged, summit.params[vast]).summit.root
     return found._replace(summit=summit._replace(root=with_rows(summit.root, vast, root)))
 
 

@@ -23,6 +23,8 @@ from ordjax.engine.whitening import Whitened
 
 _WIDE, _FLAT, _FLAT_AT_A_MAXIMUM = 1e3, 1e6, 1e10
 """Variances in orthonormal coordinates at a total weight of one, where a few is ordinary."""
+_BLURRED = 0.02
+"""The share of rounding in the information that moves a standard error by 1%."""
 
 
 class Ends(NamedTuple):
@@ -105,7 +107,7 @@ def _directions(likelihood: Likelihood, ends: Ends, size: int) -> _Directions:
     root = np.nan_to_num(found.summit.root * goal.free[..., None], posinf=0, neginf=0)
     dense = root[:, likelihood.band :] * goal.weight[:, None, None] ** 0.5
     if (dense**2).sum((1, 2)).max() <= _WIDE:
-        blurred = _rounding_along(found, goal.weight, root).sum(1) > 0.02
+        blurred = _rounding_along(found, goal.weight, root).sum(1) > _BLURRED
         return _Directions(root, np.zeros_like(root), blurred)
     # The covariance itself would lose its second flattest direction in the rounding of the first.
     _, spreads, axes = np.linalg.svd(dense)
@@ -123,7 +125,7 @@ def _directions(likelihood: Likelihood, ends: Ends, size: int) -> _Directions:
     held = variances > _WIDE * np.maximum(size, goal.weight)[:, None]
     held &= _information_along(ordinary.found.information, root) < 0.5
     is_flat |= held & (constrained & is_flat.any(1))[:, None]
-    blurred = (rounding * ~wide).sum(1) > 0.02
+    blurred = (rounding * ~wide).sum(1) > _BLURRED
     return _Directions(root * ~is_flat[:, None], root * is_flat[:, None], blurred)
 
 

@@ -92,7 +92,7 @@ def _statistic(
 
 
 def wald_statistic(small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray) -> float:
-    """Of the large fit's distance from the small model, given the `embedding_of` that in it."""
+    """Wald's statistic for the small model within the large fit, given their `embedding_of`."""
     shown = np.flatnonzero(large.shown)
     units = np.nan_to_num(large.solution.se[shown], nan=1)
     spanned = matrix[shown][:, small.shown] / units[:, None]

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,24 +73,34 @@ class TermForms(NamedTuple):
             [flat[slope] + 0 * self.scores, sloped[slope] + sloped[trend] * self.scores]
         )
 
-    def robust_statistic(self, fit: Fitted, term: str, small: str, large: str) -> float:
-        """Wald's, of the larger form's departure from the smaller, with errors like the fit's."""
-        found, design, rows = self.fits[term][large], fit.design, list(self.columns[term].values())
-        if found.status > BOUNDARY:
-            return np.nan
-        spare = [design.x[row] for row in rows]
-        spare += [np.zeros(design.size)] * (len(self.wider.new[large]) - len(rows))
+    def tests(self, fit: Fitted, term: str) -> dict[str, dict[str, object]]:
+        """The tests among a term's forms: Wald's if the fit has robust errors."""
+        half = cache(partial(self._robust_half, fit, term))
+
+        def wald(small: str, large: str) -> float:
+            found, count = self.fits[term][large], len(self.columns[term])
+            if found.status > BOUNDARY:
+                return np.nan
+            departures = np.ones((1, 1))
+            if large == "nominal":
+                allowed = np.vander(self.scores, 1 + (small == "trend"))
+                departures = scipy.linalg.null_space(allowed.T).T
+            constraints = np.kron(np.eye(count), departures)
+            tested = self.wider.new[large][:count].ravel()
+            estimate = constraints @ found.params[tested]
+            return quadratic_form(fit, estimate, constraints @ half(large)[tested])[0]
+
+        return _tests(self.fits[term], wald if fit.sampling.robust else None)
+
+    def _robust_half(self, fit: Fitted, term: str, form: str) -> np.ndarray:
+        """H, such that H H' is the covariance of one form's fit, with errors like the fit's."""
+        found, design = self.fits[term][form], fit.design
+        spare = [design.x[row] for row in self.columns[term].values()]
+        spare += [np.zeros(design.size)] * (len(self.wider.new[form]) - len(spare))
         point, _ = given(self.wider.likelihood, found.params)
         x = self.wider.x(design.x, spare)
         meat = by_unit(fit, scores_at(self.wider.likelihood, point, x, design.y))
-        tested = self.wider.new[large][: len(rows)].ravel()
-        departures = np.ones((1, 1))
-        if large == "nominal":
-            allowed = np.vander(self.scores, 1 + (small == "trend"))
-            departures = scipy.linalg.null_space(allowed.T).T
-        constraints = np.kron(np.eye(len(rows)), departures)
-        half = constraints @ found.root[tested] @ (meat @ found.root).T
-        return quadratic_form(fit, constraints @ found.params[tested], half)[0]
+        return found.root @ (meat @ found.root).T
 
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
@@ -156,10 +166,7 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
                 *(dict.fromkeys(own, term_forms(fit, part, own)) for own in batches if own)
             )
             for term in terms:
-                wald = partial(forms[term].robust_statistic, fit, term)
-                tests = _tests(
-                    forms[term].fits[term], wald if fit.sampling.robust else None
-                ).items()
+                tests = forms[term].tests(fit, term).items()
                 rows |= {(outcome.name, term, name): row for name, row in tests}
     index = term_index(fit, list(rows), ("term", "test"))
     return pd.DataFrame(list(rows.values()), index, ["statistic", "df", "p", "status"])
