@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ordjax import core
-from ordjax.engine.resources import using
+from ordjax.backend.resources import using
 from ordjax.errors import DataError, ModelError, OrdjaxError, OrdjaxWarning
 from ordjax.inference.comparison import compare
 from ordjax.inference.observed import observed_odds

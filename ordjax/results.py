@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import build
 from ordjax.design.frames import Frame
-from ordjax.design.groups import read_groups
-from ordjax.design.sample import read_weights
+from ordjax.design.grouping import read_groups
 from ordjax.errors import DataError, ModelError, checks_keywords, warn
 from ordjax.fitting import arrays
 from ordjax.fitting.fitted import Fitted

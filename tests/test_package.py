@@ -10,7 +10,8 @@ from ordjax.__main__ import main
 LAYERS = [
     "errors",
     "core",
-    "engine",
+    "backend",
+    "estimation",
     "penalties",
     "models",
     "design",
@@ -35,7 +36,7 @@ def test_imports_flow_one_way():
         if layer in LAYERS:
             used = {module.split(".")[1] for module in modules if module.startswith("ordjax.")}
             assert used <= set(LAYERS[: LAYERS.index(layer) + 1]), path
-        assert layer not in ("core", "engine") or "pandas" not in modules, path
+        assert layer not in ("core", "backend", "estimation") or "pandas" not in modules, path
         assert layer == "design" or not any(module.startswith("formulaic") for module in modules), (
             path
         )

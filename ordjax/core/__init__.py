@@ -1,7 +1,7 @@
 """Ordinal models as pure functions of arrays, which compose with `jit`, `vmap` and `grad`."""
 
+from ordjax.core.differentiable import Estimate, estimate, loglik, probabilities
 from ordjax.core.distributions import Ordinal, OrdinalPair
-from ordjax.core.estimator import Estimate, estimate, loglik, probabilities
 from ordjax.core.families import CumulativeFamily, GlobalOddsFamily
 from ordjax.core.newton import Status
 

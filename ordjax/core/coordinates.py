@@ -123,7 +123,7 @@ def movable(likelihood: Likelihood, *, linear: bool = False) -> tuple[np.ndarray
     return centred, scaled
 
 
-def robust(likelihood: Likelihood, sample: Any, *, linear: bool = False) -> Coordinates:
+def median_scaling(likelihood: Likelihood, sample: Any, *, linear: bool = False) -> Coordinates:
     """Coordinates from the medians of a sample (..., columns, rows), in which NaN is no row.
 
     Unlike means, these describe the bulk of the rows whatever the outliers are. The scale comes
@@ -156,7 +156,7 @@ def per_parameter(likelihood: Likelihood, per_column: Any) -> Any:
 
 
 def reach(likelihood: Likelihood, largest: Any) -> Any:
-    """`Goal.reach`, from the largest absolute value (..., columns) of each standard column."""
+    """`Criterion.max_abs_x`, from the largest absolute value (..., columns) of each standard column."""
     xp = largest.__array_namespace__()
     scores = [
         xp.tile(abs(t.scores).max(-1), t.count)

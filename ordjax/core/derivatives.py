@@ -44,13 +44,13 @@ def derivatives(
     params: Array,
     block: Callable[[Array], Rows],
     blocks: Array | int,
-    bounds: tuple[Array, ...] | None = None,
+    level_maps: tuple[Array, ...] | None = None,
     own: tuple[int, ...] | None = None,
 ) -> Derivatives:
     """The sums over `block(0)` to `block(blocks - 1)`. With `own`, their x is a `SharedX`."""
     scheme, zeros = scheme_for(likelihood, own), partial(jnp.zeros, dtype=params.dtype)
     codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
-    cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), bounds))
+    cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), level_maps))
     targets = jnp.stack(
         [g.params[0] + cut for g in scheme.intercepts for cut in cuts[g.predictor]], 1
     )
@@ -66,19 +66,19 @@ def derivatives(
     sums = lax.fori_loop(
         0,
         blocks,
-        lambda i, sums: _add_block(sums, likelihood, scheme, params, block(i), bounds),
+        lambda i, sums: _add_block(sums, likelihood, scheme, params, block(i), level_maps),
         sums,
     )
     return _assemble(likelihood, scheme, sums, targets)
 
 
 def row_derivatives(
-    likelihood: Likelihood, params: Array, rows: Rows, bounds: tuple[Array, ...] | None = None
+    likelihood: Likelihood, params: Array, rows: Rows, level_maps: tuple[Array, ...] | None = None
 ) -> tuple[Any, list[list[Array]]]:
     """Each row's log-probability as a jet in its slots, and the cut of each slot."""
-    places = likelihood.places(rows.y, bounds)
+    places = likelihood.places(rows.y, level_maps)
     slots = jets.pin(likelihood.slots(params, rows.x, places))
-    return likelihood.form.jet(slots, [place[2:] for place in places]), likelihood.cuts(places)
+    return likelihood.row_model.jet(slots, [place[2:] for place in places]), likelihood.cuts(places)
 
 
 def _padded(size: int) -> int:
@@ -98,10 +98,10 @@ def _sum(arrays: Iterable[Array]) -> Array:
 
 
 def _add_block(
-    sums: _Sums, likelihood: Likelihood, scheme: Scheme, params: Array, rows: Rows, bounds: Any
+    sums: _Sums, likelihood: Likelihood, scheme: Scheme, params: Array, rows: Rows, level_maps: Any
 ) -> _Sums:
     rows = jets.pin(rows)
-    row, cuts = row_derivatives(likelihood, params, rows, bounds)
+    row, cuts = row_derivatives(likelihood, params, rows, level_maps)
     if scheme.intercepts[0].shared and likelihood.can_be_invalid:
         # Lanes that share y cannot blank their weightless rows, which may be impossible.
         row = jax.tree.map(lambda d: jnp.where(rows.weights != 0, d, 0), row)

@@ -1,7 +1,7 @@
 """The observed information and its linear algebra.
 
 With many levels, the intercepts' block is tridiagonal and is stored as a band. With few, the band
-is empty and `corner` is the whole matrix. Everything here is linear in the band's length.
+is empty and `dense_block` is the whole matrix. Everything here is linear in the band's length.
 """
 
 from typing import Any, NamedTuple
@@ -9,39 +9,45 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ordjax.core.lapack import cholesky, solve_lower
 from ordjax.core.predictors import matmul
 
 
 class Information(NamedTuple):
-    """The symmetric matrix [[band, border], [border', corner]]."""
+    """The symmetric matrix [[band, border], [border', dense_block]]."""
 
     diagonal: Any
-    beside: Any
-    """beside[i] joins i to the next parameter of the band that is free."""
+    off_diagonal: Any
+    """off_diagonal[i] joins i to the next parameter of the band that is free."""
     border: Any
-    corner: Any
+    dense_block: Any
 
     def main_diagonal(self) -> Array:
-        return jnp.concatenate([self.diagonal, jnp.diagonal(self.corner)])
+        return jnp.concatenate([self.diagonal, jnp.diagonal(self.dense_block)])
 
     def dense(self) -> Array:
         """The whole matrix, when every parameter of the band is free."""
-        beside = jnp.eye(len(self.diagonal), k=1, dtype=self.corner.dtype) * self.beside[:, None]
-        band = jnp.diag(self.diagonal) + beside + beside.T
-        return jnp.block([[band, self.border], [self.border.T, self.corner]])
+        off_diagonal = (
+            jnp.eye(len(self.diagonal), k=1, dtype=self.dense_block.dtype)
+            * self.off_diagonal[:, None]
+        )
+        band = jnp.diag(self.diagonal) + off_diagonal + off_diagonal.T
+        return jnp.block([[band, self.border], [self.border.T, self.dense_block]])
 
     def factor(self, free: Array, ridge: Array) -> "Factor":
         """Factor the matrix of the free parameters, with `ridge` added to its diagonal."""
         band = len(self.diagonal)
         head, rest, added = free[:band], free[band:], jnp.where(free, ridge, 1)
-        corner = jnp.where(rest[:, None] & rest[None], self.corner, 0) + jnp.diag(added[band:])
-        factored, coupling = Band(self.diagonal, self.beside, head), self.border
+        dense_block = jnp.where(rest[:, None] & rest[None], self.dense_block, 0) + jnp.diag(
+            added[band:]
+        )
+        factored, coupling = Band(self.diagonal, self.off_diagonal, head), self.border
         if band:
-            factored = factor_band(self.diagonal + added[:band], self.beside, head)
+            factored = factor_band(self.diagonal + added[:band], self.off_diagonal, head)
             border = jnp.where(rest[None], self.border, 0)
             coupling = factored.solve(border)
-            corner -= matmul(border.T, coupling)
-        return Factor(factored, coupling, lax.linalg.cholesky(corner, symmetrize_input=False))
+            dense_block -= matmul(border.T, coupling)
+        return Factor(factored, coupling, cholesky(dense_block))
 
 
 class Band(NamedTuple):
@@ -77,14 +83,14 @@ class Band(NamedTuple):
         return lax.scan(up, jnp.zeros((), self.pivots.dtype), tuple(self), reverse=True)[1]
 
 
-def factor_band(diagonal: Array, beside: Array, free: Array) -> Band:
+def factor_band(diagonal: Array, off_diagonal: Array, free: Array) -> Band:
     def down(carried: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
         entry, next_to, free = row
         pivot = jnp.where(free, entry - carried, 1)
         return jnp.where(free, next_to * next_to / pivot, carried), pivot
 
-    pivots = lax.scan(down, jnp.zeros((), diagonal.dtype), (diagonal, beside, free))[1]
-    return Band(pivots, beside / pivots, free)
+    pivots = lax.scan(down, jnp.zeros((), diagonal.dtype), (diagonal, off_diagonal, free))[1]
+    return Band(pivots, off_diagonal / pivots, free)
 
 
 class Factor(NamedTuple):
@@ -107,12 +113,10 @@ class Factor(NamedTuple):
             head = self.band.solve(head) - matmul(self.coupling, rest)
         return jnp.concatenate([head, rest])[:, 0]
 
-    def root(self) -> Array:
+    def cov_factor(self) -> Array:
         """R, such that the inverse is R R' plus, in its block, the band's own inverse."""
         rest = self._divide(jnp.eye(len(self.lower), dtype=self.lower.dtype), transpose=True)
         return jnp.concatenate([-matmul(self.coupling, rest), rest])
 
     def _divide(self, matrix: Array, transpose: bool = False) -> Array:
-        return lax.linalg.triangular_solve(
-            self.lower, matrix, left_side=True, lower=True, transpose_a=transpose
-        )
+        return solve_lower(self.lower, matrix, transpose)

@@ -113,15 +113,15 @@ def place_between(floor: Any, ceiling: Any, levels: int) -> Place:
     return Place(upper, lower, floor == 0, ceiling == levels)
 
 
-def place_of(y: Any, levels: int, bounds: Any = None) -> Place:
-    if bounds is not None:
-        floor, ceiling = take(bounds[:2], y)
+def place_of(y: Any, levels: int, level_maps: Any = None) -> Place:
+    if level_maps is not None:
+        floor, ceiling = take(level_maps[:2], y)
         return place_between(floor, ceiling, levels)
     xp = namespace(y)
     return place_between(xp.where(y == levels, 0, y), xp.minimum(y + 1, levels), levels)
 
 
-class Form(NamedTuple):
+class RowModel(NamedTuple):
     """How a row's probability follows from its slots: the few predictor values that it needs.
 
     They are each margin's location at the upper and the lower cut and any log scale, then the
@@ -232,9 +232,9 @@ class Likelihood:
         return math.prod(self.levels)
 
     @cached_property
-    def form(self) -> Form:
+    def row_model(self) -> RowModel:
         links = tuple(margin.link for margin in self.margins)
-        return Form(links, tuple(margin.scale is not None for margin in self.margins))
+        return RowModel(links, tuple(margin.scale is not None for margin in self.margins))
 
     @cached_property
     def band(self) -> int:
@@ -261,9 +261,9 @@ class Likelihood:
         """Which parameters belong to terms of one kind."""
         return np.concatenate([np.full(len(t.params), t.role == role) for t in self.terms])
 
-    def places(self, y: Any, bounds: tuple[Any, ...] | None = None) -> list[Place]:
-        """Place the rows among the cuts, with `level_bounds` where data lack some levels."""
-        return list(map(place_of, y, self.levels, bounds or [None] * len(self.levels)))
+    def places(self, y: Any, level_maps: tuple[Any, ...] | None = None) -> list[Place]:
+        """Place the rows among the cuts, with `level_map` where data lack some levels."""
+        return list(map(place_of, y, self.levels, level_maps or [None] * len(self.levels)))
 
     def cuts(self, places: list[Place]) -> list[list[Any]]:
         """For each predictor, the cuts at which the rows' probabilities need it."""
@@ -279,12 +279,12 @@ class Likelihood:
         return cuts
 
     def slots(self, params: Any, x: Any, places: list[Place]) -> list[Any]:
-        """Each row's slots: see `Form`."""
+        """Each row's slots: see `RowModel`."""
         pairs = zip(self.predictors, self.cuts(places), strict=True)
         return [value for predictor, cuts in pairs for value in predictor.values(params, x, cuts)]
 
     def _cell(self, params: Array, x: Array, places: list[Place]) -> tuple[Any, Any]:
-        return self.form.cell(self.slots(params, x, places), [place[2:] for place in places])
+        return self.row_model.cell(self.slots(params, x, places), [place[2:] for place in places])
 
     def log_probability(self, params: Array, x: Array, y: Array) -> Array:
         """Each row's log-probability of its outcome."""
@@ -292,12 +292,14 @@ class Likelihood:
         return cells.log_probability(*self._cell(params, x, places))
 
     def probabilities(
-        self, params: Array, x: Array, bounds: tuple[Array, ...] | None = None
+        self, params: Array, x: Array, level_maps: tuple[Array, ...] | None = None
     ) -> Array:
         """The probability of every level or cell, as (cells, rows); negative where not valid."""
 
         def at(cell: Any) -> Array:
-            places = self.places(jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])), bounds)
+            places = self.places(
+                jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])), level_maps
+            )
             found = cells.probability(*self._cell(params, x, places)).value()
             absent = jnp.stack([place.lowest & place.highest for place in places]).any(0)
             return jnp.where(absent, 0, found)
@@ -311,7 +313,7 @@ def every_cell(levels: tuple[int, ...]) -> np.ndarray:
     return np.indices(levels, np.int32).reshape(len(levels), -1)
 
 
-def level_bounds(present: np.ndarray) -> np.ndarray:
+def level_map(present: np.ndarray) -> np.ndarray:
     """A table (..., 3, levels + 1) that merges the cuts around levels that data do not have.
 
     Code k has the probability P(floor[k] <= Y < ceiling[k]), which is 1 for a missing or absent

@@ -30,29 +30,29 @@ class Status(enum.IntEnum):
     """It converged, but some row has a negative probability at a level or cell."""
 
 
-class Goal(NamedTuple):
-    """What is maximised besides the data: loglik + tilt'b - b' penalty b / 2, b past the band."""
+class Criterion(NamedTuple):
+    """What is maximised besides the data: loglik + linear_term'b - b' penalty b / 2, b past the band."""
 
     free: Any
-    reach: Any
+    max_abs_x: Any
     """The most that a unit change of each parameter moves any row's predictor."""
     weight: Any
     """The sum of the weights, against which gains are judged."""
     penalty: Any
-    tilt: Any
+    linear_term: Any
     negligible: Any = 0
     """A gain below this, or near rounding, ends the search as flat unless it is shrinking fast."""
 
 
-class Search(NamedTuple):
+class NewtonState(NamedTuple):
     params: Array
     """The best point so far."""
     objective: Array
     step: Array
-    gain: Array
+    decrement: Array
     """Twice the rise that the last full step promised."""
     damping: Array
-    creeping: Array
+    stalled_steps: Array
     """How many steps in a row gained next to nothing without closing in."""
     converged: Array
     iterations: Array
@@ -63,14 +63,14 @@ class Search(NamedTuple):
 
     @property
     def status(self) -> Array:
-        unconverged = jnp.where(self.creeping >= _PATIENCE, Status.FLAT, Status.UNFINISHED)
+        unconverged = jnp.where(self.stalled_steps >= _PATIENCE, Status.FLAT, Status.UNFINISHED)
         return jnp.where(self.converged, Status.CONVERGED, unconverged).astype(jnp.int32)
 
     def running(self, limit: Any) -> Array:
-        return ~self.converged & (self.creeping < _PATIENCE) & (self.iterations < limit)
+        return ~self.converged & (self.stalled_steps < _PATIENCE) & (self.iterations < limit)
 
 
-class Summit(NamedTuple):
+class NewtonResult(NamedTuple):
     """The end of a search."""
 
     params: Any
@@ -80,48 +80,56 @@ class Summit(NamedTuple):
     status: Any
     iterations: Any
     damping: Any
-    root: Any
-    """With `band_variance`, the inverse information: see `Factor.root`."""
+    cov_factor: Any
+    """With `band_variance`, the inverse information: see `Factor.cov_factor`."""
     band_variance: Any
 
 
 _PATIENCE = 3
 
 
-def begin(start: Array, guess: Array) -> Search:
+def begin(start: Array, guess: Array) -> NewtonState:
     """Try `guess` first, and fall back towards `start`, where the likelihood must be finite."""
     infinity, zero = jnp.full((), jnp.inf, start.dtype), jnp.zeros((), jnp.int32)
     damping = jnp.zeros_like(infinity)
-    return Search(start, -infinity, guess - start, infinity, damping, zero, zero > 0, zero)
+    return NewtonState(start, -infinity, guess - start, infinity, damping, zero, zero > 0, zero)
 
 
-def advance(search: Search, found: Derivatives, goal: Goal) -> tuple[Search, Factor]:
+def advance(
+    search: NewtonState, found: Derivatives, criterion: Criterion
+) -> tuple[NewtonState, Factor]:
     """Accept the trial and take Newton's step from it, or else shorten the step that led there."""
     eps = float(jnp.finfo(search.params.dtype).eps)
     tolerance = 1e-6 if eps < 1e-10 else 1e-3
     trial = search.trial
-    objective, gradient, information = _penalised(found, trial, goal)
+    objective, gradient, information = _penalised(found, trial, criterion)
     sound = jnp.isfinite(objective + information.main_diagonal().sum())
     accepted = sound & (objective >= search.objective - eps**0.75 * abs(search.objective))
 
-    scale = abs(information.main_diagonal()) + goal.weight
-    damping, factor = _definite(lambda d: information.factor(goal.free, d * scale), accepted, eps)
-    gradient = jnp.where(goal.free, gradient, 0)
+    scale = abs(information.main_diagonal()) + criterion.weight
+    damping, factor = _definite(
+        lambda d: information.factor(criterion.free, d * scale), accepted, eps
+    )
+    gradient = jnp.where(criterion.free, gradient, 0)
     step = factor.solve(gradient)
-    gain = matmul(step, gradient)
+    decrement = matmul(step, gradient)
     # Small in every row's predictor, so the Hessian in hand is the one at the maximum.
-    small = abs(step) * goal.reach <= tolerance * jnp.maximum(1, abs(trial) * goal.reach)
-    converged = accepted & small.all() & (gain <= tolerance**2 * goal.weight) & (damping == 0)
-    slight = gain <= jnp.maximum(goal.negligible, 500 * eps * goal.weight)
-    creeps = slight & ((gain >= search.gain / 8) | (damping > 0))
+    small = abs(step) * criterion.max_abs_x <= tolerance * jnp.maximum(
+        1, abs(trial) * criterion.max_abs_x
+    )
+    converged = (
+        accepted & small.all() & (decrement <= tolerance**2 * criterion.weight) & (damping == 0)
+    )
+    slight = decrement <= jnp.maximum(criterion.negligible, 500 * eps * criterion.weight)
+    creeps = slight & ((decrement >= search.decrement / 8) | (damping > 0))
     longest = jnp.maximum(8, abs(trial).max())
-    moved = Search(
+    moved = NewtonState(
         trial,
         objective,
         step * jnp.minimum(1, longest / abs(step).max()),
-        gain,
+        decrement,
         damping,
-        jnp.where(creeps, search.creeping + 1, 0),
+        jnp.where(creeps, search.stalled_steps + 1, 0),
         converged,
         search.iterations,
     )
@@ -130,29 +138,29 @@ def advance(search: Search, found: Derivatives, goal: Goal) -> tuple[Search, Fac
     return search._replace(iterations=search.iterations + 1), factor
 
 
-def finish(search: Search, factor: Factor) -> Summit:
+def finish(search: NewtonState, factor: Factor) -> NewtonResult:
     """Take the last, negligible step. The factor is that of the last trial."""
-    return Summit(
+    return NewtonResult(
         jnp.where(search.converged, search.trial, search.params),
         jnp.where(search.converged, 0, search.step),
-        search.objective + jnp.where(search.converged, search.gain / 2, 0),
+        search.objective + jnp.where(search.converged, search.decrement / 2, 0),
         search.status,
         search.iterations,
         search.damping,
-        factor.root(),
+        factor.cov_factor(),
         factor.band.inverse_diagonal(),
     )
 
 
 def maximise(
-    evaluate: Callable[[Array], Derivatives], search: Search, goal: Goal, limit: Any
-) -> tuple[Summit, Derivatives]:
+    evaluate: Callable[[Array], Derivatives], search: NewtonState, criterion: Criterion, limit: Any
+) -> tuple[NewtonResult, Derivatives]:
     """Run a search for at most `limit` evaluations; also return the last of them."""
 
     @jax.jit(inline=True)
-    def iterate(search: Search) -> tuple[Search, Factor, Derivatives]:
+    def iterate(search: NewtonState) -> tuple[NewtonState, Factor, Derivatives]:
         found = evaluate(search.trial)
-        return *advance(search, found, goal), found
+        return *advance(search, found, criterion), found
 
     unset = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), iterate.eval_shape(search))
     search, factor, found = lax.while_loop(
@@ -163,13 +171,13 @@ def maximise(
     return finish(search, factor), found
 
 
-def _penalised(found: Derivatives, params: Array, goal: Goal) -> Derivatives:
-    band = len(params) - len(goal.tilt)
-    pull = matmul(goal.penalty, params[band:])
+def _penalised(found: Derivatives, params: Array, criterion: Criterion) -> Derivatives:
+    band = len(params) - len(criterion.linear_term)
+    pull = matmul(criterion.penalty, params[band:])
     return Derivatives(
-        found.loglik + matmul(goal.tilt - pull / 2, params[band:]),
-        found.gradient + jnp.pad(goal.tilt - pull, (band, 0)),
-        found.information._replace(corner=found.information.corner + goal.penalty),
+        found.loglik + matmul(criterion.linear_term - pull / 2, params[band:]),
+        found.gradient + jnp.pad(criterion.linear_term - pull, (band, 0)),
+        found.information._replace(dense_block=found.information.dense_block + criterion.penalty),
     )
 
 

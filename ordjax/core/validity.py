@@ -29,7 +29,7 @@ def slack(
     likelihood: Likelihood,
     params: Any,
     x: Any,
-    bounds: tuple[Any, ...] | None = None,
+    level_maps: tuple[Any, ...] | None = None,
     quadrants: Callable[..., Any] = quadrants,
 ) -> Any:
     """Per row: each margin's least gap between cuts, then the association's least cell.
@@ -38,7 +38,9 @@ def slack(
     with a compiled form of `quadrants`.
     """
     xp, association = namespace(params, x), likelihood.association
-    edges = [b[2] for b in bounds] if bounds else [xp.arange(n + 1) for n in likelihood.levels]
+    edges = (
+        [b[2] for b in level_maps] if level_maps else [xp.arange(n + 1) for n in likelihood.levels]
+    )
     safe = xp.full(x.shape[1], np.inf, x.dtype)
     parts = [
         _least_gap(margin, params, x, edge) if margin.can_cross else safe
@@ -86,6 +88,8 @@ def _least_cell(
     assert likelihood.association is not None
     pairs = cuts[0][:, None] * (likelihood.levels[1] - 1) + cuts[1][None]
     log_odds = likelihood.association.at_every_cut(params, x)[pairs]
-    both = quadrants(likelihood.form.links, arguments[0][:, None], arguments[1][None], log_odds)
+    both = quadrants(
+        likelihood.row_model.links, arguments[0][:, None], arguments[1][None], log_odds
+    )
     real = (xp.diff(edges[0]) > 0)[:, None] & (xp.diff(edges[1]) > 0)[None]
     return xp.where(real[..., None], xp.diff(xp.diff(both, axis=0), axis=1), np.inf).min((0, 1))

@@ -9,10 +9,10 @@ import pandas as pd
 
 from ordjax.design import formulas, limits
 from ordjax.design.coding import Coding, code
+from ordjax.design.complete_cases import complete_cases
 from ordjax.design.frames import Column, Frame, Labels, Numbers
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import Outcome, observed, read_outcome
-from ordjax.design.sample import draw_sample
 from ordjax.models import GlobalOdds, Model
 
 
@@ -74,7 +74,9 @@ def build(
     if levels is None:
         for name, margin in zip(parsed.outcomes, model.margins, strict=True):
             labels[name] = read_outcome(frame, name, margin.levels)
-    sample = draw_sample(frame, formulas.variables(parsed.sides, frame), labels, weights, required)
+    sample = complete_cases(
+        frame, formulas.variables(parsed.sides, frame), labels, weights, required
+    )
     values = sample.outcomes
     if levels is not None:
         values = [Labels(np.arange(len(own)), own, "ordered") for own in levels]

@@ -13,10 +13,10 @@ from formulaic.parser.types import Term
 from ordjax.core.likelihood import Likelihood
 from ordjax.design import limits
 from ordjax.design.coding import Coding, check_seen, code
+from ordjax.design.complete_cases import check_finite
 from ordjax.design.formulas import label
 from ordjax.design.frames import Column, Frame, Labels, Numbers, read, read_labels
 from ordjax.design.outcomes import Outcome
-from ordjax.design.sample import check_finite
 from ordjax.design.structure import Structure, structure
 from ordjax.errors import DataError, listed
 from ordjax.models import Model

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ordjax.design.design import Design
-from ordjax.design.groups import patterns
+from ordjax.design.grouping import patterns
 
 _FROM_ROWS = 5000
 

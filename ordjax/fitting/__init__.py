@@ -1,1 +1,1 @@
-"""One fit: the wiring of a design to the engine, and what comes of it."""
+"""One fit: the slot_jacobian of a design to the engine, and what comes of it."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from ordjax.engine.task import Standard
+from ordjax.estimation.solution import Standardised
 
 
 class Covariance(NamedTuple):
@@ -17,14 +17,14 @@ class Covariance(NamedTuple):
     """With many levels, the sparse scores (units, parameters) that make it a sandwich."""
 
     @classmethod
-    def of(cls, standard: Standard) -> "Covariance":
+    def of(cls, standard: Standardised) -> "Covariance":
         information = standard.information
         if not len(information.diagonal):
-            return cls(standard.root)
+            return cls(standard.cov_factor)
         # The nudge lets the intercepts of a separated fit, which have no information, factor.
         diagonal = information.diagonal * (1 + 1e-15) + 1e-200
-        banded = np.stack([np.roll(information.beside, 1), diagonal])
-        return cls(standard.root, scipy.linalg.cholesky_banded(banded, check_finite=False))
+        banded = np.stack([np.roll(information.off_diagonal, 1), diagonal])
+        return cls(standard.cov_factor, scipy.linalg.cholesky_banded(banded, check_finite=False))
 
     def half(self, gradients: np.ndarray) -> np.ndarray:
         """H, such that H H' is the covariance of the linear functions (count, parameters)."""

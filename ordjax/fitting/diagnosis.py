@@ -5,8 +5,8 @@ import numpy as np
 from ordjax.core.kinds import KINDS
 from ordjax.design import names
 from ordjax.design.layout import Layout
-from ordjax.engine.task import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
 from ordjax.errors import listed
+from ordjax.estimation.solution import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
 
 _EXTREME_LOG_SCALE, _EXTREME_LOG_ODDS = 2, 10
 """Per typical deviation of a column. They only name the cause of a search's failure."""
@@ -14,7 +14,7 @@ _EXTREME_LOG_SCALE, _EXTREME_LOG_ODDS = 2, 10
 
 def diagnose(layout: Layout, solution: Solution) -> list[str]:
     """What the user must be warned of. The solution is that of one data set."""
-    if not (solution.status or solution.dropped.any() or solution.tight.any()):
+    if not (solution.status or solution.dropped.any() or solution.active.any()):
         return []
     parameters, messages = names.parameters(layout), []
 
@@ -47,10 +47,10 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         scales = called(layout.likelihood.having("scale") & (size > _EXTREME_LOG_SCALE))
         associations = called(~layout.likelihood.marginal & (size > _EXTREME_LOG_ODDS))
         messages.append(_no_maximum(*([p.name for p in own] for own in (scales, associations))))
-    if solution.tight.any():
+    if solution.active.any():
         parts = [*(outcome.name for outcome in layout.outcomes), "association"]
-        tight = [part for part, own in zip(parts, solution.tight, strict=False) if own]
-        at_fault = [p for p in parameters if p.part in tight and _varies(p)]
+        active = [part for part, own in zip(parts, solution.active, strict=False) if own]
+        at_fault = [p for p in parameters if p.part in active and _varies(p)]
         terms = listed(dict.fromkeys(_term_name(p, layout) for p in at_fault), 20)
         if solution.status == BOUNDARY or (solution.status == SEPARATED and solution.constrained):
             messages.append(

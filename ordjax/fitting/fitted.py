@@ -8,26 +8,26 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import Batch
+from ordjax.backend.plan import plan_for
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.design import names
 from ordjax.design.design import Design, stacked
 from ordjax.design.layout import Layout
-from ordjax.engine.batch import Batch
-from ordjax.engine.plan import plan_for
-from ordjax.engine.task import STATUS_NAMES, Solution, Standard, Task
 from ordjax.errors import ModelError, choose, listed
+from ordjax.estimation.solution import STATUS_NAMES, Estimator, Solution, Standardised
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.settings import INDEPENDENT, Sampling, Settings
 from ordjax.models import Model
 
 
-def given(likelihood: Likelihood, params: np.ndarray) -> tuple[Standard, Covariance]:
+def given(likelihood: Likelihood, params: np.ndarray) -> tuple[Standardised, Covariance]:
     """Parameters that were not estimated here, in the forms that a fit holds."""
     unchanged = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns))
     root, information = np.full((likelihood.size, 1), np.nan), Information(*[np.empty(0)] * 4)
-    return Standard(unchanged, np.nan_to_num(params), root, information), Covariance(root)
+    return Standardised(unchanged, np.nan_to_num(params), root, information), Covariance(root)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,7 +103,7 @@ class Fitted:
         return self.layout.likelihood
 
     @property
-    def standard(self) -> Standard:
+    def standard(self) -> Standardised:
         assert self.solution.standard is not None
         return self.solution.standard
 
@@ -141,13 +141,13 @@ class Fitted:
         distinct = self.distinct or self.design
         return self if distinct is self.design else replace(self, design=distinct)
 
-    def task(self, lanes: int = 1, likelihood: Likelihood | None = None) -> Task:
-        """The engine's task for refits to these rows, of this model or of a variant."""
+    def estimator(self, lanes: int = 1, likelihood: Likelihood | None = None) -> Estimator:
+        """The engine's estimator for refits to these rows, of this model or of a variant."""
         size = self.compact.design.size
         if likelihood is None:
-            return self.settings.task(self.layout, plan_for(self.likelihood, size, lanes))
-        plan = plan_for(likelihood, size, lanes, passing=True)
-        return Task(likelihood, plan, self.settings.constrain)
+            return self.settings.estimator(self.layout, plan_for(self.likelihood, size, lanes))
+        plan = plan_for(likelihood, size, lanes, one_off=True)
+        return Estimator(likelihood, plan, self.settings.constrain)
 
     def batch(self, lanes: int = 1) -> Batch:
         design = self.compact.design

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ordjax.backend.plan import ExecutionPlan
 from ordjax.core.likelihood import BANDED_FROM
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import Outcome, remaining_cuts
-from ordjax.engine.orders import eliminated
-from ordjax.engine.plan import Plan
-from ordjax.engine.task import Quadratic, Task
 from ordjax.errors import ModelError
+from ordjax.estimation.objective import eliminated
+from ordjax.estimation.solution import Estimator, Quadratic
 from ordjax.penalties import Firth, Penalty, Ridge, Smooth
 
 
@@ -41,7 +41,7 @@ class Settings:
                 f"{self.penalty!r}."
             )
 
-    def task(self, layout: Layout, plan: Plan) -> Task:
+    def estimator(self, layout: Layout, plan: ExecutionPlan) -> Estimator:
         firth = isinstance(self.penalty, Firth)
         if firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
             raise ModelError(
@@ -50,7 +50,9 @@ class Settings:
             )
         shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
         likelihood, penalty = layout.likelihood, self.quadratic(layout)
-        return Task(likelihood, plan, self.constrain, layout.preference, shrunk, firth, penalty)
+        return Estimator(
+            likelihood, plan, self.constrain, layout.preference, shrunk, firth, penalty
+        )
 
     def quadratic(self, layout: Layout) -> Quadratic | None:
         likelihood, penalty = layout.likelihood, self.penalty

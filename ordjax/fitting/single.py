@@ -5,17 +5,17 @@ from typing import TypeVar
 
 import numpy as np
 
+from ordjax.backend.batch import Batch, select
+from ordjax.backend.plan import plan_for
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Numbers
 from ordjax.design.merging import merged
-from ordjax.engine.batch import Batch, rows_of
-from ordjax.engine.plan import plan_for
-from ordjax.engine.solve import solve
-from ordjax.engine.task import Solution
+from ordjax.estimation.solution import Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.diagnosis import diagnose
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import sandwich
+from ordjax.fitting.sandwich import sandwich
 from ordjax.fitting.settings import INDEPENDENT, Sampling, Settings
 from ordjax.models import Model
 
@@ -30,8 +30,8 @@ def _solve_one(design: Design, settings: Settings) -> Solution:
         order = np.argsort(y[0])
         x, y = [column[order] for column in x], y[:, order]
         weights = None if weights is None else weights[order]
-    task = settings.task(design.layout, plan_for(likelihood, design.size, 1))
-    return rows_of(solve(task, Batch.single(x, y, weights)), 0)
+    estimator = settings.estimator(design.layout, plan_for(likelihood, design.size, 1))
+    return select(solve(estimator, Batch.single(x, y, weights)), 0)
 
 
 def fit_design(

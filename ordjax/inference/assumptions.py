@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from ordjax.backend.batch import Batch
 from ordjax.core.families import CumulativeFamily
 from ordjax.design.design import stacked
 from ordjax.design.names import cut_names
-from ordjax.engine.batch import Batch
-from ordjax.engine.evaluation import score_statistics
-from ordjax.engine.solve import solve
-from ordjax.engine.task import CONVERGED, Solution
 from ordjax.errors import ModelError, checks_keywords
+from ordjax.estimation.score_statistic import score_statistics
+from ordjax.estimation.solution import CONVERGED, Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.single import refit
 from ordjax.inference.chi_square import chi_square
@@ -38,7 +38,7 @@ def _binary(fit: Fitted) -> Solution:
     family = CumulativeFamily(2, link=margin.link, offset=len(rows) if offset else None)
     y = (design.y > np.arange(cuts)[:, None]).astype(np.int32).reshape(1, -1)
     batch = Batch(x, y, design.weights, np.full(cuts, design.size))
-    return solve(fit.task(cuts, family.bind(len(x))[0]), batch)
+    return solve(fit.estimator(cuts, family.bind(len(x))[0]), batch)
 
 
 @checks_keywords
@@ -114,5 +114,5 @@ def score_test(fit: Fitted, *, outcome: str | None = None) -> pd.Series:
     effects = (weights @ fit.point[own] for own, weights in map(by_cut(fit, 0).__getitem__, rows))
     point = np.concatenate([fit.point[: margin.location.cuts], *effects])
     batch = Batch.single(x, design.y, design.weights)
-    statistic = score_statistics(fit.task(1, likelihood), batch, point[None])[0]
+    statistic = score_statistics(fit.estimator(1, likelihood), batch, point[None])[0]
     return pd.Series(chi_square(statistic, likelihood.size - fit.df), dtype=float)

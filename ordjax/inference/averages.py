@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.rowwise import in_blocks
 from ordjax.design.design import stacked
 from ordjax.design.formulas import is_lookup, names_read
 from ordjax.design.frames import Column, Frame
 from ordjax.design.layout import like
 from ordjax.design.names import cell_names, cut_names
-from ordjax.design.pooling import pooled_terms, recode
-from ordjax.engine.rowwise import in_blocks
+from ordjax.design.row_dependent import recode, row_dependent_terms
 from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.factors import factor_values, reference_first
 from ordjax.fitting.fitted import Fitted
@@ -35,7 +35,7 @@ def _kinds(fit: Fitted) -> list[str]:
 
 def _recodable(fit: Fitted) -> Fitted:
     """The fit with equal rows merged, unless a term would then be coded differently."""
-    return fit if pooled_terms(fit.design) else fit.compact
+    return fit if row_dependent_terms(fit.design) else fit.compact
 
 
 def _measure(
@@ -61,7 +61,7 @@ def _measure(
 def _moments(
     fit: Fitted, x: Any, events: Events, order: int, steps: np.ndarray | None = None
 ) -> list[np.ndarray]:
-    """Sample means of the events' probabilities, and of their derivatives in the slots.
+    """CompleteCases means of the events' probabilities, and of their derivatives in the slots.
 
     Each has a last axis for its product with 1, and then with each standard column, so nothing is
     kept per row and parameter. With `steps` (columns, count), each has a first axis for the sample
@@ -185,7 +185,7 @@ def _at_each(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """`_average` with every row at each of a variable's values."""
     interacts = any(names_read(term.factors) != {variable} for term in _terms_of(fit, variable))
-    if interacts or pooled_terms(fit.design):
+    if interacts or row_dependent_terms(fit.design):
         return [_average(fit, _with(fit, {variable: value}).design.x, events) for value in values]
     # Without interactions, a value moves every row alike, and need be coded in only one.
     row = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from ordjax.engine.task import NOT_CONVERGED, Solution
+from ordjax.estimation.solution import NOT_CONVERGED, Solution
 
 TESTS = ("wald", "score", "lr")
 
@@ -29,6 +29,6 @@ def wald_statistics(found: Solution, tested: np.ndarray) -> np.ndarray:
     """Each lane's statistic for some parameters, leaving out those that the lane dropped."""
     live = ~found.dropped[:, tested]
     scaled = np.where(live, found.params[:, tested] / found.se[:, tested], 0)
-    root = np.nan_to_num(found.root[:, tested] / found.se[:, tested, None]) * live[..., None]
+    root = np.nan_to_num(found.cov_factor[:, tested] / found.se[:, tested, None]) * live[..., None]
     precision = np.linalg.pinv(root @ root.mT, hermitian=True)
     return (scaled[:, None] @ precision @ scaled[..., None])[:, 0, 0]

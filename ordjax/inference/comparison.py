@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from ordjax.engine.evaluation import score_statistics
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.estimation.score_statistic import score_statistics
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio
 from ordjax.inference.nesting import embedding_of
@@ -87,7 +87,9 @@ def _statistic(
         if small.status != "converged":
             return np.nan
         point = (matrix @ small.point + shift)[None]
-        return float(score_statistics(large.task(), large.batch(), point, ~large.shown[None])[0])
+        return float(
+            score_statistics(large.estimator(), large.batch(), point, ~large.shown[None])[0]
+        )
     return wald_statistic(small, large, matrix, shift)
 
 

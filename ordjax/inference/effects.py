@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from ordjax.backend import elementwise
+from ordjax.backend.rowwise import in_blocks
 from ordjax.core.links import LINKS
 from ordjax.design.names import cell_names, cut_names
-from ordjax.engine import elementwise
-from ordjax.engine.rowwise import in_blocks
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.events import Above, Cells, Events

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ordjax.backend import elementwise
 from ordjax.core.likelihood import Likelihood, Place, every_cell
 from ordjax.core.predictors import Predictor
-from ordjax.engine import elementwise
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +108,7 @@ class Above(Events):
         return [[np.arange(self._modelled.levels[0] - 1)] for _ in self._modelled.predictors]
 
     def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
-        jets = elementwise.above(self._modelled.form.links[0], slots)
+        jets = elementwise.above(self._modelled.row_model.links[0], slots)
         return [getattr(jets, name) for name in ("value", "first", "second")[: order + 1]]
 
 
@@ -120,7 +120,7 @@ class Cells(Events):
         return self._modelled.cuts(self._modelled.places(every_cell(self._modelled.levels)))
 
     def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
-        form, places = self._modelled.form, self._places
+        form, places = self._modelled.row_model, self._places
         if not order:
             return [elementwise.probability(form, slots, places)]
         # These come from the logarithm's derivatives, which fits have compiled already.

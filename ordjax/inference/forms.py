@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from ordjax.engine.batch import Batch, rows_of
-from ordjax.engine.solve import solve
-from ordjax.engine.task import BOUNDARY, STATUS_NAMES, Options, Solution
+from ordjax.backend.batch import Batch, select
 from ordjax.errors import ModelError
+from ordjax.estimation.solution import BOUNDARY, STATUS_NAMES, Overrides, Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.extension import Extension, extend, trend_scores
 from ordjax.fitting.fitted import Fitted, given
-from ordjax.fitting.scores import by_unit, scores_at
+from ordjax.fitting.sandwich import by_unit, scores_at
 from ordjax.fitting.single import refit
 from ordjax.inference.chi_square import chi_square, likelihood_ratio
 from ordjax.inference.comparison import wald_statistic
@@ -100,7 +100,7 @@ class TermForms(NamedTuple):
         point, _ = given(self.wider.likelihood, found.params)
         x = self.wider.x(design.x, spare)
         meat = by_unit(fit, scores_at(self.wider.likelihood, point, x, design.y))
-        return found.root @ (meat @ found.root).T
+        return found.cov_factor @ (meat @ found.cov_factor).T
 
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
@@ -127,12 +127,14 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> TermForms:
     needed[proportional, 0] = fit.settings.penalty is not None
     x = wider.x(design.x, spare[:, needed].reshape(len(spare), -1))
     batch = Batch.repeated(x, design.y, design.weights, needed.sum())
-    options = Options(guess[needed], held[needed], local=True, detailed=fit.sampling.robust)
-    found = solve(fit.task(len(batch), wider.likelihood), batch, options)._replace(standard=None)
+    options = Overrides(guess[needed], held[needed], local=True, detailed=fit.sampling.robust)
+    found = solve(fit.estimator(len(batch), wider.likelihood), batch, options)._replace(
+        standard=None
+    )
     lanes = iter(range(len(batch)))
     fits = {
         term: {
-            form: rows_of(found, next(lanes)) if refitted else fit.solution._replace(params=own)
+            form: select(found, next(lanes)) if refitted else fit.solution._replace(params=own)
             for form, refitted, own in zip(_FORMS, needed[i], guess[i], strict=True)
         }
         for i, term in enumerate(terms)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.design.groups import patterns
+from ordjax.design.grouping import patterns
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import chi_square

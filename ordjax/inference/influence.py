@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ordjax.engine import elementwise
-from ordjax.engine.rowwise import RowJets, map_rows
+from ordjax.backend import elementwise
+from ordjax.backend.rowwise import RowJets, map_rows
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import scores
+from ordjax.fitting.sandwich import scores
 from ordjax.penalties import Firth
 
 
@@ -56,14 +56,14 @@ def _without_each(
 
     Woodbury's identity keeps the step within the row's slots.
     """
-    likelihood, root, places = fit.likelihood, fit.standard.root, fit.likelihood.places(y)
+    likelihood, root, places = fit.likelihood, fit.standard.cov_factor, fit.likelihood.places(y)
     rows = RowJets(likelihood, fit.standard.params, x, places)
     loadings = rows.moves(root.T).T
     spread = loadings @ loadings.mT
     system = np.eye(len(rows.slots)) + (rows.jets.second * share).T @ spread
     pull = -np.linalg.solve(system, (rows.jets.first * share).T[..., None])
     moved = elementwise.log_probability(
-        likelihood.form, rows.slots + (spread @ pull)[..., 0].T, places
+        likelihood.row_model, rows.slots + (spread @ pull)[..., 0].T, places
     )
     return root @ (loadings.mT @ pull)[..., 0].T, moved.value
 
@@ -77,7 +77,7 @@ def leave_one_out(fit: Fitted) -> LeaveOneOut:
         )
     x, y, weights = fit.rows()
     share, standard = weights if fit.sampling.weighted else np.minimum(weights, 1), fit.standard
-    per_row = 8 * len(standard.root)
+    per_row = 8 * len(standard.cov_factor)
     steps, loglik = map_rows(partial(_without_each, fit), x, y, share, per_row=per_row)
     loglik = np.where(np.isnan(loglik), -np.inf, loglik)
     params = standard.coordinates.restore(fit.likelihood, standard.params + steps.T)[0][

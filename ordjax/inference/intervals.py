@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from ordjax.engine.solve import solve
-from ordjax.engine.task import NOT_CONVERGED, Options, Quadratic
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.estimation.solution import NOT_CONVERGED, Overrides, Quadratic
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.wald import critical
 
@@ -68,7 +68,7 @@ class _Path:
 
     def __init__(self, fit: Fitted, positions: np.ndarray) -> None:
         fit.require_maximum("A profile likelihood")
-        self.fit, self.positions, self.task = fit, positions, fit.task(len(positions))
+        self.fit, self.positions, self.estimator = fit, positions, fit.estimator(len(positions))
         self.estimate, self.se = fit.solution.params[positions], fit.solution.se[positions]
         along = fit.covariance.times(fit.jacobian(positions).T)
         self.direction = (fit.in_user_units(along) / self.se).T
@@ -86,10 +86,10 @@ class _Path:
         anchor, rest = distance + slope / _STIFFNESS, fit.likelihood.size - band
         spring = Quadratic(np.zeros((len(lanes), rest, rest)), np.zeros((len(lanes), rest)))
         spring.matrix[count, own - band, own - band] = _STIFFNESS / se**2
-        spring.tilt[count, own - band] = _STIFFNESS / se**2 * (estimate + anchor * se)
+        spring.linear_term[count, own - band] = _STIFFNESS / se**2 * (estimate + anchor * se)
         guess = self.guess[lanes] + self.direction[lanes] * (distance - self.at[lanes])[:, None]
-        options = Options(guess, ~fit.shown[None], spring, local=True)
-        found = solve(self.task, fit.batch(len(lanes)), options)
+        options = Overrides(guess, ~fit.shown[None], spring, local=True)
+        found = solve(self.estimator, fit.batch(len(lanes)), options)
         reached = (found.params[count, own] - estimate) / se
         reached[found.status == NOT_CONVERGED] = np.nan
         self.guess[lanes], self.at[lanes] = found.params, reached

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import build
 from ordjax.design.frames import Frame
-from ordjax.design.groups import read_groups
+from ordjax.design.grouping import read_groups
 from ordjax.design.names import cut_names
-from ordjax.design.sample import read_weights
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.inference.wald import ratio_table
 from ordjax.models import Cumulative, GlobalOdds

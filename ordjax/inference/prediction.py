@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.rowwise import in_blocks, least_slack
 from ordjax.design.frames import Frame
 from ordjax.design.names import cell_names
-from ordjax.design.pooling import recode
-from ordjax.engine.rowwise import in_blocks, least_slack
+from ordjax.design.row_dependent import recode
 from ordjax.errors import ModelError, checks_keywords, listed, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.events import Cells

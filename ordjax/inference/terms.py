@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import select
 from ordjax.design.formulas import label
-from ordjax.engine.batch import rows_of
-from ordjax.engine.evaluation import score_statistics
-from ordjax.engine.solve import solve
-from ordjax.engine.task import CONVERGED, Options
 from ordjax.errors import checks_keywords, choose
+from ordjax.estimation.score_statistic import score_statistics
+from ordjax.estimation.solution import CONVERGED, Overrides
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio
 from ordjax.inference.wald import all_zero
@@ -62,7 +62,7 @@ def null_test(fit: Fitted) -> pd.Series:
     fit.require_maximum("null_test", allow_robust=True)
     on_covariates = fit.likelihood.on_covariates
     held = (on_covariates | ~fit.shown)[None]
-    null = rows_of(solve(fit.task(), fit.batch(), Options(held=held, local=True)), 0)
+    null = select(solve(fit.estimator(), fit.batch(), Overrides(fixed=held, local=True)), 0)
     tested = np.flatnonzero(fit.shown & on_covariates)
     statistic = ratio = likelihood_ratio(fit.solution, null)
     if fit.sampling.robust and len(tested):
@@ -79,11 +79,11 @@ def _against_refits(fit: Fitted, test: str, terms: list[np.ndarray]) -> Any:
     """The score or likelihood ratio statistics, from a fit without each term's parameters."""
     fit.require_maximum("A score test" if test == "score" else "A likelihood ratio test")
     held = np.array([~fit.shown | np.isin(np.arange(len(fit.shown)), own) for own in terms])
-    task, batch = fit.task(len(terms)), fit.batch(len(terms))
-    null = solve(task, batch, Options(held=held))
+    estimator, batch = fit.estimator(len(terms)), fit.batch(len(terms))
+    null = solve(estimator, batch, Overrides(fixed=held))
     if test == "lr":
         return likelihood_ratio(fit.solution, null)
-    statistics = score_statistics(task, batch, np.nan_to_num(null.params), ~fit.shown[None])
+    statistics = score_statistics(estimator, batch, np.nan_to_num(null.params), ~fit.shown[None])
     return np.where(null.status == CONVERGED, statistics, np.nan)
 
 

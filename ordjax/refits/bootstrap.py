@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.engine.task import Solution
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.estimation.solution import Solution
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import scores, sum_by
+from ordjax.fitting.sandwich import scores, sum_by
 from ordjax.inference.wald import critical
 from ordjax.refits import draws, resampling
 from ordjax.refits.fits import Fits

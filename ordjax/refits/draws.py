@@ -6,9 +6,9 @@ from numbers import Integral
 
 import numpy as np
 
+from ordjax.backend.rowwise import map_rows
 from ordjax.core.likelihood import Margin
 from ordjax.core.links import LINKS
-from ordjax.engine.rowwise import map_rows
 from ordjax.errors import DataError, ModelError
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.prediction import cell_probabilities

@@ -11,8 +11,8 @@ import scipy
 
 from ordjax.design.layout import Layout
 from ordjax.design.names import names
-from ordjax.engine.task import STATUS_NAMES, Solution
 from ordjax.errors import warn
+from ordjax.estimation.solution import STATUS_NAMES, Solution
 
 _STATUS = pd.CategoricalDtype(STATUS_NAMES)
 

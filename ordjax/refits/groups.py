@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ordjax.backend.batch import Batch
+from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame, Labels
-from ordjax.design.pooling import pooled_terms
-from ordjax.design.sample import read_weights
-from ordjax.engine.batch import Batch
-from ordjax.engine.task import CONVERGED, Options
+from ordjax.design.row_dependent import row_dependent_terms
+from ordjax.estimation.solution import CONVERGED, Overrides
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
 from ordjax.refits.fits import Fits
@@ -40,7 +40,7 @@ def fit_groups(
         parts += chunks(
             design.layout.likelihood, range(first, end), int(own.mean()), int(own.max())
         )
-    options = Options(guess=_typical(design, settings, parts, batch))
+    options = Overrides(guess=_typical(design, settings, parts, batch))
     for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
         yield Fits.of(design.layout, solution, labels.levels[order[lanes]], design.notes)
 
@@ -66,7 +66,9 @@ def _batch(design: Design, rows: Any, sizes: np.ndarray) -> Batch:
     if not sizes.any():  # A batch needs rows, so each of these gets one of no weight.
         return Batch.repeated([x[:1] for x in design.x], design.y[:, :1], np.zeros(1), len(sizes))
     y, weights = design.y[:, rows], None if design.weights is None else design.weights[rows]
-    if not (any(coding.is_stateful for coding in design.layout.codings) or pooled_terms(design)):
+    if not (
+        any(coding.is_stateful for coding in design.layout.codings) or row_dependent_terms(design)
+    ):
         return Batch([column[rows] for column in design.x], y, weights, sizes)
     # As in a fit of its own, each data set gets its own centres, scales and knots.
     x, positions = np.zeros((len(design.x), y.shape[1])), np.arange(design.size)[rows]

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ordjax.engine.batch import Batch
-from ordjax.engine.evaluation import derivatives_at
-from ordjax.engine.plan import plan_for
-from ordjax.engine.rowwise import scores_along
-from ordjax.engine.task import Options
+from ordjax.backend.batch import Batch
+from ordjax.backend.plan import plan_for
+from ordjax.backend.rowwise import scores_along
+from ordjax.estimation.score_statistic import derivatives_at
+from ordjax.estimation.solution import Overrides
 from ordjax.fitting.fitted import Fitted
 
 
-def near(fit: Fitted) -> Options:
-    return Options(fit.point[None] if fit.status == "converged" else None, ~fit.shown[None])
+def near(fit: Fitted) -> Overrides:
+    return Overrides(fit.point[None] if fit.status == "converged" else None, ~fit.shown[None])
 
 
-def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Options]:
-    """Options for batches of some of the fit's rows, which saves each refit two of four passes.
+def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Overrides]:
+    """Overrides for batches of some of the fit's rows, which saves each refit two of four passes.
 
     A lane's gradient and Hessian at the fit are linear in its weights, so one product gives its
     Newton step. The third derivative, which corrects that step, is nearly the fit's own.
@@ -31,14 +31,18 @@ def guesser(fit: Fitted, rows: np.ndarray, lanes: int) -> Callable[[Batch], Opti
     directions, (i, j) = np.eye(size)[shown], np.triu_indices(len(shown))
     first, second = scores_along(likelihood, point, directions, x[:, rows], y[:, rows])
     features = np.vstack([first.dense[shown], second.dense[i, shown[j]]]).astype(np.float32).T
-    steps = np.linalg.norm(fit.standard.root, axis=1)[shown, None] / 10
+    steps = np.linalg.norm(fit.standard.cov_factor, axis=1)[shown, None] / 10
     points = point + np.vstack([np.zeros(size), steps * directions])
-    task = fit.settings.task(fit.layout, plan_for(likelihood, fit.design.size, len(points)))
-    found = derivatives_at(task, Batch.repeated(x, y, weights, len(points)), None, points)[0].found
-    information = found.information.corner[:, shown[:, None], shown] / fit.nobs
+    estimator = fit.settings.estimator(
+        fit.layout, plan_for(likelihood, fit.design.size, len(points))
+    )
+    found = derivatives_at(estimator, Batch.repeated(x, y, weights, len(points)), None, points)[
+        0
+    ].derivatives
+    information = found.information.dense_block[:, shown[:, None], shown] / fit.nobs
     third = (information[1:] - information[0]).reshape(len(shown), -1) / steps
 
-    def options(batch: Batch) -> Options:
+    def options(batch: Batch) -> Overrides:
         assert batch.weights is not None
         own = batch.weights.reshape(len(batch), -1)
         totals = np.maximum(own.sum(1, keepdims=True), np.finfo(float).tiny)

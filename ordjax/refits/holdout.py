@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import Batch, joined
+from ordjax.backend.rowwise import RowJets
 from ordjax.design.design import stacked
-from ordjax.engine.batch import Batch, joined
-from ordjax.engine.rowwise import RowJets
-from ordjax.engine.solve import solve
-from ordjax.engine.task import BOUNDARY, CONVERGED, Options, Quadratic, Solution
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.estimation.solution import BOUNDARY, CONVERGED, Overrides, Quadratic, Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
@@ -53,14 +53,14 @@ def _refits(
     settings = fit.settings if unit is None else Settings(fit.settings.constrain, unit)
 
     def work(chunk: Chunk) -> Solution:
-        task = settings.task(fit.layout, chunk.plan)
+        estimator = settings.estimator(fit.layout, chunk.plan)
         strength, fold = np.divmod(chunk.lanes, len(weights))
         options = near(fit)
-        if strengths is not None and task.penalty is not None:
-            matrix = task.penalty.matrix * strengths[strength, None, None]
-            options = Options(penalty=Quadratic(matrix, task.penalty.tilt))
+        if strengths is not None and estimator.penalty is not None:
+            matrix = estimator.penalty.matrix * strengths[strength, None, None]
+            options = Overrides(penalty=Quadratic(matrix, estimator.penalty.linear_term))
         batch = Batch.repeated(design.x, design.y, weights[fold].ravel(), len(fold))
-        return solve(task, batch, options)._replace(standard=None)
+        return solve(estimator, batch, options)._replace(standard=None)
 
     lanes = range(len(weights) * (1 if strengths is None else len(strengths)))
     return joined(run(work, chunks(fit.likelihood, lanes, design.size)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.engine.batch import joined
+from ordjax.backend.batch import joined
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.refits import resampling

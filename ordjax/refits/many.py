@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.frames import Frame, Labels
-from ordjax.design.groups import read_groups
+from ordjax.design.grouping import read_groups
 from ordjax.errors import DataError, ModelError, checks_keywords
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model

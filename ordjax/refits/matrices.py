@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import Batch
 from ordjax.design import formulas
+from ordjax.design.complete_cases import check_weights, read_weights
 from ordjax.design.design import build
 from ordjax.design.frames import Frame, Labels, read_labels
 from ordjax.design.outcomes import in_order
-from ordjax.design.sample import check_weights, read_weights
-from ordjax.engine.batch import Batch
 from ordjax.errors import DataError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings

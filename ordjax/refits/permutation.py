@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import Batch, joined
 from ordjax.design.design import stacked
-from ordjax.engine.batch import Batch, joined
-from ordjax.engine.solve import solve
-from ordjax.engine.task import CONVERGED, STATUS_NAMES, Options
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.estimation.solution import CONVERGED, STATUS_NAMES, Overrides
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import likelihood_ratio
 from ordjax.refits import draws
@@ -87,7 +87,7 @@ def permutation_test(
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
     shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
-    null = solve(fit.task(), fit.batch(), Options(held=(tested | ~fit.shown)[None]))
+    null = solve(fit.estimator(), fit.batch(), Overrides(fixed=(tested | ~fit.shown)[None]))
     if np.isnan(observed := float(likelihood_ratio(fit.solution, null)[0])):
         raise ModelError(
             f"A permutation test needs the fits with and without {term!r} to converge."
@@ -101,7 +101,9 @@ def permutation_test(
 
     guess = np.nan_to_num(null.params) if null.status[0] == CONVERGED else None
     parts = chunks(fit.likelihood, lanes, len(rows))
-    solved = solve_chunks(fit.layout, fit.settings, parts, batch, Options(guess, ~fit.shown[None]))
+    solved = solve_chunks(
+        fit.layout, fit.settings, parts, batch, Overrides(guess, ~fit.shown[None])
+    )
     solved = with_progress(solved, len(lanes), progress, lambda chunk: len(chunk[0]))
     statistics, status = joined((likelihood_ratio(own, null), own.status) for _, own in solved)
     what = f"the values of {term!r}"

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import Batch
 from ordjax.core.likelihood import every_cell
 from ordjax.design.design import Design
-from ordjax.design.groups import group_codes, patterns
-from ordjax.engine.batch import Batch
-from ordjax.engine.task import Solution
+from ordjax.design.grouping import group_codes, patterns
 from ordjax.errors import ModelError
+from ordjax.estimation.solution import Solution
 from ordjax.fitting.fitted import Fitted
 from ordjax.refits import draws
 from ordjax.refits.fits import Fits

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ordjax.engine import resources
-from ordjax.engine.batch import Batch, rows_of
-from ordjax.engine.plan import are_cpus
-from ordjax.engine.solve import solve
-from ordjax.engine.task import STATUS_NAMES, Options, Solution, Task
+from ordjax.backend import resources
+from ordjax.backend.batch import Batch, select
+from ordjax.backend.plan import are_cpus
 from ordjax.errors import DataError, ModelError, checks_keywords, choose
+from ordjax.estimation.solution import STATUS_NAMES, Estimator, Overrides, Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio, wald_statistics
@@ -105,8 +105,10 @@ def _refitted(fit: Fitted, wider: Extension, matrix: Matrix, test: str) -> Itera
     first_step = ScoreTest(fit, wider) if ordinary else None
 
     def refit(chunk: Chunk) -> pd.DataFrame:
-        task = Task(wider.likelihood, chunk.plan, fit.settings.constrain)
-        return _table(fit, matrix, chunk.lanes, partial(_refit, fit, wider, task, test, first_step))
+        estimator = Estimator(wider.likelihood, chunk.plan, fit.settings.constrain)
+        return _table(
+            fit, matrix, chunk.lanes, partial(_refit, fit, wider, estimator, test, first_step)
+        )
 
     own = tuple(i for i, row in enumerate(wider.sources) if row < 0)
     return run(refit, chunks(wider.likelihood, range(len(matrix.index)), fit.design.size, own=own))
@@ -135,7 +137,7 @@ def _rescaled(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
 def _refit(
     fit: Fitted,
     wider: Extension,
-    task: Task,
+    estimator: Estimator,
     test: str,
     first_step: ScoreTest | None,
     candidates: np.ndarray,
@@ -149,7 +151,9 @@ def _refit(
         weights = (known[lanes] * design.frequencies()).ravel() if missing.any() else design.weights
         x = wider.x(design.x, [values[lanes].ravel()])
         batch = Batch.repeated(x, design.y, weights, len(held))
-        return solve(task, batch, Options(guess, held, detailed=True))._replace(standard=None)
+        return solve(estimator, batch, Overrides(guess, held, detailed=True))._replace(
+            standard=None
+        )
 
     held = np.tile(wider.placed(~fit.shown), (len(values), 1))
     held[np.ix_(ranges == 0, new)] = True
@@ -162,7 +166,7 @@ def _refit(
     if test == "lr" and len(incomplete):  # Their null fits have fewer rows too.
         held[:, new] = True
         null = solved(incomplete, held[incomplete], near)
-        statistic[incomplete] = likelihood_ratio(rows_of(found, incomplete), null)
+        statistic[incomplete] = likelihood_ratio(select(found, incomplete), null)
     aliased = (found.dropped | found.confounded)[:, new].any(1)
     statistic[aliased] = np.nan
     statistic[incomplete[np.isinf(candidates[:, incomplete]).any(0)]] = np.nan

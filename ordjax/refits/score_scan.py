@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from ordjax.backend.rowwise import RowJets, Scores, map_rows, scores_along
 from ordjax.core.likelihood import every_cell
-from ordjax.engine.rowwise import RowJets, Scores, map_rows, scores_along
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.scores import as_matrix
+from ordjax.fitting.sandwich import as_matrix
 from ordjax.inference.chi_square import chi_square
 from ordjax.inference.prediction import raw_probabilities
 from ordjax.refits.saddlepoint import chi_square_tail

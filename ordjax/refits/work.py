@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from ordjax.backend import resources
+from ordjax.backend.batch import Batch
+from ordjax.backend.plan import ExecutionPlan, plan_for
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.layout import Layout
-from ordjax.engine import resources
-from ordjax.engine.batch import Batch
-from ordjax.engine.plan import Plan, plan_for
-from ordjax.engine.solve import solve
-from ordjax.engine.task import Options, Solution
+from ordjax.estimation.solution import Overrides, Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.settings import Settings
 
 Item = TypeVar("Item")
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 
 class Chunk(NamedTuple):
     lanes: range
-    plan: Plan
+    plan: ExecutionPlan
     key: Any = None
     """Which of several jobs it belongs to."""
 
@@ -39,10 +39,10 @@ def chunks(
     return [Chunk(lanes[i : i + step], plan) for i in range(0, len(lanes), max(step, 1))]
 
 
-def _cpu_chunk(plan: Plan, lanes: int, size: int) -> int:
+def _cpu_chunk(plan: ExecutionPlan, lanes: int, size: int) -> int:
     """The lanes of a chunk: within the memory budget, and so that every thread gets as many."""
     likelihood, threads = plan.padding.original, resources.threads()
-    shared = plan.style.own is not None
+    shared = plan.config.varying_columns is not None
     # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
     numbers = 6 * size * (4 if shared else likelihood.columns + 4)
     numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
@@ -52,7 +52,7 @@ def _cpu_chunk(plan: Plan, lanes: int, size: int) -> int:
     most = min(resources.memory() / threads / (8 * numbers), len(plan.devices) * per_device)
     count = max(-(-lanes // max(int(most), 1)), min(threads, lanes * size // 20_000), 1)
     step = -(-lanes // (-(-count // threads) * threads if count > 1 else 1))
-    return step + -step % plan.style.width
+    return step + -step % plan.config.width
 
 
 def solve_chunks(
@@ -60,14 +60,14 @@ def solve_chunks(
     settings: Settings,
     parts: Sequence[Chunk],
     batch: Callable[[range], Batch],
-    options: Options | Callable[[Batch], Options] = Options(),  # noqa: B008
+    options: Overrides | Callable[[Batch], Overrides] = Overrides(),  # noqa: B008
 ) -> Iterator[tuple[range, Solution]]:
     """The solutions of the chunks, in order. `batch` makes a chunk's data, in a worker."""
 
     def work(chunk: Chunk) -> tuple[range, Solution]:
         data = batch(chunk.lanes)
         own = options(data) if callable(options) else options
-        solution = solve(settings.task(layout, chunk.plan), data, own)
+        solution = solve(settings.estimator(layout, chunk.plan), data, own)
         return chunk.lanes, solution._replace(standard=None)
 
     return run(work, parts)

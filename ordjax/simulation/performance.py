@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.engine.task import NOT_CONVERGED, STATUS_NAMES
 from ordjax.errors import checks_keywords, choose
+from ordjax.estimation.solution import NOT_CONVERGED, STATUS_NAMES
 from ordjax.refits.fits import Fits
 from ordjax.simulation.measures import measures
 from ordjax.simulation.quantities import Function, Run, quantities

@@ -9,9 +9,9 @@ import scipy
 
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
-from ordjax.engine.solve import solve
-from ordjax.engine.task import Options
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.estimation.solution import Overrides
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
@@ -70,7 +70,7 @@ class _Test:
             raise ModelError(f"The design cannot estimate that term. {' '.join(fit.notes)}")
         if self.test == "wald":
             return all_zero(fit, np.flatnonzero(held))
-        null = solve(fit.task(), fit.batch(), Options(held=(held | ~fit.shown)[None]))
+        null = solve(fit.estimator(), fit.batch(), Overrides(fixed=(held | ~fit.shown)[None]))
         return likelihood_ratio(fit.solution, null)[0], int(held.sum())
 
     def expected(self, noncentrality: Any, df: int) -> Any:
@@ -83,11 +83,13 @@ class _Test:
         held = self.tested(design.layout)
 
         def p_values(chunk: Chunk) -> np.ndarray:
-            task = Settings().task(design.layout, chunk.plan)
+            estimator = Settings().estimator(design.layout, chunk.plan)
             data = batch(source.draw(chunk.lanes), len(chunk.lanes))
-            found = solve(task, data, Options(detailed=True))
+            found = solve(estimator, data, Overrides(detailed=True))
             if self.test == "lr":
-                statistic = likelihood_ratio(found, solve(task, data, Options(held=held[None])))
+                statistic = likelihood_ratio(
+                    found, solve(estimator, data, Overrides(fixed=held[None]))
+                )
             else:
                 statistic = wald_statistics(found, held)
             return chi_square(statistic, (~found.dropped[:, held]).sum(1))["p"]

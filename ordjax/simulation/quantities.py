@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ordjax.core.likelihood import Likelihood, level_bounds
+from ordjax.backend import resources
+from ordjax.backend.compiling import jit
+from ordjax.core.likelihood import Likelihood, level_map
 from ordjax.design.design import stacked
 from ordjax.design.frames import Frame
 from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, cut_names, names
-from ordjax.engine import resources
-from ordjax.engine.compiling import jit
-from ordjax.engine.task import Solution
 from ordjax.errors import ModelError
+from ordjax.estimation.solution import Solution
 from ordjax.inference.odds import by_cut, effect_weights
 from ordjax.simulation.scenario import Scenario
 
@@ -78,7 +78,7 @@ def _log_odds_ratios(run: Run) -> Quantities:
             absent = np.isnan(solution.se[:, positions]) @ (weights != 0).T
             effects = np.nan_to_num(solution.params[:, positions]) @ weights.T
             estimates.append(np.where(absent, np.nan, effects))
-            se.append(np.linalg.norm(weights @ solution.root[:, positions], axis=2))
+            se.append(np.linalg.norm(weights @ solution.cov_factor[:, positions], axis=2))
     if not labels:
         return _nothing(run)
     return Quantities(labels, np.concatenate(true), np.hstack(estimates), np.hstack(se))
@@ -126,8 +126,8 @@ def _probabilities(run: Run, data: Any) -> Quantities:
 
     x = stacked(layout.code_frame(frame), len(frame))
     present = np.split(solution.present, np.cumsum(likelihood.levels)[:-1], axis=1)
-    arrays = [np.nan_to_num(solution.params), np.nan_to_num(solution.root)]
-    lanes = [np.moveaxis(array, 0, -1) for array in (*arrays, *map(level_bounds, present))]
+    arrays = [np.nan_to_num(solution.params), np.nan_to_num(solution.cov_factor)]
+    lanes = [np.moveaxis(array, 0, -1) for array in (*arrays, *map(level_map, present))]
     per_row = count * likelihood.size
     values, se = _each_lane(partial(_lane_probabilities, likelihood, x), lanes, per_row)
     values[:, (np.isnan(solution.se) & ~solution.dropped).any(1)] = np.nan
@@ -149,7 +149,9 @@ def _function(run: Run, function: Function) -> Quantities:
 
     # The truth goes through the function as one more replicate.
     params = np.vstack([run.solution.params, run.true]).T
-    root = np.pad(np.nan_to_num(run.solution.root), [(0, 1), (0, 0), (0, 0)]).transpose(1, 2, 0)
+    root = np.pad(np.nan_to_num(run.solution.cov_factor), [(0, 1), (0, 0), (0, 0)]).transpose(
+        1, 2, 0
+    )
     values, se = _each_lane(jit(partial(_with_errors, flat)), [params, root], root[..., 0].size)
     labels = keys or [str(i) for i in range(len(values))]
     return Quantities(labels, values[:, -1], values[:, :-1].T, se[:, :-1].T)

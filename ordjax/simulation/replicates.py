@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import Batch
 from ordjax.core.likelihood import every_cell
 from ordjax.design import formulas
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame, Numbers
-from ordjax.design.groups import patterns
+from ordjax.design.grouping import patterns
 from ordjax.design.outcomes import read_outcome
-from ordjax.engine.batch import Batch
 from ordjax.errors import DataError, choose
 from ordjax.inference.prediction import points
 from ordjax.models import Model

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame
-from ordjax.design.groups import patterns
+from ordjax.design.grouping import patterns
 from ordjax.design.names import cell_names, names
-from ordjax.design.sample import read_weights
-from ordjax.engine.task import CONVERGED, Solution
 from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed
+from ordjax.estimation.solution import CONVERGED, Solution
 from ordjax.fitting.fitted import Fitted, given
 from ordjax.fitting.settings import Settings
 from ordjax.inference.prediction import invalid_rows, points, raw_probabilities
@@ -273,8 +273,10 @@ def _truth(design: Design, params: dict[str, float]) -> Fit:
         iterations=0,
         dropped=none,
         confounded=none,
+        aliased=none,
+        point=values,
         constrained=False,
-        tight=none[:0],
+        active=none[:0],
         standard=standard,
     )
     return Fit(design, Settings(), solution, [], covariance)

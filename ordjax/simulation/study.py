@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.backend.batch import joined
+from ordjax.backend.plan import plan_for
 from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
-from ordjax.engine.batch import joined
-from ordjax.engine.plan import plan_for
-from ordjax.engine.solve import solve
-from ordjax.engine.task import Options, Solution
 from ordjax.errors import ModelError, checks_keywords
+from ordjax.estimation.solution import Overrides, Solution
+from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.inference.chi_square import chi_square, likelihood_ratio
@@ -67,16 +67,18 @@ class _Job:
         held, self.tests = _nulls(layout)
         self.held = held if lr else held[:0]
         plan = plan_for(layout.likelihood, analysis.size, len(lanes), analysis.own)
-        self.task = settings.task(layout, plan)
+        self.estimator = settings.estimator(layout, plan)
 
     def __call__(self, draw: Any, lanes: int) -> tuple[Solution, np.ndarray | None]:
         """The fits, and the p-values (lanes, tests) of the likelihood ratio tests."""
         batch = self.analysis.batch(draw, lanes)
         guess = self.true[None] if np.isfinite(self.true).all() else None
-        found = solve(self.task, batch, Options(guess, detailed=True))._replace(standard=None)
+        found = solve(self.estimator, batch, Overrides(guess, detailed=True))._replace(
+            standard=None
+        )
         p = np.full((lanes, len(self.held) + 1), np.nan)
         for i, held in enumerate(self.held):
-            null = solve(self.task, batch, Options(held=held[None]))
+            null = solve(self.estimator, batch, Overrides(fixed=held[None]))
             p[:, i] = chi_square(likelihood_ratio(found, null), found.df - null.df)["p"]
         return found, p[:, self.tests] if len(self.held) else None
 
@@ -98,8 +100,8 @@ def _model_name(_: int, model: Model | str) -> str:
 
 def _shared_chunks(jobs: Iterable[_Job], lanes: range) -> list[Chunk]:
     """Chunks small enough for the largest of a scenario's jobs."""
-    widest = max(jobs, key=lambda job: job.analysis.size * job.task.likelihood.size)
-    return chunks(widest.task.likelihood, lanes, widest.analysis.size, own=widest.analysis.own)
+    widest = max(jobs, key=lambda job: job.analysis.size * job.estimator.likelihood.size)
+    return chunks(widest.estimator.likelihood, lanes, widest.analysis.size, own=widest.analysis.own)
 
 
 @checks_keywords

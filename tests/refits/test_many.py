@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
-from ordjax.engine import resources
+from ordjax.backend import resources
 from tests.support import PAIR, TREND, quietly, sample
 
 

@@ -1,0 +1,1 @@
+"""Runs Newton's method and the row functions on the hardware. It decides nothing statistical."""

@@ -1,0 +1,255 @@
+"""The log-likelihood and its maximiser as pure functions of arrays."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from ordjax.core import coordinates, newton, validity
+from ordjax.core.derivatives import CPU_BLOCK, Derivatives, derivatives
+from ordjax.core.families import Family
+from ordjax.core.likelihood import Likelihood, Rows, window
+from ordjax.core.newton import Criterion, Status
+from ordjax.core.predictors import matmul
+from ordjax.errors import ModelError
+
+
+class Estimate(NamedTuple):
+    """A fit. Unless `status` is `Status.CONVERGED`, `cov` is NaN and all gradients are zero."""
+
+    params: Array
+    cov: Array
+    loglik: Array
+    status: Array
+
+    @property
+    def se(self) -> Array:
+        return jnp.sqrt(jnp.diagonal(self.cov, axis1=-2, axis2=-1))
+
+
+def loglik(
+    family: Family, params: ArrayLike, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+) -> Array:
+    """The weighted log-likelihood.
+
+    `x` is (rows, columns). `y` holds codes from 0, with a column per outcome if there are two,
+    and -1 where missing. Rows of zero weight may hold anything.
+    """
+    return _loglik(family, jnp.asarray(params), x, y, weights)
+
+
+@jax.jit
+def _loglik(family: Family, params: Array, x: Any, y: Any, weights: Any) -> Array:
+    likelihood, rows = _arrange(family, x, y, weights, params)
+    return _total(likelihood, _checked(likelihood, params).astype(rows.x.dtype), rows)
+
+
+@jax.jit
+def probabilities(family: Family, params: ArrayLike, x: ArrayLike) -> Array:
+    """Each row's probability of every level, or of every cell with the first outcome slowest.
+
+    Where trend, nominal or varying association terms are not valid, some are negative.
+    """
+    params = jnp.asarray(params)
+    likelihood, columns = _columns(family, x, params)
+    return likelihood.probabilities(_checked(likelihood, params).astype(columns.dtype), columns).T
+
+
+@partial(jax.jit, static_argnames="max_iterations")
+def estimate(
+    family: Family,
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    *,
+    ridge: ArrayLike | None = None,
+    max_iterations: int = 50,
+) -> Estimate:
+    """Maximise `loglik`, less `ridge` / 2 times the sum of squares of the covariates' parameters.
+
+    The result is differentiable to any order by the implicit function theorem, in `x`, `weights`,
+    `ridge` and the family's scores.
+    """
+    likelihood, rows = _arrange(family, x, y, weights)
+    stride = max(1, len(rows.weights) // 128)
+    sample = lax.stop_gradient(jnp.where(rows.weights[None] != 0, rows.x, jnp.nan)[:, ::stride])
+    standard = coordinates.median_scaling(likelihood, sample, linear=ridge is not None)
+    units = coordinates.per_parameter(likelihood, standard.scale)
+    stiffness = (0 if ridge is None else ridge) * likelihood.on_covariates * units**2
+    found = _solve(
+        likelihood,
+        rows._replace(x=standard.apply(rows.x)),
+        stiffness.astype(rows.x.dtype),
+        max_iterations,
+    )
+    # Apart from the covariance, so that a gradient of the estimates alone never visits it.
+    params = standard.restore(likelihood, found.params)[0]
+    half = standard.restore(likelihood, found.params, found.cov)[1]
+    cov = standard.restore(likelihood, found.params, half.T)[1]
+    good = found.status == Status.CONVERGED
+    params = jnp.where(good, params, lax.stop_gradient(params))
+    return Estimate(params, jnp.where(good, cov, jnp.nan), found.loglik, found.status)
+
+
+def _columns(family: Family, x: Any, *others: Any) -> tuple[Likelihood, Array]:
+    x = jnp.asarray(x)
+    if x.ndim != 2:
+        raise ModelError(f"x must be (rows, columns), not of shape {x.shape}.")
+    dtype = jnp.result_type(x, *others, 0.0)
+    likelihood, sources = family.bind(x.shape[1])
+    likelihood = jax.tree.map(lambda scores: jnp.asarray(scores, dtype), likelihood)
+    x = x.astype(jnp.promote_types(dtype, jnp.float32)).T
+    return likelihood, x if sources == list(range(len(x))) else x[jnp.array(sources, jnp.int32)]
+
+
+def _arrange(family: Family, x: Any, y: Any, weights: Any, *others: Any) -> tuple[Likelihood, Rows]:
+    likelihood, x = _columns(family, x, *others)
+    count, outcomes, y = x.shape[1], len(likelihood.levels), jnp.asarray(y)
+    weights = jnp.ones(count, x.dtype) if weights is None else jnp.asarray(weights, x.dtype)
+    if y.shape != ((count,) if outcomes == 1 else (count, 2)) or weights.shape != (count,):
+        raise ModelError(
+            f"x has {count} rows and the family {outcomes} outcome(s), but y has shape {y.shape} "
+            f"and the weights {weights.shape}."
+        )
+    y, levels = y.reshape(count, outcomes).T, jnp.array(likelihood.levels, jnp.int32)[:, None]
+    codes = y.astype(jnp.int32)
+    known = (codes == y) & (codes >= -1) & (codes < levels)
+    # Nothing can raise under jit, so a bad code or weight makes the result NaN.
+    weights = jnp.where((weights == 0) | (known.all(0) & (weights > 0)), weights, jnp.nan)
+    x = jnp.where(jnp.isfinite(x) | (weights != 0)[None], x, 0)
+    return likelihood, Rows(x, jnp.where(known & (codes >= 0), codes, levels), weights)
+
+
+def _checked(likelihood: Likelihood, params: Array) -> Array:
+    if params.shape != (likelihood.size,):
+        raise ModelError(f"The family has {likelihood.size} parameters, not {params.shape}.")
+    return params
+
+
+def _possible(likelihood: Likelihood, params: Array, rows: Rows) -> Rows:
+    """Blank the weightless rows that are impossible. The others have a gradient in their weight."""
+    if not likelihood.can_be_invalid:
+        return rows
+    constants = lax.stop_gradient((likelihood, params, rows.x))
+    blank = ~jnp.isfinite(Likelihood.log_probability(*constants, rows.y)) & (rows.weights == 0)
+    missing = jnp.array(likelihood.levels, jnp.int32)[:, None]
+    return rows._replace(y=jnp.where(blank[None], missing, rows.y))
+
+
+def _total(likelihood: Likelihood, params: Array, rows: Rows) -> Array:
+    x, y, weights = _possible(likelihood, params, rows)
+    return matmul(weights, likelihood.log_probability(params, x, y))
+
+
+def _derivatives(
+    likelihood: Likelihood, params: Array, rows: Rows, keep: bool = False
+) -> Derivatives:
+    count = len(rows.weights)
+    block = min(count, CPU_BLOCK if jax.default_backend() == "cpu" else 1 << 18)
+    rows = jax.tree.map(lambda a: jnp.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, -count % block)]), rows)
+    return derivatives(
+        likelihood,
+        params,
+        lambda i: window(likelihood, rows, (0, 0, 0), count, i, block, keep),
+        -(-count // block),
+    )
+
+
+def _start(likelihood: Likelihood, rows: Rows) -> Array:
+    counts = [
+        jnp.zeros(levels + 1, rows.x.dtype).at[y].add(rows.weights)[:-1]
+        for y, levels in zip(rows.y, likelihood.levels, strict=True)
+    ]
+    return coordinates.start(likelihood, counts, matmul(rows.x, rows.weights) / rows.weights.sum())
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> Estimate:
+    """The fit in standard coordinates, under the penalty sum(stiffness * params**2) / 2."""
+    start, band = _start(likelihood, rows), likelihood.band
+    reach = coordinates.reach(likelihood, abs(rows.x).max(1))
+    everything, penalty = jnp.ones(likelihood.size, bool), jnp.diag(stiffness[band:])
+
+    def maximise(guess: Array, free: Array) -> tuple[Array, Any]:
+        criterion = Criterion(
+            free, reach, rows.weights.sum(), penalty, jnp.zeros_like(stiffness[band:])
+        )
+        evaluate = partial(_derivatives, likelihood, rows=rows)
+        endpoint, found = newton.maximise(evaluate, newton.begin(start, guess), criterion, limit)
+        return endpoint.params, (endpoint, found.information)
+
+    # With the association fixed at independence, the maximum is the pair of marginal fits.
+    phases: list[Any] = (
+        [everything] if likelihood.association is None else [likelihood.marginal, everything]
+    )
+    endpoint, information = jax.tree.map(
+        lambda a: a[-1], lax.scan(maximise, start, jnp.stack(phases))[1]
+    )
+    cov = matmul(endpoint.cov_factor, endpoint.cov_factor.T)
+    if band:
+        inverse = information.factor(everything, 0 * start).band.solve(
+            jnp.eye(band, dtype=cov.dtype)
+        )
+        cov = cov.at[:band, :band].add(inverse)
+    inflation = (jnp.diagonal(cov) * (information.main_diagonal() + stiffness)).max()
+    # Past this, rounding alone can make a singular Hessian look definite.
+    singular = ~(inflation < 0.01 / jnp.finfo(cov.dtype).eps ** 0.9)
+    status = jnp.where(
+        (endpoint.status == Status.CONVERGED) & singular, Status.FLAT, endpoint.status
+    )
+    if likelihood.can_be_invalid:
+        slack = jnp.where(
+            rows.weights[None] > 0, validity.slack(likelihood, endpoint.params, rows.x), 0
+        )
+        invalid = slack.min() < -validity.rounding(cov.dtype)
+        status = jnp.where((status == Status.CONVERGED) & invalid, Status.INVALID, status)
+    value = endpoint.objective + matmul(stiffness, endpoint.params**2) / 2
+    cov = jnp.where(status == Status.CONVERGED, cov, 0)
+    return Estimate(
+        endpoint.params,
+        cov,
+        jnp.where(jnp.isfinite(value), value, jnp.nan),
+        status.astype(jnp.int32),
+    )
+
+
+@_solve.defjvp
+def _solve_jvp(limit: int, primals: Any, tangents: Any) -> tuple[Estimate, Estimate]:
+    """Differentiate the score equation. The rule uses only differentiable results, so it nests."""
+    found = _solve(*primals, limit)
+    good = found.status == Status.CONVERGED
+    # A failed fit is replaced by one without rows, which has finite derivatives and no effect.
+    params = jnp.where(good, found.params, 0)
+
+    def cleared(likelihood: Likelihood, rows: Rows) -> Rows:
+        missing = jnp.array(likelihood.levels, jnp.int32)[:, None]
+        return Rows(
+            jnp.where(good, rows.x, 0),
+            jnp.where(good, rows.y, missing),
+            jnp.where(good, rows.weights, 0),
+        )
+
+    def score(likelihood: Likelihood, rows: Rows, stiffness: Array) -> tuple[Array, Array]:
+        value, gradient = jax.value_and_grad(_total, 1)(
+            likelihood, params, cleared(likelihood, rows)
+        )
+        return value, gradient - stiffness * params
+
+    def information(params: Array, likelihood: Likelihood, rows: Rows, stiffness: Array) -> Array:
+        found = _derivatives(
+            likelihood, params, _possible(likelihood, params, cleared(likelihood, rows)), True
+        )
+        return found.information.dense() + jnp.diag(stiffness)
+
+    d_value, d_score = jax.jvp(score, primals, tangents)[1]
+    d_params = matmul(found.cov, d_score)
+    d_information = jax.jvp(information, (params, *primals), (d_params, *tangents))[1]
+    return found, Estimate(
+        d_params,
+        -matmul(matmul(found.cov, d_information), found.cov),
+        d_value + matmul(primals[2] * params, d_params),
+        jax.custom_derivatives.zero_from_primal(found.status),
+    )

@@ -1,0 +1,47 @@
+"""The likelihood's derivatives at given points, without a search."""
+
+import numpy as np
+
+from ordjax.backend.backends import evaluate_at, prepare
+from ordjax.backend.batch import Batch
+from ordjax.backend.problem import SolveResult
+from ordjax.core import coordinates as standardise
+from ordjax.core.coordinates import Coordinates
+from ordjax.estimation.identification import ObservedLevels, observed_levels
+from ordjax.estimation.objective import make_problems
+from ordjax.estimation.solution import Estimator
+
+
+def derivatives_at(
+    estimator: Estimator,
+    batch: Batch,
+    coordinates: Coordinates | None,
+    points: np.ndarray,
+    fixed: np.ndarray | None = None,
+) -> tuple[SolveResult, ObservedLevels]:
+    """One evaluation of each lane at its standard point."""
+    likelihood, observed = estimator.likelihood, observed_levels(estimator.likelihood, batch, fixed)
+    problems = make_problems(
+        likelihood, observed, coordinates, points, np.ones(likelihood.columns), None
+    )
+    backend = prepare(batch, coordinates, estimator.plan)
+    return evaluate_at(backend, np.arange(len(batch)), problems, points), observed
+
+
+def score_statistics(
+    estimator: Estimator, batch: Batch, params: np.ndarray, fixed: np.ndarray | None = None
+) -> np.ndarray:
+    """U' H^- U at each lane's parameters, with the observed information H."""
+    coordinates = standardise.median_scaling(estimator.likelihood, batch.sample(128))
+    points, _ = coordinates.inverse().restore(estimator.likelihood, params)
+    (endpoint, found, _), observed = derivatives_at(estimator, batch, coordinates, points, fixed)
+    score = (found.gradient * observed.free)[:, None]
+    if (
+        estimator.likelihood.band
+    ):  # The intercepts' own scores are zero, since every model has them all.
+        return ((score @ endpoint.cov_factor) ** 2).sum((1, 2))
+    diagonal = abs(np.einsum("lii->li", found.information.dense_block))
+    unit = (observed.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
+    scaled = np.nan_to_num(unit * found.information.dense_block * unit.mT)
+    inverse = np.linalg.pinv(scaled, 1e-12, hermitian=True)
+    return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]
