@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ordjax.backend import resources
+from ordjax.backend.compiling import jit
 from ordjax.core.cells import dependence
 from ordjax.errors import ModelError
 
@@ -69,7 +70,7 @@ def valid_range(gamma: float, scale: float) -> tuple[float, float]:
     return low, high
 
 
-_dependence = jax.jit(dependence)
+_dependence = jit(dependence)
 
 
 def plackett(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.ndarray:
@@ -82,7 +83,7 @@ def plackett(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.n
         raise ModelError(
             "The probabilities must lie between 0 and 1, and the odds ratio must be positive."
         )
-    with jax.enable_x64(True):
+    with resources.locally():
         return u * v * np.asarray(_dependence(u, 1 - u, v, 1 - v, np.log(ratio)))
 
 

@@ -159,7 +159,7 @@ class CompiledBackend:
         inputs = [array.reshape(-1, array.shape[-1]) for array in (problems, numbers)]
         if self._mesh is not None:
             inputs = [self._put(array, 0) for array in inputs]
-        with jax.enable_x64(True), jax.default_device(None if self._mesh else plan.devices[0]):
+        with resources.on(None if self._mesh else plan.devices[0]):
             reports = kernel.compiled(plan.config, self._mesh)(self.likelihood, stack.rows, *inputs)
             if self._mesh is not None and not reports.is_fully_addressable:
                 reports = jax.device_put(reports, NamedSharding(self._mesh, PartitionSpec()))
@@ -167,7 +167,7 @@ class CompiledBackend:
 
     def _put(self, array: np.ndarray, axis: int) -> Any:
         """Send an array to the devices, each its share of one axis."""
-        with jax.enable_x64(True):
+        with resources.on(None):
             if self._mesh is None:
                 return jax.device_put(array, self.plan.devices[0])
             sharding = NamedSharding(self._mesh, PartitionSpec(*[None] * axis, "devices"))

@@ -1,23 +1,109 @@
-"""How XLA is asked to compile the engine's functions. The options apply to those alone."""
+"""Compiled programs: XLA's options for them, and their reuse within and between processes."""
 
+import pickle
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import jax
+from jax.experimental import serialize_executable
+from jax.stages import Compiled
+
+from ordjax.backend import cache
+from ordjax.core.links import LINKS
 
 _TUNED = {
     # By default XLA leaves half of an AVX-512 register empty.
     "xla_cpu_prefer_vector_width": 512,
     # Both passes split operations that are only a block long, and our threads have the cores.
-    "xla_disable_hlo_passes": "cpu-parallel-estimator-assigner,tree_reduction_rewriter",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
 }
 # JAX 0.10 still has XLA's older CPU code generator, which compiles in half the time.
-_HASTY = (
+_QUICK = (
     {"xla_cpu_use_fusion_emitters": False}
     if jax.__version_info__ < (0, 11)
     else {"xla_backend_optimization_level": 1}
 )
+_BUILT_IN_LINKS = dict(LINKS)
 
 
-def jit(function: Any, *, small: bool = True) -> Any:
-    """`jax.jit`, favouring a short compilation over a short run if the work is small."""
-    return jax.jit(function, compiler_options=_TUNED | _HASTY if small else _TUNED)
+def jit(function: Callable[..., Any], *, small: bool = True) -> "Program":
+    """Like `jax.jit`, favouring a short compilation over a short run if the work is small."""
+    return Program(function, _TUNED | _QUICK if small else _TUNED)
+
+
+class Program:
+    """A function of arrays, compiled for each signature. Call it under `resources.on`.
+
+    If it is one of the package's own functions, or a `partial` of one with plain arguments, its
+    executables are kept in the `cache`, from which a later process loads them without tracing.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.function, self._options = function, options
+        self._executables: dict[Any, Compiled] = {}
+        self._locks: dict[Any, threading.Lock] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, tree = jax.tree.flatten(arguments)
+        config: Any = jax.config
+        types = tuple((x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves)
+        signature = tree, types, config.jax_default_device
+        if signature not in self._executables:
+            with self._locks.setdefault(signature, threading.Lock()):
+                if signature not in self._executables:
+                    self._executables[signature] = self._obtain(signature, leaves)
+        return self._executables[signature](*leaves)
+
+    def _obtain(self, signature: tuple[Any, ...], leaves: list[Any]) -> Compiled:
+        tree, types, device = signature
+        name = _name_of(self.function)
+        # A program knows a link only by its name, and several devices have no default.
+        if name is None or device is None or LINKS != _BUILT_IN_LINKS or not cache.folder():
+            return self._compile(tree, leaves)
+        key = cache.key(device, name, tree, types, self._options)
+        # Whatever goes wrong with an entry costs a compilation, and no more.
+        with suppress(Exception):
+            if (entry := cache.read(key)) is not None:
+                return _loaded(entry, device)
+        # An executable that came out of JAX's own cache is stored without its code, and would
+        # fail when run. Under a new name it is never found there.
+        executable = self._compile(tree, leaves, f"ordjax_{uuid.uuid4().hex}")
+        with suppress(Exception):
+            cache.write(key, lambda: pickle.dumps(serialize_executable.serialize(executable)))
+        return executable
+
+    def _compile(self, tree: Any, leaves: list[Any], name: str = "ordjax") -> Compiled:
+        def of_leaves(*leaves: Any) -> Any:
+            return self.function(*tree.unflatten(leaves))
+
+        of_leaves.__name__ = name
+        lowered = jax.jit(of_leaves).lower(*leaves)
+        try:
+            return lowered.compile(self._options)
+        except jax.errors.JaxRuntimeError:  # XLA drops options from release to release.
+            return lowered.compile()
+
+
+def _name_of(function: Any) -> str | None:
+    """What tells one of the package's functions from all others, or None for any other."""
+    if isinstance(function, partial):
+        bound = [*function.args, *function.keywords.values()]
+        names = [_name_of(function.func), *(_name_of(x) if callable(x) else repr(x) for x in bound)]
+        return None if None in names else f"{names}{list(function.keywords)}"
+    name = f"{function.__module__}.{function.__qualname__}"
+    return name if name.startswith("ordjax.") and "<" not in name else None
+
+
+def _loaded(entry: bytes, device: Any) -> Compiled:
+    # Only lowering sets up the LAPACK handlers, without which a loaded program would crash.
+    from jaxlib.cpu import _lapack
+
+    _lapack.initialize()
+    serialized, in_tree, out_tree = pickle.loads(entry)
+    return serialize_executable.deserialize_and_load(
+        serialized, in_tree, out_tree, device.client, [device]
+    )

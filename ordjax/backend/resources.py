@@ -5,15 +5,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
+from itertools import islice
 from typing import Any, TypeVar
 
 import jax
+from jax._src import xla_bridge
 
-from ordjax.errors import ModelError
+from ordjax.errors import ModelError, OrdjaxError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,6 +30,8 @@ class Resources:
 
 _current: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039
 _worker = threading.local()
+_blas_lock = threading.Lock()
+_forked = False
 
 
 @contextmanager
@@ -58,26 +62,64 @@ def using(
 
 def devices(rows: float) -> tuple[Any, ...]:
     """The devices for a job of that many rows in all."""
-    chosen = _current.get().devices
-    if chosen is not None:
+    _refuse_forked()
+    if (chosen := _chosen_devices()) is not None:
         return chosen
     config: Any = jax.config
-    default = config.jax_default_device
-    if default is not None:
-        return (jax.local_devices(backend=default)[0] if isinstance(default, str) else default,)
     # A small job is over on the CPU before a GPU has started on it.
     if rows < 200_000 and "cpu" in (config.jax_platforms or "cpu"):
         return (jax.local_devices(backend="cpu")[0],)
     return tuple(jax.local_devices())
 
 
+def _chosen_devices() -> tuple[Any, ...] | None:
+    """Those of `using`, or else JAX's default device if the caller has set one."""
+    config: Any = jax.config
+    chosen, default = _current.get().devices, config.jax_default_device
+    if chosen is not None or default is None:
+        return chosen
+    return (jax.local_devices(backend=default)[0] if isinstance(default, str) else default,)
+
+
 @contextmanager
-def locally() -> Iterator[None]:
-    """Compute in float64, on this process's device for small jobs."""
-    process = jax.process_index()
-    own = [device for device in devices(0) if device.process_index == process]
-    with jax.enable_x64(True), jax.default_device((own or jax.local_devices())[0]):
+def on(device: Any) -> Iterator[None]:
+    """Run on a device in float64, whatever the caller's JAX settings. These hold for one thread.
+
+    A failed search holds NaN and inf by design, so the checks for those are off.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.default_device(device),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.transfer_guard("allow"),
+        jax.disable_jit(False),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
+
+
+def locally() -> AbstractContextManager[None]:
+    """Run `on` this process's device for small jobs."""
+    local = [device for device in devices(0) if device.process_index == jax.process_index()]
+    return on((local or jax.local_devices())[0])
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = xla_bridge.backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def _refuse_forked() -> None:
+    if _forked:
+        raise OrdjaxError(
+            "This process was forked from one that had run JAX, and JAX would hang in it. Start "
+            'workers with multiprocessing.get_context("spawn"), or use oj.fit_many.'
+        )
 
 
 def memory() -> float:
@@ -98,56 +140,49 @@ def spread(
     function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
 ) -> Iterator[Result]:
     """`map` over threads, in order, with few items in progress. Compiled calls release the GIL."""
+    _refuse_forked()
     count = min(threads(), most or threads())
     if count == 1 or len(items) < 2:
         yield from map(function, items)
         return
+    # JAX's default device is the calling thread's alone, so the workers are told of it.
+    context = copy_context()
+    context.run(_current.set, replace(_current.get(), devices=_chosen_devices()))
+    pool, waiting = _pool(count), iter(items)
     pending: deque[Future[Result]] = deque()
     try:
-        for item in items:
-            pending.append(
-                _pool(count, os.getpid()).submit(
-                    copy_context().run, _one_blas_thread, function, item
-                )
-            )
-            if len(pending) > 2 * count:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        for _ in items:
+            with _one_blas_thread():
+                more = islice(waiting, 2 * count + 1 - len(pending))
+                pending.extend(pool.submit(context.copy().run, function, item) for item in more)
+                result = pending.popleft().result()
+            yield result
     finally:
         for future in pending:
             future.cancel()
 
 
-class _OneBlasThread:
-    """Runs work with BLAS on one thread. Its own threads would spin on the cores of ours."""
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """While the caller waits for our threads, BLAS's own would spin on their cores.
 
-    def __init__(self) -> None:
-        self._lock, self._running = threading.Lock(), 0
-
-    @cached_property
-    def _controller(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
-
-    def __call__(self, function: Callable[[Item], Result], item: Item) -> Result:
-        with self._lock:
-            if not self._running:
-                self._limit = self._controller.limit(limits=1)
-            self._running += 1
-        try:
-            return function(item)
-        finally:
-            with self._lock:
-                self._running -= 1
-                if not self._running:
-                    self._limit.restore_original_limits()
-
-
-_one_blas_thread = _OneBlasThread()
+    The limit is the whole process's, and only the thread that set it can lift it. So one caller
+    at a time sets it, and lifts it before any of the user's code runs.
+    """
+    with ExitStack() as stack:
+        if _blas_lock.acquire(blocking=False):
+            stack.callback(_blas_lock.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 @cache
-def _pool(count: int, process: int) -> ThreadPoolExecutor:
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, "ordjax", lambda: setattr(_worker, "busy", True))
