@@ -15,7 +15,7 @@ from benchmarks import data, peers
 from benchmarks.data import frame, groups, matrix, terms
 from ordjax import core
 from ordjax.refits import draws, resampling
-from ordjax.simulation.replicates import Tables
+from ordjax.simulation.samplers import Tables
 
 R_FITTERS = ("orm.fit", "lrm.fit", "clm.fit")
 

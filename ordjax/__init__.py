@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from ordjax import latent
     from ordjax.refits.bootstrap import Bootstrap, bootstrap
     from ordjax.refits.fits import Fits
-    from ordjax.refits.holdout import cross_validate, penalty_path
+    from ordjax.refits.cross_validation import cross_validate, penalty_path
     from ordjax.refits.jackknife import jackknife
     from ordjax.refits.many import fit_many
     from ordjax.refits.permutation import permutation_test
     from ordjax.refits.scan import scan
-    from ordjax.simulation.performance import Study
+    from ordjax.simulation.study_results import Study
     from ordjax.simulation.planning import power, sample_size
     from ordjax.simulation.scenario import Scenario
     from ordjax.simulation.study import study
@@ -31,12 +31,12 @@ if TYPE_CHECKING:
 _LATER = {
     "refits.bootstrap": ["Bootstrap", "bootstrap"],
     "refits.fits": ["Fits"],
-    "refits.holdout": ["cross_validate", "penalty_path"],
+    "refits.cross_validation": ["cross_validate", "penalty_path"],
     "refits.jackknife": ["jackknife"],
     "refits.many": ["fit_many"],
     "refits.permutation": ["permutation_test"],
     "refits.scan": ["scan"],
-    "simulation.performance": ["Study"],
+    "simulation.study_results": ["Study"],
     "simulation.planning": ["power", "sample_size"],
     "simulation.scenario": ["Scenario"],
     "simulation.study": ["study"],

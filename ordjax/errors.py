@@ -1,5 +1,8 @@
 """What ordjax raises and warns, and help with misspelt names."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 import difflib
 import functools
 import sys
@@ -10,6 +13,7 @@ from typing import Any, TypeVar, cast
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OF_THE_MODEL = ("link", "trend", "scores", "nominal", "scale", "levels")
+_silenced = ContextVar("silenced", default=False)
 
 
 class OrdjaxError(ValueError):
@@ -26,6 +30,10 @@ class KeywordError(ModelError, TypeError):
 
 class DataError(OrdjaxError):
     """The data cannot be used as they are."""
+
+
+class NothingToFitError(DataError):
+    """There are no rows, or the outcome does not vary."""
 
 
 class OrdjaxWarning(UserWarning):
@@ -74,8 +82,20 @@ def checks_keywords(function: Function) -> Function:
     return cast(Function, checked)
 
 
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence `warn` in this thread, where the caller counts the failures itself."""
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn at the first caller outside the package."""
+    if _silenced.get():
+        return
     frame, level = sys._getframe(), 1
     while (
         frame.f_back

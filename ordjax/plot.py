@@ -12,7 +12,9 @@ from ordjax.design.frames import Labels
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.factors import factor_values
-from ordjax.inference.forms import term_forms
+from ordjax.inference.binary_fits import LoneOutcome
+from ordjax.inference.proportional_odds import term_forms
+from ordjax.inference.tables import critical
 from ordjax.report.equations import slope_places
 from ordjax.report.summary import shown_parameters
 from ordjax.results import Fit
@@ -96,23 +98,32 @@ def odds_by_cut(
     ax: Axes | None = None,
 ) -> Axes:
     """A column's odds ratio from a binary fit at each cut, with its proportional and trend fits."""
-    part = fit.part(outcome)
-    separate = fit.binary_fits(outcome=outcome, level=level).drop("Intercept", level=0)
-    choose("column", column, separate.index.unique("column"))
-    own = fit.layout.outcomes[part]
-    term = next(p.term for p in fit.parameters if (p.part, p.column) == (own.name, column))
+    part, alone = fit.layout.part(outcome), LoneOutcome.of(fit, outcome, "odds_by_cut")
+    choose("column", column, alone.effects)
+    fits, position = alone.binary(), 1 + list(alone.effects).index(column)
+    coefficients, errors = fits.params[:, position], alone.errors(fits)[:, position]
+    widths = critical(level, fit.df_residual) * errors
     effect_name, as_effect = _effect_scale(fit)
-    estimate, lower, upper = as_effect(_intervals(separate.loc[column]))
-    cuts = np.arange(len(own.levels) - 1)
+    estimate, lower, upper = as_effect([coefficients, coefficients - widths, coefficients + widths])
+    chosen, term = fit.layout.outcomes[part], alone.fit.layout.sources[alone.effects[column].row].term
+    cuts = np.arange(len(chosen.levels) - 1)
 
-    ax = _axes(ax, f"Cut of {own.name}", f"{effect_name} of {column}")
+    ax = _axes(ax, f"Cut of {chosen.name}", f"{effect_name} of {column}")
     ax.axhline(as_effect(0.0), color="0.8", linewidth=1)
-    lines = term_forms(fit, part, [term]).effects(term, column)
+    lines = term_forms(fit, part, [term])[term].effects(column)
     ax.plot(cuts, as_effect(lines[0]), "--", label="Proportional")
     ax.plot(cuts, as_effect(lines[1]), label="Trend")
     margins = [estimate - lower, upper - estimate]
     ax.errorbar(cuts, estimate, margins, fmt="ko", capsize=3, label="Separate fits")
-    _label_ticks(ax, cut_names(own.levels))
+    # An estimate that separation drives off the scale points out of the plot, from its edge.
+    for sign, marker, height, limit in ((1, "^", 0.97, np.inf), (-1, "v", 0.03, -np.inf)):
+        beyond = cuts[np.isnan(coefficients) & (sign * fits.point[:, position] > 0)]
+        if len(beyond):
+            label = "Separate fit: " + f"{as_effect(limit):g}".replace("inf", "infinite")
+            heights, edge = np.full(len(beyond), height), ax.get_xaxis_transform()
+            ax.plot(beyond, heights, "k" + marker, transform=edge, label=label)
+    ax.margins(y=0.1)
+    _label_ticks(ax, cut_names(chosen.levels))
     if fit.likelihood.has_odds_ratios:
         _ratio_axis(ax.yaxis)
     _legend_beside(ax)
@@ -168,10 +179,10 @@ def probabilities(
 
     The other variables are `at` given values, or else at their median or commonest one.
     """
-    categories, own = _categories(fit, variable), fit.layout.outcomes[fit.part(outcome)]
-    if len(own.levels) > 20:
+    categories, chosen = _categories(fit, variable), fit.layout.outcomes[fit.layout.part(outcome)]
+    if len(chosen.levels) > 20:
         raise ModelError(
-            f"{len(own.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance "
+            f"{len(chosen.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance "
             "instead."
         )
     groups = [{}] if by is None else [{by: value} for value in _categories(fit, by) or ()]
@@ -203,7 +214,7 @@ def probabilities(
     if categories:
         _label_ticks(ax, categories)
     ax.set_ylim(bottom=0)
-    _legend_beside(ax, _text(own.name))
+    _legend_beside(ax, _text(chosen.name))
     _say_where(ax, held)
     return ax
 
@@ -254,7 +265,8 @@ def forest(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
         place = places.get((p.part, p.column)) if p.role == "slope" else None
         label = f"{p.name} at {place}" if place else p.name
         labels.append(_text(f"{label} (not finite)" if np.isnan(value) else label))
-    table = table.set_axis(labels).query("term != 'Intercept' or part == 'association'")
+    shown = [not p.is_intercept or p.part == "association" for p in shown_parameters(fit)]
+    table = table.set_axis(labels)[shown]
     effect_name, as_effect = _effect_scale(fit)
     estimate, lower, upper = as_effect(_intervals(table))
     ax = _axes(ax, f"{effect_name} ({level:.0%} interval)", "", (6, 1.2 + 0.3 * len(table)))

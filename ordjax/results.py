@@ -1,5 +1,6 @@
 """One fit: `fit`, and the result whose methods are the package's functions of a fit."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -8,24 +9,26 @@ from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import build
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import read_groups
-from ordjax.errors import DataError, ModelError, checks_keywords, warn
-from ordjax.fitting import arrays
+from ordjax.design.weights import Weights
+from ordjax.errors import DataError, checks_keywords, warn
+from ordjax.fitting import as_arrays
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.settings import Sampling, Settings
+from ordjax.fitting.sandwich import Sampling
+from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.inference import (
-    assumptions,
-    averages,
-    effects,
-    forms,
+    binary_fits,
+    contrasts,
     goodness,
     influence,
     intervals,
+    marginal_effects,
     odds,
-    prediction,
+    predictions,
+    proportional_odds,
     residuals,
-    terms,
-    wald,
+    term_tests,
+    treatment_effect,
 )
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
@@ -37,31 +40,31 @@ class Fit(Fitted):
 
     tidy = summary.tidy
     summary = summary.summary
-    predict = prediction.predict
-    arrays = arrays.arrays
+    predict = predictions.predict
+    arrays = as_arrays.arrays
 
     confint = intervals.confint
     profile = intervals.profile
-    test_terms = terms.test_terms
-    null_test = terms.null_test
-    contrast = wald.contrast
-    wald_test = wald.wald_test
-    delta = wald.delta
+    test_terms = term_tests.test_terms
+    null_test = term_tests.null_test
+    contrast = contrasts.contrast
+    wald_test = contrasts.wald_test
+    delta = contrasts.delta
 
     odds_ratios = odds.odds_ratios
     global_odds_ratios = odds.global_odds_ratios
-    probabilities = effects.probabilities
-    exceedance = effects.exceedance
-    mean = effects.mean
-    quantiles = effects.quantiles
-    marginal_effects = averages.marginal_effects
-    treatment_effect = averages.treatment_effect
+    probabilities = predictions.probabilities
+    exceedance = predictions.exceedance
+    mean = predictions.mean
+    quantiles = predictions.quantiles
+    marginal_effects = marginal_effects.marginal_effects
+    treatment_effect = treatment_effect.treatment_effect
 
-    check_odds = forms.check_odds
-    check_association = forms.check_association
-    binary_fits = assumptions.binary_fits
-    brant_test = assumptions.brant_test
-    score_test = assumptions.score_test
+    check_odds = proportional_odds.check_odds
+    check_association = proportional_odds.check_association
+    brant_test = binary_fits.brant_test
+    score_test = binary_fits.score_test
+    binary_fits = binary_fits.binary_fits
     goodness_of_fit = goodness.goodness_of_fit
     residuals = residuals.residuals
     leave_one_out = influence.leave_one_out
@@ -84,6 +87,7 @@ def fit(
     constrain: bool = True,
     penalty: Penalty | None = None,
     *,
+    fractional_weights: Any = None,
     sampling_weights: Any = None,
 ) -> Fit:
     """Fit a model by maximum likelihood.
@@ -92,37 +96,30 @@ def fit(
         model: A formula, a `Cumulative` or a `GlobalOdds`.
         data: A pandas or polars frame, or a mapping of columns. Rows with missing values are
             dropped and counted in the notes.
-        weights: Frequencies: a column's name, or a value per row.
+        weights: Counts, which are whole numbers: a column's name, or a value per row.
         robust: Give sandwich standard errors.
         cluster: The column that identifies clusters of dependent rows, for robust errors.
         constrain: Keep every probability of every row from being negative. R, SAS and Stata do not.
         penalty: `Firth()`, `Ridge(strength)` or `Smooth(strength)`.
-        sampling_weights: A survey's weights. They are scaled to a mean of one, and imply `robust`.
+        fractional_weights: Frequencies that need not be whole, such as expected counts.
+        sampling_weights: Survey or inverse-probability weights. They are scaled to a mean of one,
+            and imply `robust`.
     """
-    frame, weighted = Frame(data), sampling_weights is not None
-    if weighted and weights is not None:
-        raise ModelError("Give weights (frequencies) or sampling_weights, not both.")
-    given = read_weights(frame, weights) | read_weights(frame, sampling_weights, "sampling_weights")
+    frame, given = Frame(data, keep=True), Weights.of(weights, fractional_weights, sampling_weights)
     groups = {} if cluster is None else read_groups(frame, cluster, "cluster")
-    design = build(as_model(model), frame, given, groups)
-    if weighted:
-        design = design._replace(weights=design.frequencies() / design.frequencies().mean())
-    elif design.weights is not None and (design.weights % 1).any():
-        design.notes.append(
-            "The weights are not whole numbers, but are taken as frequencies. If they come from a "
-            "survey, pass them as sampling_weights= to get valid standard errors."
-        )
-    sampling = Sampling(robust or weighted, weighted=weighted)
+    design = build(as_model(model), frame, given.read(frame), groups)
+    sampling = Sampling(robust or given.sampling, weighted=given.sampling)
     for name, labels in groups.items():
-        codes, found = pd.factorize(design.kept(labels.codes), sort=True)
-        if len(found) < 2:
+        sampling = Sampling(True, labels.codes, name, given.sampling).of_rows(design.positions)
+        count = int(sampling.df_residual) + 1
+        if count < 2:
             raise DataError(f"The rows form a single cluster of {name!r}. Robust errors need many.")
-        if len(found) < 30 or len(found) <= design.layout.likelihood.on_covariates.sum():
-            design.notes.append(
-                f"With only {len(found)} clusters, robust standard errors tend to be too small, "
-                f"and a joint test of {len(found)} coefficients or more is NaN."
+        if count < 30 or count <= design.layout.likelihood.on_covariates.sum():
+            note = (
+                f"With only {count} clusters, robust standard errors tend to be too small, and a "
+                f"joint test of {count} coefficients or more is NaN."
             )
-        sampling = Sampling(True, codes, name, weighted)
+            design = replace(design, notes=[*design.notes, note])
     result = fit_design(Fit, design, Settings(constrain, penalty), sampling)
     for message in result.notes[len(design.notes) :]:
         warn(message)

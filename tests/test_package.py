@@ -17,9 +17,9 @@ LAYERS = [
     "design",
     "fitting",
     "inference",
-    "refits",
     "report",
     "results",
+    "refits",
     "simulation",
 ]
 PACKAGE = Path(ordjax.__file__).parent

@@ -1,5 +1,6 @@
 """The rows of a frame that a fit uses."""
 
+from ordjax.errors import NothingToFitError
 from collections.abc import Mapping
 from functools import reduce
 from typing import Any, NamedTuple
@@ -22,25 +23,6 @@ class CompleteCases(NamedTuple):
     """Their positions in the frame, or None for all."""
     size: int
     notes: list[str]
-
-
-def read_weights(frame: Frame, weights: Any, role: str = "weights") -> dict[str, Numbers]:
-    """The weights under their name, if there are any."""
-    if weights is None:
-        return {}
-    name, series = frame.aligned(weights, role)
-    column = read_numbers(name, series)
-    check_weights(name, column.values)
-    return {name: column}
-
-
-def check_weights(name: str, values: np.ndarray) -> None:
-    for fault, wrong in (("negative", values < 0), ("infinite", values == np.inf)):
-        if wrong.any():
-            raise DataError(
-                f"The weights {name!r} are {fault} in {np.count_nonzero(wrong):,} rows. Correct "
-                "them, or set them to zero to leave those rows out."
-            )
 
 
 def complete_cases(
@@ -67,7 +49,7 @@ def complete_cases(
     rows = np.flatnonzero(~dropped) if dropped.any() else None
     count = len(frame) if rows is None else len(rows)
     if count == 0:
-        raise DataError(" ".join(["There are no rows to fit.", *notes]))
+        raise NothingToFitError(" ".join(["There are no rows to fit.", *notes]))
 
     kept = slice(None) if rows is None else rows
     for name, column in covariates.items():
@@ -76,9 +58,12 @@ def complete_cases(
             covariates[name] = _factor(name, column, variables[name], notes)
         elif name in gaps:
             check_finite(name, column.values)
+    for name, column in (covariates | dict(outcomes)).items():
+        if isinstance(column, Labels) and column.respelt:
+            notes.append(f"Labels of {name!r} that differ only in their Unicode form are one level.")
     labels = [labels.take(kept) for labels in outcomes.values()]
-    for name, own in zip(outcomes, labels, strict=True):
-        if len(labels) > 1 and (partial := own.missing()) is not None:
+    for name, outcome in zip(outcomes, labels, strict=True):
+        if len(labels) > 1 and (partial := outcome.missing()) is not None:
             notes.append(
                 f"{partial.sum():,} rows lack {name!r} and contribute only their other outcome."
             )

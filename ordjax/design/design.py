@@ -1,7 +1,8 @@
-"""A model and a frame, as the arrays that the engine fits."""
+"""A model and a frame, as the arrays that are fitted."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,27 +10,43 @@ import pandas as pd
 
 from ordjax.design import formulas, limits
 from ordjax.design.coding import Coding, code
-from ordjax.design.complete_cases import complete_cases
+from ordjax.design.complete_cases import CompleteCases, complete_cases
 from ordjax.design.frames import Column, Frame, Labels, Numbers
-from ordjax.design.layout import Layout
-from ordjax.design.outcomes import Outcome, observed, read_outcome
+from ordjax.design.layout import Layout, pooled_columns
+from ordjax.design.names import check_names
+from ordjax.design.outcomes import Outcome, numeric_levels, observed, read_outcome
+from ordjax.design.row_dependent import row_dependent_terms
+from ordjax.errors import DataError
 from ordjax.models import GlobalOdds, Model
 
 
-class Design(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Design:
     layout: Layout
     frame: Frame
     rows: np.ndarray | None
     """The positions in the frame of the rows used, or None for all."""
     covariates: dict[str, Column]
     x: list[np.ndarray]
+    """The likelihood's columns."""
     y: np.ndarray
+    """Codes (outcomes, rows). A missing outcome's code is its number of levels."""
     weights: np.ndarray | None
     notes: list[str]
 
     @property
     def size(self) -> int:
         return self.y.shape[1]
+
+    @property
+    def missing(self) -> np.ndarray:
+        """Where an outcome (outcomes, rows) is."""
+        return self.y == np.array(self.layout.likelihood.levels)[:, None]
+
+    @property
+    def positions(self) -> np.ndarray:
+        """`rows`, written out."""
+        return np.arange(self.size) if self.rows is None else self.rows
 
     def kept(self, values: Any) -> Any:
         """The used rows of something that has one entry per row of the frame."""
@@ -39,21 +56,115 @@ class Design(NamedTuple):
         """The used rows of one of the frame's columns, as the frame holds them."""
         return self.kept(self.frame.series(name).array)
 
-    def among_all(self, values: np.ndarray, fill: float = np.nan) -> np.ndarray:
+    def among_all(self, values: np.ndarray) -> np.ndarray:
         """Values of the used rows, placed among all of the frame's."""
-        if self.rows is None:
-            return values
-        every = np.full((len(self.frame), *values.shape[1:]), fill, float)
-        every[self.rows] = values
-        return every
+        return among(values, self.rows, len(self.frame))
 
     def frequencies(self) -> np.ndarray:
         return np.ones(self.size) if self.weights is None else self.weights
+
+    @cached_property
+    def row_dependent(self) -> list[formulas.Term]:
+        """The terms whose value in one row depends on the other rows."""
+        return row_dependent_terms(self.layout.codings, self.covariates, self.size)
+
+    def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
+        """`Layout.code`, unless that would give a term another meaning than it has here."""
+        for term in self.row_dependent:
+            for name in formulas.names_read(term.factors) & set(covariates):
+                if not np.array_equal(covariates[name][0], self.covariates[name][0]):
+                    raise DataError(
+                        f"The term {formulas.label(term)!r} depends on all of the fit's rows, so "
+                        f"it cannot be computed for other values of {name!r}. Write it with "
+                        "center() or scale(), which remember those rows, or compute it as a "
+                        "column before fitting."
+                    )
+        return self.layout.code(covariates, rows)
+
+    def resampled(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Design":
+        """Some rows, which may repeat, with these outcomes. They keep the coding of all rows."""
+        outcomes, codes, columns = [], [], {}
+        for outcome, drawn in zip(self.layout.outcomes, y, strict=True):
+            labels = outcome.labels(drawn)
+            outcomes.append(observed(outcome.name, labels)[0]._replace(reported=outcome.used))
+            codes.append(outcomes[-1].codes(labels))
+            columns[outcome.name] = labels.as_categorical()
+        design = Design(
+            replace(self.layout, outcomes=tuple(outcomes)),
+            self.frame.take(self.covariates, self.positions[rows], columns),
+            None,
+            {name: column.take(rows) for name, column in self.covariates.items()},
+            [column[rows] for column in self.x],
+            np.array(codes, np.int32),
+            weights,
+            [],
+        )
+        design.__dict__["row_dependent"] = self.row_dependent
+        return design
+
+
+def among(values: np.ndarray, positions: np.ndarray | None, count: int) -> np.ndarray:
+    """Values placed at their positions among `count` rows, with NaN in the others."""
+    if positions is None or len(positions) == count:
+        return values
+    every = np.full((count, *values.shape[1:]), np.nan)
+    every[positions] = values
+    return every
 
 
 def stacked(columns: Any, rows: int) -> np.ndarray:
     """Columns as one array (columns, rows), even if there are none."""
     return np.array(columns, float).reshape(len(columns), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class CodedRows:
+    """A frame's complete rows with their terms coded, before the outcomes' levels are settled."""
+
+    model: Model
+    outcomes: tuple[str, ...]
+    cases: CompleteCases
+    codings: tuple[Coding, ...]
+    columns: list[np.ndarray]
+    """The family's x."""
+    notes: list[str]
+
+    @cached_property
+    def learns(self) -> bool:
+        """Would other rows be coded differently, as they are by center() or a spline?"""
+        stateful = any(coding.is_stateful for coding in self.codings)
+        return stateful or bool(row_dependent_terms(self.codings, self.cases.covariates, self.cases.size))
+
+    def layout(self, outcomes: Sequence[Outcome], rows: int) -> Layout:
+        """The layout for those levels, if it is within the limits for that many rows."""
+        _check_levels(self.model, outcomes)
+        emptied = {name: column.take([]) for name, column in self.cases.covariates.items()}
+        layout = Layout(self.model, tuple(outcomes), emptied, self.codings)
+        layout.check_size(rows)
+        check_names(layout)
+        return layout
+
+
+def code_rows(
+    model: Model,
+    frame: Frame,
+    weights: Mapping[str, Numbers],
+    required: Mapping[str, Column] | None = None,
+    with_outcomes: bool = True,
+) -> CodedRows:
+    """`required` are further columns that a row must have."""
+    required = required or {}
+    unused = tuple(name for name in frame.names if name not in weights and name not in required)
+    parsed, labels = formulas.parse(model, unused), {}
+    if with_outcomes:
+        for name, margin in zip(parsed.outcomes, model.margins, strict=True):
+            labels[name] = read_outcome(frame, name, margin.levels)
+    variables = formulas.variables(parsed.sides, frame)
+    cases = complete_cases(frame, variables, labels, weights, required)
+    sides = [code(side, cases.covariates, cases.size) for side in parsed.sides]
+    codings, coded = zip(*sides, strict=True)
+    notes = [*parsed.notes, *cases.notes, *_constant_notes(codings)]
+    return CodedRows(model, parsed.outcomes, cases, codings, pooled_columns(codings, coded), notes)
 
 
 def build(
@@ -63,40 +174,24 @@ def build(
     required: Mapping[str, Column] | None = None,
     levels: Sequence[pd.Index] | None = None,
 ) -> Design:
-    """`required` are further columns that a row must have.
-
-    With the outcomes' `levels`, the frame's own outcomes are not read, and y is all missing.
-    """
-    required = required or {}
-    unused = tuple(name for name in frame.names if name not in weights and name not in required)
-    parsed = formulas.parse(model, unused)
-    labels = {}
-    if levels is None:
-        for name, margin in zip(parsed.outcomes, model.margins, strict=True):
-            labels[name] = read_outcome(frame, name, margin.levels)
-    sample = complete_cases(
-        frame, formulas.variables(parsed.sides, frame), labels, weights, required
+    """With the outcomes' `levels`, the frame's own outcomes are not read, and y is all missing."""
+    coded = code_rows(model, frame, weights, required, levels is None)
+    cases, notes, outcomes, codes = coded.cases, list(coded.notes), [], []
+    for i, name in enumerate(coded.outcomes):
+        if levels is None:
+            labels, on_rounding = numeric_levels(name, cases.outcomes[i])
+            outcome, on_unused = observed(name, labels)
+            notes += on_rounding + on_unused
+            codes.append(outcome.codes(labels))
+        else:
+            outcome = Outcome(name, levels[i], np.ones(len(levels[i]), bool))
+            codes.append(np.full(cases.size, len(levels[i]), np.int32))
+        outcomes.append(outcome)
+    layout = coded.layout(outcomes, cases.size)
+    x = [coded.columns[i] for i in layout.structure.columns]
+    return Design(
+        layout, frame, cases.rows, cases.covariates, x, np.stack(codes), cases.weights, notes
     )
-    values = sample.outcomes
-    if levels is not None:
-        values = [Labels(np.arange(len(own)), own, "ordered") for own in levels]
-    outcomes, level_notes = zip(*map(observed, parsed.outcomes, values), strict=True)
-    _check_levels(model, outcomes)
-
-    sides = [code(side, sample.covariates, sample.size) for side in parsed.sides]
-    codings, coded = zip(*sides, strict=True)
-    emptied = {name: column.take([]) for name, column in sample.covariates.items()}
-    layout = Layout(model, outcomes, emptied, codings)
-    layout.check_size(sample.size)
-
-    x = layout.arrange(coded)
-    if levels is None:
-        y = np.stack([outcome.codes(own) for outcome, own in zip(outcomes, values, strict=True)])
-    else:
-        missing = np.array([[outcome.used.sum()] for outcome in outcomes], np.int32)
-        y = np.broadcast_to(missing, (len(outcomes), sample.size))
-    notes = [*parsed.notes, *sample.notes, *chain(*level_notes), *_constant_notes(codings)]
-    return Design(layout, frame, sample.rows, sample.covariates, x, y, sample.weights, notes)
 
 
 def _check_levels(model: Model, outcomes: Sequence[Outcome]) -> None:

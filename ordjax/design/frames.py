@@ -1,5 +1,7 @@
 """Reading the columns of pandas and polars frames as numbers or labels."""
 
+import unicodedata
+from collections.abc import Iterable
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -34,9 +36,11 @@ class Labels(NamedTuple):
     levels: pd.Index
     kind: str
     """"ordered" or "categorical" if the frame says so, else "text" or "number"."""
+    respelt: bool = False
+    """Were labels merged that differed only in their Unicode form?"""
 
     def take(self, rows: Any) -> "Labels":
-        return Labels(self.codes[rows], self.levels, self.kind)
+        return self._replace(codes=self.codes[rows])
 
     def missing(self) -> np.ndarray | None:
         return self.codes < 0 if self.codes.min(initial=0) < 0 else None
@@ -48,21 +52,36 @@ class Labels(NamedTuple):
         """The same values as codes into other levels; those not among them become missing."""
         if levels is self.levels or levels.equals(self.levels):
             return self
-        positions = levels.get_indexer(self.levels)
-        return Labels(np.append(positions, -1).astype(np.int32)[self.codes], levels, self.kind)
+        return self._moved(levels.get_indexer(self.levels), levels)
+
+    def as_categorical(self) -> pd.Categorical:
+        return pd.Categorical.from_codes(self.codes, self.levels, ordered=self.kind == "ordered")
+
+    def merged(self, values: pd.Index, sort: bool = False) -> "Labels":
+        """With a new value for each level, of which equal ones become one level."""
+        return self._moved(*values.factorize(sort=sort))
+
+    def _moved(self, positions: np.ndarray, levels: pd.Index) -> "Labels":
+        codes = np.append(positions, -1).astype(np.int32)[self.codes]
+        return self._replace(codes=codes, levels=levels)
 
 
 Column = Numbers | Labels
 
 
 class Frame:
-    """The caller's data, which is only ever read."""
+    """The caller's data, which is only ever read.
+
+    With `keep`, a column is copied when it is first read. The caller may hold its memory as a
+    NumPy array, whose edits neither pandas nor polars would notice.
+    """
 
     data: Any
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, keep: bool = False) -> None:
+        self._copies: dict[str, pd.Series] | None = {} if keep else None
         if isinstance(data, Frame):
-            data = data.data
+            data, self._copies = data.data, data._copies
         elif isinstance(data, Mapping):
             try:
                 data = pd.DataFrame(data, index=None if any(map(np.ndim, data.values())) else [0])
@@ -99,6 +118,23 @@ class Frame:
         return self.data.index if isinstance(self.data, pd.DataFrame) else pd.RangeIndex(len(self))
 
     def series(self, name: str) -> pd.Series:
+        if self._copies is None:
+            return self._read(name)
+        if name not in self._copies:
+            self._copies[name] = self._read(name).copy()
+        return self._copies[name]
+
+    def series_at(self, position: int) -> pd.Series:
+        if isinstance(self.data, pd.DataFrame):
+            return self.data.iloc[:, position]
+        return _from_polars(self.data.to_series(position))
+
+    def take(self, names: Iterable[str], rows: np.ndarray, others: dict[str, Any]) -> "Frame":
+        """Some rows of some columns, beside `others` that have just those rows."""
+        columns = {name: self.series(name).array.take(rows) for name in names}
+        return Frame(pd.DataFrame(columns | others, self.index[rows], copy=False))
+
+    def _read(self, name: str) -> pd.Series:
         if name not in self:
             raise DataError(f"The data have no column {name!r}. {suggestion(name, self.names)}")
         column = self.data[self._keys[name]]
@@ -122,8 +158,12 @@ class Frame:
                 f"but has shape {np.shape(values)}."
             )
         self.check_index(values, role)
-        series = _from_polars(values) if _is_polars(values) else pd.Series(values)
-        return str(series.name or role), series
+        series = (_from_polars(values) if _is_polars(values) else pd.Series(values)).copy()
+        name = str(series.name or role)
+        # Values computed from a column inherit its name, and must not pass for that column.
+        if name in self and not self.series(name).array.equals(series.array):
+            name = f"{role}="
+        return name, series
 
     def check_index(self, values: Any, role: str) -> None:
         if not isinstance(self.data, pd.DataFrame):
@@ -195,21 +235,35 @@ def read_labels(name: str, series: pd.Series) -> Labels:
             ) from None
     if levels.dtype == object and levels.inferred_type == "bytes":
         levels = levels.str.decode("utf-8", "backslashreplace")
-    labels = Labels(codes.astype(np.int32, copy=False), _plain(levels), kind)
+    labels = Labels(codes.astype(np.int32, copy=False), plain_levels(levels), kind)
     if labels.levels.dtype.kind == "O":
         # SAS, SPSS and Stata write a missing text as a blank one.
         blank = [isinstance(level, str) and not level.strip() for level in labels.levels.tolist()]
-        return labels.recoded(labels.levels[~np.array(blank, bool)])
+        return _composed(labels.recoded(labels.levels[~np.array(blank, bool)]))
     return labels.recoded(labels.levels.dropna()) if labels.levels.hasnans else labels
+
+
+def composed(label: Any) -> Any:
+    """Text in Unicode's composed form. An accent may be a character of its own, as macOS has it."""
+    return unicodedata.normalize("NFC", label) if isinstance(label, str) else label
+
+
+def _composed(labels: Labels) -> Labels:
+    """The labels with those that are one text in two Unicode forms as one."""
+    spellings = labels.levels.tolist()
+    if (texts := list(map(composed, spellings))) == spellings:
+        return labels
+    merged = labels.merged(pd.Index(texts), sort=labels.kind == "text")
+    return merged._replace(respelt=len(merged.levels) < len(texts))
 
 
 def _occurring(codes: np.ndarray, count: int) -> np.ndarray:
     """Which of the codes from zero occur. A thin sample usually shows that all do."""
-    found = np.zeros(count + 1, bool)
-    found[codes[:: len(codes) // (1000 + 8 * count) + 1]] = True
-    if not found[:-1].all():
-        found[codes] = True
-    return found[:-1]
+    occurs = np.zeros(count + 1, bool)
+    occurs[codes[:: len(codes) // (1000 + 8 * count) + 1]] = True
+    if not occurs[:-1].all():
+        occurs[codes] = True
+    return occurs[:-1]
 
 
 def _factorize(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
@@ -220,13 +274,13 @@ def _factorize(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
         if highest - lowest < min(4 * len(values), 2**31):
             codes = np.empty(len(values), np.int32)
             np.subtract(values, lowest, out=codes, dtype=np.int64, casting="unsafe")
-            found = _occurring(codes, highest - lowest + 1)
-            codes = codes if found.all() else (found.cumsum() - 1)[codes]
-            return codes, pd.Index(np.flatnonzero(found) + lowest)
+            occurs = _occurring(codes, highest - lowest + 1)
+            codes = codes if occurs.all() else (occurs.cumsum() - 1)[codes]
+            return codes, pd.Index(np.flatnonzero(occurs) + lowest)
     return series.factorize(sort=True)
 
 
-def _plain(levels: pd.Index) -> pd.Index:
+def plain_levels(levels: pd.Index) -> pd.Index:
     """Levels in NumPy's types, and whole numbers as integers whatever a missing value made them."""
     if not isinstance(levels.dtype, np.dtype) or levels.dtype == object:
         levels = pd.Index(levels.tolist())

@@ -41,7 +41,7 @@ def _crossed(each: dict[str, Labels], rows: int) -> Labels:
     """The combinations of labels that occur."""
     known = np.all([labels.codes >= 0 for labels in each.values()], axis=0)
     levels = [labels.levels for labels in each.values()]
-    shape = [len(own) for own in levels]
+    shape = list(map(len, levels))
     combined = np.ravel_multi_index([labels.codes[known] for labels in each.values()], shape)
     codes = np.full(rows, -1, np.int32)
     codes[known], used = pd.factorize(combined, sort=True)
@@ -65,8 +65,8 @@ def patterns(columns: Iterable[np.ndarray], rows: int) -> tuple[np.ndarray, np.n
     """Each row's number among the distinct rows, and the first row with each number."""
     codes, count = np.zeros(rows, np.int64), 1
     for column in columns:
-        own, values = pd.factorize(column)
-        codes, count = codes * len(values) + own, count * len(values)
+        column_codes, values = pd.factorize(column)
+        codes, count = codes * len(values) + column_codes, count * len(values)
         if count >= rows:  # Renumber only when the codes could otherwise grow too large.
             codes, distinct = pd.factorize(codes)
             if (count := len(distinct)) == rows:

@@ -1,5 +1,8 @@
 """A model as its data shaped it: coded terms, levels and the array family that they make."""
 
+from ordjax.design.formulas import names_read
+from ordjax.core.likelihood import BANDED_FROM
+from ordjax.errors import ModelError, choose
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +30,7 @@ class Source(NamedTuple):
 
     name: str
     term: str
+    """Its term's label, which is empty for an offset."""
     categorical: bool
 
 
@@ -50,7 +54,7 @@ class Layout:
                 names = coding.columns.get(term, [])
                 pool += [Source(name, label(term), term in coding.categorical) for name in names]
             if coding.side.offsets:
-                pool.append(Source("offset", "offset", False))
+                pool.append(Source("offset", "", False))
         return pool
 
     @cached_property
@@ -62,6 +66,32 @@ class Layout:
     @property
     def likelihood(self) -> Likelihood:
         return self.structure.likelihood
+
+    @property
+    def many_levels(self) -> bool:
+        """Has a lone outcome so many levels that results are not given for each of them?"""
+        return len(self.outcomes) == 1 and self.outcomes[0].as_reported.used.sum() >= BANDED_FROM
+
+    @property
+    def folded(self) -> int:
+        """With many levels, the number of intercepts, which are the first parameters. Else 0."""
+        return self.likelihood.band
+
+    @property
+    def parts(self) -> list[str]:
+        """The outcomes' names, and "association" if there are two."""
+        return [outcome.name for outcome in self.outcomes] + ["association"] * (len(self.outcomes) - 1)
+
+    def part(self, name: str | None, association: bool = False) -> int:
+        """The number of one of the `parts`. A lone outcome needs no name."""
+        parts = self.parts if association else self.parts[: len(self.outcomes)]
+        keyword = "part" if association else "outcome"
+        if name is None and len(parts) > 1:
+            raise ModelError(
+                f"Say which part of the model is meant, with {keyword}=: {listed(parts)}."
+            )
+        choose(keyword, name or parts[0], parts)
+        return parts.index(name or parts[0])
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -79,27 +109,18 @@ class Layout:
             order += sorted(columns, key=lambda i: -i if sources[i].categorical else i)
         return order
 
+    def terms_reading(self, variable: str) -> list[Term]:
+        terms = (t for coding in self.codings for t in coding.side.terms + coding.side.offsets)
+        return [term for term in terms if variable in names_read(term.factors)]
+
     def arrange(self, coded: Sequence[Mapping[Term, list[np.ndarray]]]) -> list[np.ndarray]:
         """Each coding's columns as the likelihood's x."""
-        pool: list[np.ndarray] = []
-        for coding, values in zip(self.codings, coded, strict=True):
-            pool += [column for term in coding.side.terms for column in values.get(term, [])]
-            if offsets := [column for term in coding.side.offsets for column in values[term]]:
-                pool.append(np.sum(offsets, axis=0))
+        pool = pooled_columns(self.codings, coded)
         return [pool[i] for i in self.structure.columns]
 
-    def code(
-        self, covariates: Mapping[str, Column], rows: int, relearn: bool = False
-    ) -> list[np.ndarray]:
-        """The likelihood's x for complete rows of covariates like the fitted ones.
-
-        With `relearn`, transforms such as center() and splines learn from these rows.
-        """
-        codings = [
-            c._replace(spec=c.spec.update(transform_state={})) if relearn and c.spec else c
-            for c in self.codings
-        ]
-        return self.arrange([code(c.side, covariates, rows, c)[1] for c in codings])
+    def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
+        """The likelihood's x for complete rows of covariates like the fitted ones."""
+        return self.arrange([code(c.side, covariates, rows, c)[1] for c in self.codings])
 
     def code_frame(self, frame: Frame) -> list[np.ndarray]:
         """The likelihood's x for a frame whose rows are all complete."""
@@ -125,14 +146,27 @@ class Layout:
         complete = np.flatnonzero(~np.any(gaps, axis=0))
         return {name: column.take(complete) for name, column in columns.items()}, complete
 
-    def check_size(self, rows: int) -> None:
+    def check_size(self, rows: int, added: Mapping[str, int] | None = None) -> None:
+        """Refuse a model past the limits, with any `added` terms' numbers of parameters."""
         # A band of intercepts is solved in linear time, and so has no limit.
         terms = self.likelihood.terms[1:] if self.likelihood.band else self.likelihood.terms
-        sizes: dict[str, int] = {}
+        sizes = dict(added or {})
         for term in terms:
             for name in [self.sources[column].term for column in term.columns or ()] or [term.role]:
                 sizes[name] = sizes.get(name, 0) + term.width
         limits.check_parameters(sizes, rows)
+
+
+def pooled_columns(
+    codings: Sequence[Coding], coded: Sequence[Mapping[Term, list[np.ndarray]]]
+) -> list[np.ndarray]:
+    """The columns of the family's x: each coding's terms, then the sum of its offsets."""
+    pool: list[np.ndarray] = []
+    for coding, values in zip(codings, coded, strict=True):
+        pool += [column for term in coding.side.terms for column in values.get(term, [])]
+        if offsets := [column for term in coding.side.offsets for column in values[term]]:
+            pool.append(np.sum(offsets, axis=0))
+    return pool
 
 
 def like(name: str, series: pd.Series, trained: Column, lenient: bool = False) -> Column:

@@ -1,5 +1,6 @@
 """Equal rows, merged into counts."""
 
+from dataclasses import replace
 import numpy as np
 
 from ordjax.design.design import Design
@@ -21,7 +22,8 @@ def merged(design: Design) -> Design:
     if len(patterns((column[sample] for column in columns), len(sample))[1]) > len(sample) / 2:
         return design
     codes, first = patterns(columns, design.size)
-    return design._replace(
+    return replace(
+        design,
         covariates={name: column.take(first) for name, column in design.covariates.items()},
         x=[column[first] for column in design.x],
         y=design.y[:, first],

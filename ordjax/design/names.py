@@ -1,5 +1,9 @@
 """What each parameter is called, and what it is."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
+from ordjax.errors import DataError, listed
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,43 +27,67 @@ class Parameter(NamedTuple):
     column: str
     label: str
     """The name without the part."""
+    is_intercept: bool
+    """Is it an intercept, or a part of the association's baseline?"""
+
+    @property
+    def tested_as(self) -> str:
+        """The name of its term in tests, where a scale term is apart from its namesake."""
+        return self.term + KINDS["scale"].suffix if self.role == "scale" else self.term
 
 
-def _blocks(layout: Layout) -> Iterator[tuple[str, Term, Source, list[str]]]:
+def _columns(layout: Layout, cuts: list[list[str]]) -> Iterator[tuple[str, Term, Source, list[str]]]:
     """Each column of each term, with its part and its parameters' suffixes."""
     likelihood = layout.likelihood
-    cuts = [cut_names(outcome.levels) for outcome in layout.outcomes]
     parts = [
-        (outcome.name, own, predictor)
-        for outcome, own, margin in zip(layout.outcomes, cuts, likelihood.margins, strict=True)
+        (outcome.name, labels, predictor)
+        for outcome, labels, margin in zip(layout.outcomes, cuts, likelihood.margins, strict=True)
         for predictor in (margin.location, margin.scale)
         if predictor is not None
     ]
     if likelihood.association is not None:
         pairs = [f"{i},{j}" for i in cuts[0] for j in cuts[1]]
         parts.append(("association", pairs, likelihood.association))
-    for part, own, predictor in parts:
+    for part, labels, predictor in parts:
         for term in predictor.terms:
-            suffixes = _suffixes(term, own, layout)
+            suffixes = _suffixes(term, labels, cuts, layout)
             for source in [layout.sources[column] for column in term.columns or ()] or [INTERCEPT]:
                 yield part, term, source, suffixes
 
 
-def names(layout: Layout) -> list[str]:
-    found = []
-    for part, _, source, suffixes in _blocks(layout):
+def names(layout: Layout, levels: Sequence[pd.Index] | None = None) -> list[str]:
+    """The parameters' names. `levels` are other labels for each outcome's."""
+    cuts = list(map(cut_names, levels or [outcome.levels for outcome in layout.outcomes]))
+    every = []
+    for part, _, source, suffixes in _columns(layout, cuts):
         stem = f"{part}:{source.name}" if len(layout.outcomes) > 1 else source.name
-        found += [stem + suffix for suffix in suffixes]
-    return found
+        every += [stem + suffix for suffix in suffixes]
+    return every
 
 
 def parameters(layout: Layout) -> list[Parameter]:
+    cuts = [cut_names(outcome.levels) for outcome in layout.outcomes]
     described = (
-        (part, term.role, source.term, source.name, source.name + end)
-        for part, term, source, ends in _blocks(layout)
-        for end in ends
+        (part, term.role, source.term, source.name, source.name + suffix, source is INTERCEPT)
+        for part, term, source, suffixes in _columns(layout, cuts)
+        for suffix in suffixes
     )
     return [Parameter(name, *rest) for name, rest in zip(names(layout), described, strict=True)]
+
+
+def check_names(layout: Layout) -> None:
+    """Refuse columns whose names would make two parts, terms or parameters go by one name."""
+    given = [*layout.covariates, *(outcome.name for outcome in layout.outcomes)]
+    if not (odd := [name for name in given if re.search(r"[\[:]|^(Intercept|association)$", name)]):
+        return
+    every = parameters(layout)
+    terms = {(p.part, p.term, p.role == "scale"): p for p in every if not p.is_intercept}.values()
+    for labels in (layout.parts, names(layout), [f"{p.part}:{p.tested_as}" for p in terms]):
+        if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+            raise DataError(
+                f"Two parts of the model would both be called {repeated[0]!r}. Rename the column "
+                f"{listed(odd)}."
+            )
 
 
 def cut_names(levels: pd.Index) -> list[str]:
@@ -68,14 +96,16 @@ def cut_names(levels: pd.Index) -> list[str]:
 
 def cell_names(layout: Layout) -> pd.Index:
     """The levels, or the cells with the first outcome varying slowest."""
-    levels = [outcome.levels for outcome in layout.outcomes]
+    levels = [outcome.as_reported.levels for outcome in layout.outcomes]
     return levels[0] if len(levels) == 1 else pd.MultiIndex.from_product(levels)
 
 
-def _suffixes(term: Term, cuts: list[str], layout: Layout) -> list[str]:
+def _suffixes(term: Term, labels: list[str], cuts: list[list[str]], layout: Layout) -> list[str]:
+    """`labels` are those of its predictor's cuts, and `cuts` those of each outcome's."""
     if term.variation == "each":
-        return [f"[{cut}]" for cut in cuts]
+        return [f"[{label}]" for label in labels]
     baseline = layout.model.association.baseline if isinstance(layout.model, GlobalOdds) else None
     if term.role == "baseline" and baseline == "additive":
-        return [f"[{o.name}{cut}]" for o in layout.outcomes for cut in cut_names(o.levels)[1:]]
+        outcomes = zip(layout.outcomes, cuts, strict=True)
+        return [f"[{outcome.name}{cut}]" for outcome, labels in outcomes for cut in labels[1:]]
     return [KINDS[term.role].suffix]

@@ -1,53 +1,168 @@
-"""A covariance matrix in factored form, so that many levels never make it whole."""
+"""The estimates' covariance in factored form, and the delta method.
 
+With many levels no matrix of all parameters by all parameters is ever made.
+"""
+
+import enum
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy.sparse
 
-from ordjax.estimation.solution import Standardised
+from ordjax.fitting.tridiagonal import Tridiagonal
+
+Matrix = Any
+"""A NumPy array, or a SciPy sparse one."""
 
 
-class Covariance(NamedTuple):
-    """root root', plus in the leading block the inverse of U'U for an upper bidiagonal `band` U."""
+class Quantity(NamedTuple):
+    """Functions of the parameters, to first order. Sums and multiples of gradients are gradients.
 
-    root: np.ndarray
-    band: np.ndarray | None = None
-    meat: Any = None
-    """With many levels, the sparse scores (units, parameters) that make it a sandwich."""
+    `gradient` is (..., parameters) for a `value` (...), in coordinates that only a fit knows. A
+    sparse one is (count, parameters), and has at most one of many intercepts in a row.
+    """
 
-    @classmethod
-    def of(cls, standard: Standardised) -> "Covariance":
-        information = standard.information
-        if not len(information.diagonal):
-            return cls(standard.cov_factor)
-        # The nudge lets the intercepts of a separated fit, which have no information, factor.
-        diagonal = information.diagonal * (1 + 1e-15) + 1e-200
-        banded = np.stack([np.roll(information.off_diagonal, 1), diagonal])
-        return cls(standard.cov_factor, scipy.linalg.cholesky_banded(banded, check_finite=False))
+    value: np.ndarray
+    gradient: Matrix
 
-    def half(self, gradients: np.ndarray) -> np.ndarray:
-        """H, such that H H' is the covariance of the linear functions (count, parameters)."""
+    def minus(self, other: "Quantity") -> "Quantity":
+        return Quantity(self.value - other.value, self.gradient - other.gradient)
+
+
+class Gap(enum.IntEnum):
+    """Why a result, or only its standard error, is NaN."""
+
+    NONE = 0
+    LONE_CLUSTER = 1
+    SEPARATED = 2
+    NOT_ESTIMABLE = 3
+    INVALID = 4
+    NO_DERIVATIVE = 5
+
+
+class Estimated(NamedTuple):
+    """Arrays of one shape."""
+
+    value: np.ndarray
+    se: np.ndarray
+    gap: np.ndarray
+
+    def without(self, where: Any, gap: Gap) -> "Estimated":
+        """With NaN in some places, for a reason."""
+        value, se = (np.where(where, np.nan, array) for array in (self.value, self.se))
+        return Estimated(value, se, np.where(where, gap, self.gap))
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """V = F F' + A^-1, where A, the information of many intercepts, fills only the leading block.
+
+    With a `meat` S it is the sandwich V S'S V. Directions are arrays (parameters, count).
+    """
+
+    factor: np.ndarray
+    band: Tridiagonal | None = None
+    meat: Matrix = None
+    """The sparse scores (units, parameters). With few levels, a sandwich is just another F."""
+    unidentified: np.ndarray | None = None
+    """Directions of length one that change no row's predictors."""
+    unbounded: np.ndarray | None = None
+    """Directions of a separation, on the scale of F's columns."""
+    unseen: np.ndarray | None = None
+    """Directions that one cluster alone determines, on the scale of a model-based F's columns."""
+
+    lengths: np.ndarray | None = None
+    """Of the rows of a basis: see `in_basis`."""
+
+    @property
+    def is_deficient(self) -> bool:
+        """Are there functions that the data do not determine?"""
+        return self.unidentified is not None or self.unbounded is not None
+
+    def times(self, directions: np.ndarray) -> np.ndarray:
+        """V times directions, leaving out any `meat`."""
+        product = self.factor @ (self.factor.T @ directions)
+        if self.band is not None:
+            product[: len(self.band)] += self.band.solve(directions[: len(self.band)])
+        return product
+
+    def factor_of(self, gradients: np.ndarray) -> np.ndarray:
+        """H, such that H H' is the covariance of functions with gradients (count, parameters)."""
         if self.meat is not None:
             return (self.meat @ self.times(gradients.T)).T
         if self.band is None:
-            return gradients @ self.root
-        head = gradients[:, : self.band.shape[1]].T
-        if head.size:  # Given nothing to solve, LAPACK's wrapper writes out of bounds.
-            head = scipy.linalg.lapack.dtbtrs(self.band, head, trans="T")[0]
-        return np.concatenate([gradients @ self.root, head.T], axis=1)
+            return gradients @ self.factor
+        intercepts = self.band.whiten(gradients[:, : len(self.band)].T)
+        return np.concatenate([gradients @ self.factor, intercepts.T], axis=1)
 
-    def errors(self, gradients: np.ndarray) -> np.ndarray:
-        """The standard errors of linear functions (..., parameters)."""
-        half = self.half(gradients.reshape(-1, len(self.root)))
-        return np.linalg.norm(half, axis=1).reshape(gradients.shape[:-1])
+    def in_basis(self, basis: np.ndarray) -> "Covariance":
+        """For gradients that are given as weights of the rows of a basis (count, parameters)."""
+        directions = (self.unidentified, self.unbounded, self.unseen)
+        moved = (None if each is None else basis @ each for each in directions)
+        factor, lengths = square_factor(self.factor_of(basis)), np.linalg.norm(basis, axis=1)
+        return Covariance(factor, None, None, *moved, lengths=lengths)
 
-    def times(self, vectors: np.ndarray) -> np.ndarray:
-        """The product with vectors (parameters, count), leaving out any `meat`."""
-        product = self.root @ (self.root.T @ vectors)
+    def assess(self, quantity: Quantity, unit: Any = 1.0) -> Estimated:
+        """The delta method. `unit` is the size of a change in the value that would matter."""
+        value, gradients = quantity
+        gradients = gradients.reshape(-1, len(self.factor))
+
+        def length(matrix: Matrix) -> np.ndarray:
+            return np.sqrt((matrix * matrix).sum(1)).reshape(value.shape)
+
+        if scipy.sparse.issparse(gradients):
+            se = np.sqrt(self._variances_at_cuts(gradients)).reshape(value.shape)
+        else:
+            se = length(self.factor_of(gradients))
+        result = Estimated(value, se, np.zeros(value.shape, np.int8))
+        if self.unseen is not None:
+            # A tenth of the variance is 5% of the standard error.
+            lone = length(gradients @ self.unseen) ** 2 > se**2 / 10
+            result = Estimated(value, np.where(lone, np.nan, se), lone * Gap.LONE_CLUSTER)
+        if self.unbounded is not None:
+            # What a separation drives to a limit, such as a probability of zero, has stopped moving.
+            moving = length(gradients @ self.unbounded) > np.maximum(se, 1e-2 * unit)
+            result = result.without(moving, Gap.SEPARATED)
+        if self.unidentified is not None:
+            sizes = length(gradients if self.lengths is None else gradients * self.lengths)
+            moving = length(gradients @ self.unidentified) > 1e-6 * sizes
+            result = result.without(moving, Gap.NOT_ESTIMABLE)
+        return result
+
+    def robust(self, scores: Matrix) -> "Covariance":
+        """The sandwich, from the independent units' scores (units, parameters)."""
         if self.band is not None:
-            product[: self.band.shape[1]] += self.solve_band(vectors[: self.band.shape[1]])
-        return product
+            return replace(self, meat=scipy.sparse.csr_array(scores))
+        return replace(self, factor=self.factor @ square_factor((scores @ self.factor).T))
 
-    def solve_band(self, vectors: np.ndarray) -> np.ndarray:
-        return scipy.linalg.cho_solve_banded((self.band, False), vectors, check_finite=False)
+    def _variances_at_cuts(self, gradients: Matrix) -> np.ndarray:
+        """With a = g F and c the weight of intercept k: a inner a' + 2 c cross[k] a' + c^2 v[k]."""
+        assert self.band is not None
+        loadings, weights = gradients @ self.factor, gradients[:, : len(self.band)]
+        inner, cross, variances = self._blocks
+        return (
+            ((loadings @ inner + 2 * (weights @ cross)) * loadings).sum(1)
+            + (weights * weights) @ variances
+        ).clip(0)
+
+    @cached_property
+    def _blocks(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """F'MF, A^-1 MF and the diagonal of A^-1 M A^-1, for the meat M = S'S."""
+        assert self.band is not None
+        band, width = self.band, self.factor.shape[1]
+        if self.meat is None:
+            return np.eye(width), np.zeros((len(band), width)), band.inverse_diagonal()
+        whitened, intercepts = self.meat @ self.factor, self.meat[:, : len(band)]
+        cross = band.solve(intercepts.T @ whitened)
+        return whitened.T @ whitened, cross, band.sandwich_diagonal(intercepts)
+
+
+def square_factor(factor: np.ndarray) -> np.ndarray:
+    """A square L with L L' = H H', for a wide H."""
+    if not np.isfinite(gram := factor @ factor.T).all():
+        return gram * np.nan
+    spreads = np.sqrt(np.diag(gram)).clip(1e-150)[:, None]
+    variances, axes = np.linalg.eigh(gram / spreads / spreads.T)
+    return spreads * axes * np.sqrt(variances.clip(0))

@@ -1,5 +1,6 @@
 """A solution's troubles, in words."""
 
+from itertools import compress
 import numpy as np
 
 from ordjax.core.kinds import KINDS
@@ -46,10 +47,9 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         size = abs(solution.standard.params)
         scales = called(layout.likelihood.having("scale") & (size > _EXTREME_LOG_SCALE))
         associations = called(~layout.likelihood.marginal & (size > _EXTREME_LOG_ODDS))
-        messages.append(_no_maximum(*([p.name for p in own] for own in (scales, associations))))
+        messages.append(_no_maximum(*([p.name for p in group] for group in (scales, associations))))
     if solution.active.any():
-        parts = [*(outcome.name for outcome in layout.outcomes), "association"]
-        active = [part for part, own in zip(parts, solution.active, strict=False) if own]
+        active = list(compress(layout.parts, solution.active))
         at_fault = [p for p in parameters if p.part in active and _varies(p)]
         terms = listed(dict.fromkeys(_term_name(p, layout) for p in at_fault), 20)
         if solution.status == BOUNDARY or (solution.status == SEPARATED and solution.constrained):
@@ -67,20 +67,32 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
     return messages
 
 
+def of_lone_clusters(layout: Layout, lone: np.ndarray, cluster_name: str) -> list[str]:
+    """The warning for the parameters, if any, whose robust error cannot be computed."""
+    if not lone.any():
+        return []
+    unit = f"cluster of {cluster_name!r}" if cluster_name else "row"
+    return [
+        f"A single {unit} determines {listed(compress(names.names(layout), lone))}, so robust "
+        "errors cannot see how those vary, and are NaN. Merge that level with another, or use "
+        "model-based errors for them."
+    ]
+
+
 def _varies(parameter: names.Parameter) -> bool:
-    free_baseline = parameter.part == "association" and parameter.label.startswith("Intercept[")
+    free_baseline = parameter.part == "association" and parameter.is_intercept and "[" in parameter.label
     return free_baseline or (
-        parameter.term != "Intercept" and KINDS[parameter.role].variation != "uniform"
+        not parameter.is_intercept and KINDS[parameter.role].variation != "uniform"
     )
 
 
 def _term_name(parameter: names.Parameter, layout: Layout) -> str:
-    term = "baseline" if parameter.term == "Intercept" else parameter.term
+    term = "baseline" if parameter.is_intercept else parameter.term
     return term if len(layout.outcomes) == 1 else f"{parameter.part}:{term}"
 
 
 def _separation(unbounded: list[names.Parameter]) -> str:
-    on_covariates = [p.name for p in unbounded if p.term != "Intercept" or p.part == "association"]
+    on_covariates = [p.name for p in unbounded if not p.is_intercept or p.part == "association"]
     named = listed(on_covariates or [p.name for p in unbounded], 20)
     if on_covariates and len(on_covariates) < len(unbounded):
         named += " and intercepts"

@@ -1,5 +1,6 @@
 """A fitted model with further columns in one of its parts."""
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ class Extension(NamedTuple):
     @property
     def added(self) -> np.ndarray:
         """Where all the new parameters lie."""
-        return np.concatenate([own.ravel() for own in self.new.values()])
+        return np.concatenate([positions.ravel() for positions in self.new.values()])
 
     def placed(self, values: np.ndarray) -> np.ndarray:
         """Values of the fit's parameters among the extension's, with zero for the new ones."""
@@ -39,37 +40,40 @@ class Extension(NamedTuple):
         return [old[i] if i >= 0 else new[-1 - i] for i in self.sources]
 
 
-def extend(fit: Fitted, part: int, count: int, roles: tuple[str, ...]) -> Extension:
-    """Give `count` new columns each of the roles "slope", "trend" and "nominal" in a part."""
+def extend(fit: Fitted, part: int, name: str, count: int, roles: tuple[str, ...]) -> Extension:
+    """Give `count` new columns, called `name`, some of the roles "slope", "trend" and "nominal"."""
     family, width, likelihood, columns = fit.layout.structure
+    cuts = math.prod(levels - 1 for levels in likelihood.levels[part : part + 1] or likelihood.levels)
+    per_column = sum(cuts if role == "nominal" else 1 for role in roles)
+    fit.layout.check_size(fit.batch().sizes[0], {name: count * per_column})
     added = tuple(range(width, width + count))
 
-    def widened(own: Any) -> Any:
-        own = replace(
-            own,
-            columns=own.columns + added * ("slope" in roles),
-            nominal=own.nominal + added * ("nominal" in roles),
+    def widened(family: Any) -> Any:
+        family = replace(
+            family,
+            columns=family.columns + added * ("slope" in roles),
+            nominal=family.nominal + added * ("nominal" in roles),
         )
         if "trend" not in roles:
-            return own
+            return family
         if part == 2:
             raise ModelError(
                 "The association has no trend terms: add the columns to a margin, or as "
                 "proportional terms."
             )
-        scores = [*([] if own.scores is None else own.scores), *[trend_scores(fit, part)] * count]
-        return replace(own, trend=own.trend + added, scores=np.array(scores))
+        scores = [*([] if family.scores is None else family.scores), *[trend_scores(fit, part)] * count]
+        return replace(family, trend=family.trend + added, scores=np.array(scores))
 
     if isinstance(family, CumulativeFamily) or part == 2:
         family = widened(family)
     else:
-        name = ("first", "second")[part]
-        family = replace(family, **{name: widened(getattr(family, name))})
+        side = ("first", "second")[part]
+        family = replace(family, **{side: widened(getattr(family, side))})
     wider, reads = family.bind(width + count)
     position = {key: i for i, key in enumerate(_keys(wider, reads))}
     new = {
         role: np.array(
-            [i for (_, own, column, _), i in position.items() if own == role and column >= width]
+            [i for (_, kind, column, _), i in position.items() if kind == role and column >= width]
         ).reshape(count, -1)
         for role in roles
     }

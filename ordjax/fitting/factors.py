@@ -1,5 +1,6 @@
 """The values of a fit's factors, and which of them the others are compared with."""
 
+from ordjax.design.references import references
 import re
 from typing import Any
 
@@ -19,10 +20,9 @@ def factor_values(fit: Fitted, variable: str) -> list[Any] | None:
     if column.kind == "boolean":
         return [False, True]
     factors = (f for coding in fit.layout.codings for f in coding.side.factors if not is_lookup(f))
-    if any(
-        factor.expr.startswith("C(") and variable in names_in(factor.expr, False)
-        for factor in factors
-    ):
+    # In C(age >= 65), the factor is not the variable itself.
+    itself = re.compile(rf"C\(\s*`?{re.escape(variable)}`?\s*[,)]")
+    if any(itself.match(factor.expr) for factor in factors):
         return [
             int(value) if value == int(value) else value
             for value in np.unique(column.values).tolist()
@@ -44,22 +44,9 @@ def reference_first(fit: Fitted, variable: str, values: list[Any]) -> list[Any]:
 
 def reference_levels(fit: Fitted) -> list[tuple[str, str]]:
     """Each factor that has treatment contrasts, and the level that they are against."""
-    found = []
-    for coding in fit.layout.codings:
-        for term in (term for term in coding.side.terms if term in coding.categorical):
-            names = ":".join(coding.columns[term])
-            for factor in term.factors:
-                coded = set(
-                    re.findall(rf"(?:^|:){re.escape(factor.expr)}\[T\.(.*?)\](?=:|$)", names)
-                )
-                rest = set(map(str, _levels(fit, coding, factor.expr))) - coded if coded else ()
-                if len(rest) == 1:
-                    plain = re.match(r"C\((\w+)[,)]", factor.expr)
-                    found.append((plain[1] if plain else factor.expr, min(rest)))
-    return list(dict.fromkeys(found))
-
-
-def _levels(fit: Fitted, coding: Coding, factor: str) -> Any:
-    if coding.spec is not None and factor in coding.spec.encoder_state:
-        return coding.spec.encoder_state[factor][1]["categories"]
-    return factor_values(fit, factor)
+    pairs = []
+    for factor, (baseline, levels) in references(fit.layout).items():
+        if len(baseline) == 1 < len(levels):
+            plain = re.match(r"C\((\w+)[,)]", factor)
+            pairs.append((plain[1] if plain else factor, baseline[0]))
+    return list(dict.fromkeys(pairs))

@@ -1,124 +1,74 @@
-"""What a fit holds. Everything else about it is a function of this."""
+"""Estimates together with their rows, which can be refitted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
-from ordjax.backend.batch import Batch
-from ordjax.backend.plan import plan_for
-from ordjax.core.coordinates import Coordinates
-from ordjax.core.information import Information
-from ordjax.core.likelihood import Likelihood, Rows
-from ordjax.design import names
+from ordjax.core.likelihood import Likelihood
 from ordjax.design.design import Design, stacked
-from ordjax.design.layout import Layout
-from ordjax.errors import ModelError, choose, listed
-from ordjax.estimation.solution import STATUS_NAMES, Estimator, Solution, Standardised
-from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.settings import INDEPENDENT, Sampling, Settings
-from ordjax.models import Model
+from ordjax.design.frames import Column
+from ordjax.errors import ModelError
+from ordjax.fitting.covariance import Covariance, Matrix, Quantity
+from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job, Solution
+from ordjax.fitting.response import Response
+from ordjax.fitting.sandwich import INDEPENDENT, Sampling, row_scores
+from ordjax.fitting.settings import Settings
 
 
-def given(likelihood: Likelihood, params: np.ndarray) -> tuple[Standardised, Covariance]:
-    """Parameters that were not estimated here, in the forms that a fit holds."""
-    unchanged = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns))
-    root, information = np.full((likelihood.size, 1), np.nan), Information(*[np.empty(0)] * 4)
-    return Standardised(unchanged, np.nan_to_num(params), root, information), Covariance(root)
+class Maximum(NamedTuple):
+    """What a test against a restricted refit needs of a fit. A `Solution` has the same fields."""
+
+    loglik: Any
+    status: Any
+    dropped: np.ndarray
+    df: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fitted:
+class Fitted(Estimates):
     design: Design
     settings: Settings
-    solution: Solution
-    """The engine's answer, without its axis of lanes."""
-    notes: list[str]
-    """What was dropped or constrained, and why."""
-    covariance: Covariance
-    """Of the standard parameters."""
-    sampling: Sampling = INDEPENDENT
-    distinct: Design | None = None
+    sampling: Sampling
+    distinct: Design
     """The design with equal rows merged, where that saves time."""
+    bread: Covariance
+    """The model-based covariance, which is the fit's own unless that is a sandwich."""
+    constrained: bool
+    """Was the ordinary maximum replaced, since it gave a negative probability?"""
+
+    @classmethod
+    def given_at(cls, design: Design, values: np.ndarray) -> Self:
+        """Known values of the parameters, with the covariates of some rows."""
+        known = Estimates.given(design.layout, values, float(design.frequencies().sum()))
+        return cls(
+            **vars(known),
+            design=design,
+            settings=Settings(),
+            sampling=INDEPENDENT,
+            distinct=design,
+            bread=known.covariance,
+            constrained=False,
+        )
+
+    def response(self) -> Response:
+        """The model at the fit's own rows."""
+        return Response(self, self.design.x, self.design.size)
 
     @property
-    def model(self) -> Model:
-        return self.layout.model
+    def maximum(self) -> Maximum:
+        return Maximum(self.loglik, STATUS_NAMES.index(self.status), ~self.kept, self.df)
 
     @property
-    def params(self) -> pd.Series:
-        """The estimates, NaN for those that are not finite."""
-        return self.named(self.solution.params, "estimate")
+    def compact(self) -> Self:
+        """The same fit on as few rows as possible, for results that are sums over the rows."""
+        return self if self.distinct is self.design else replace(self, design=self.distinct)
 
-    @property
-    def se(self) -> pd.Series:
-        return self.named(self.solution.se, "se")
-
-    @property
-    def cov(self) -> pd.DataFrame:
-        shown = np.flatnonzero(self.shown)
-        half = self.covariance.half(self.jacobian(shown))
-        half[np.isnan(self.solution.se[shown])] = np.nan
-        return pd.DataFrame(half @ half.T, self.index, self.index)
-
-    @property
-    def loglik(self) -> float:
-        """Without any penalty, and without a multinomial constant."""
-        return float(self.solution.loglik)
-
-    @property
-    def nobs(self) -> float:
-        """The sum of the weights used."""
-        return float(self.solution.nobs)
-
-    @property
-    def status(self) -> str:
-        """One of "converged", "boundary", "separated" and "not converged"."""
-        return STATUS_NAMES[self.solution.status]
-
-    @property
-    def df(self) -> float:
-        """The number of parameters; under a penalty, the effective number."""
-        return float(self.solution.df)
-
-    @property
-    def aic(self) -> float:
-        return 2 * self.df - 2 * self.loglik
-
-    @property
-    def bic(self) -> float:
-        return float(self.df * np.log(self.nobs) - 2 * self.loglik)
-
-    # The rest serves the package's own functions, which work in standard coordinates.
-
-    @property
-    def layout(self) -> Layout:
-        return self.design.layout
-
-    @property
-    def likelihood(self) -> Likelihood:
-        return self.layout.likelihood
-
-    @property
-    def standard(self) -> Standardised:
-        assert self.solution.standard is not None
-        return self.solution.standard
-
-    @property
-    def shown(self) -> np.ndarray:
-        """Which of the likelihood's parameters are in `params`."""
-        return ~self.solution.dropped
-
-    @cached_property
-    def parameters(self) -> list[names.Parameter]:
-        return names.parameters(self.layout)
-
-    @cached_property
-    def index(self) -> pd.Index:
-        return pd.Index(list(compress(names.names(self.layout), self.shown)))
+    def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
+        return self.design.code(covariates, rows)
 
     def require_maximum(self, purpose: str, allow_robust: bool = False) -> None:
         """Refuse what rests on the likelihood's own curvature or height, where those mislead."""
@@ -135,79 +85,46 @@ class Fitted:
         if self.status == "not converged":
             raise ModelError(f"{purpose} needs a maximum, and this fit did not converge.")
 
+    # Refits
+
+    def job(self, count: int = 1, variant: Likelihood | None = None) -> Job:
+        """For that many refits to as many rows as `batch` has, of this model or of a variant."""
+        size = self.distinct.size
+        return Job(variant or self.layout, self.settings, count, size, one_off=variant is not None)
+
+    def batch(self, count: int = 1) -> Batch:
+        """The fit's rows, as that many data sets."""
+        design = self.distinct
+        return Batch.repeated(design.x, design.y, design.weights, count)
+
     @property
-    def compact(self) -> Self:
-        """The same fit on as few rows as possible, for results that are sums over the rows."""
-        distinct = self.distinct or self.design
-        return self if distinct is self.design else replace(self, design=distinct)
+    def near(self) -> dict[str, Any]:
+        """The arguments of `Job.solve` for a refit to similar data."""
+        start = self.point[None] if self.status == "converged" else None
+        return {"start": start, "fixed": ~self.kept[None]}
 
-    def estimator(self, lanes: int = 1, likelihood: Likelihood | None = None) -> Estimator:
-        """The engine's estimator for refits to these rows, of this model or of a variant."""
-        size = self.compact.design.size
-        if likelihood is None:
-            return self.settings.estimator(self.layout, plan_for(self.likelihood, size, lanes))
-        plan = plan_for(likelihood, size, lanes, one_off=True)
-        return Estimator(likelihood, plan, self.settings.constrain)
+    # Independent units
 
-    def batch(self, lanes: int = 1) -> Batch:
-        design = self.compact.design
-        return Batch.repeated(design.x, design.y, design.weights, lanes)
+    def influence_on(self, quantity: Quantity, rows: Batch | None = None) -> np.ndarray:
+        """How much quantities rise (rows, count) per unit of weight on the fit's rows, or others."""
+        scores = self.row_scores() if rows is None else row_scores(*self.working, list(rows.x), rows.y)
+        return scores @ self.bread.times(quantity.gradient.T)
 
-    @cached_property
-    def point(self) -> np.ndarray:
-        """All of the likelihood's parameters in the user's units, finite whatever the status."""
-        return self.standard.coordinates.restore(self.likelihood, self.standard.params)[0]
+    def by_unit(self, rows: Matrix) -> Matrix:
+        """From terms (rows, ...) of a weighted sum, S (units, ...) with S'S its variance."""
+        return self.sampling.by_unit(self.design.frequencies(), rows)
 
-    def at(self, params: np.ndarray, **solution: Any) -> Self:
-        """The same model and rows at other parameters, which have no covariance."""
-        standard, covariance = given(self.likelihood, params)
-        return replace(
-            self,
-            solution=self.solution._replace(params=params, standard=standard, **solution),
-            covariance=covariance,
-        )
+    def sandwich_of(
+        self, variant: Likelihood, x: list[np.ndarray], y: np.ndarray, fit: Solution
+    ) -> np.ndarray:
+        """H, such that H H' is the robust covariance of a variant's `detailed` fit to these rows."""
+        scores = self.by_unit(row_scores(variant, None, fit.point, x, y))
+        return fit.cov_factor @ (scores @ fit.cov_factor).T
 
-    def position(self, name: str) -> int:
-        choose("parameter", name, self.index)
-        return int(np.flatnonzero(self.shown)[self.index.get_loc(name)])
+    # These two are in working coordinates, and so are for this package alone.
 
-    def part(self, name: str | None, association: bool = False) -> int:
-        """The number of an outcome, or 2 for the association. A lone outcome needs no name."""
-        parts = [outcome.name for outcome in self.layout.outcomes]
-        parts += ["association"] * (association and len(parts) == 2)
-        keyword = "part" if association else "outcome"
-        if name is None and len(parts) > 1:
-            raise ModelError(
-                f"Say which part of the model is meant, with {keyword}=: {listed(parts)}."
-            )
-        choose(keyword, name or parts[0], parts)
-        return parts.index(name or parts[0])
+    def row_scores(self) -> Matrix:
+        return row_scores(*self.working, self.design.x, self.design.y)
 
-    def named(self, values: np.ndarray, name: str) -> pd.Series:
-        return pd.Series(values[self.shown], self.index, name=name, copy=False)
-
-    def standardised(self, x: Any, rows: int) -> np.ndarray:
-        return self.standard.coordinates.apply(stacked(x, rows))
-
-    def rows(self) -> Rows:
-        design = self.design
-        return Rows(self.standardised(design.x, design.size), design.y, design.frequencies())
-
-    def jacobian(self, wanted: np.ndarray) -> np.ndarray:
-        """The gradients (wanted, parameters) of some estimates in the standard parameters."""
-        band = self.likelihood.band
-        if (wanted < band).any():
-            return self.in_user_units(np.eye(self.likelihood.size))[wanted]
-        gradients = np.zeros((len(wanted), self.likelihood.size))
-        gradients[:, band:] = self._jacobian_past_band[wanted]
-        return gradients
-
-    @cached_property
-    def _jacobian_past_band(self) -> np.ndarray:
-        size, band = self.likelihood.size, self.likelihood.band
-        return self.in_user_units(np.eye(size, size - band, -band))
-
-    def in_user_units(self, directions: np.ndarray) -> np.ndarray:
-        """Directions (parameters, count) of the standard parameters, at the estimates."""
-        coordinates, params, *_ = self.standard
-        return coordinates.restore(self.likelihood, params, directions)[1]
+    def working_x(self) -> np.ndarray:
+        return self.working.coordinates.apply(stacked(self.design.x, self.design.size))

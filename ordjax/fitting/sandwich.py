@@ -1,90 +1,80 @@
-"""Each row's gradient, and the sandwich covariance that is built from them."""
+"""Each row's score, and the independent units that a sandwich covariance sums them over."""
 
-from typing import Any
+import pandas as pd
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import scipy.sparse
 
-from ordjax.backend import resources
-from ordjax.backend.compiling import jit
 from ordjax.backend.rowwise import RowJets, Scores, map_rows
-from ordjax.core.information import factor_band
+from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Likelihood
-from ordjax.estimation.solution import Standardised
-from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.fitted import Fitted
+from ordjax.design.design import Design
+from ordjax.fitting.covariance import Matrix
 
 
-def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Any:
-    """Gradients as (rows, parameters): an array, or a sparse one if there is a band."""
-    if not likelihood.band:
-        return scores.dense.T
-    cuts = np.clip([y[0] - 1, y[0]], 0, likelihood.band - 1).ravel()
-    where = np.tile(np.arange(y.shape[1]), 2), cuts
-    band = scipy.sparse.csr_array((scores.band.ravel(), where), (y.shape[1], likelihood.band))
-    return scipy.sparse.hstack([band, scipy.sparse.csr_array(scores.dense.T)], "csr")
+class Sampling(NamedTuple):
+    """How the rows were sampled, as far as standard errors are concerned."""
+
+    robust: bool = False
+    clusters: np.ndarray | None = None
+    """A code from zero for each row used."""
+    cluster_name: str = ""
+    weighted: bool = False
+    """Are the weights sampling weights, and not frequencies?"""
+
+    @property
+    def df_residual(self) -> float:
+        """G - 1 for G clusters, whose scores sum to zero."""
+        return np.inf if self.clusters is None else float(self.clusters.max())
+
+    def of_rows(self, rows: np.ndarray | None) -> "Sampling":
+        if self.clusters is None or rows is None:
+            return self
+        return self._replace(clusters=pd.factorize(self.clusters[rows], sort=True)[0])
+
+    def by_unit(self, weights: np.ndarray, rows: Matrix) -> Matrix:
+        """Terms (rows, ...) of a weighted sum as S (units, ...), such that S'S is its variance."""
+        if self.clusters is None:
+            return (weights if self.weighted else np.sqrt(weights))[:, None] * rows
+        return sum_by(self.clusters, weights * np.sqrt(1 + 1 / self.df_residual), rows)
 
 
-def scores(fit: Fitted) -> Any:
-    """Each row's gradient in the standard parameters, for a weight of one."""
-    return scores_at(fit.likelihood, fit.standard, fit.design.x, fit.design.y)
+INDEPENDENT = Sampling()
 
 
-def scores_at(likelihood: Likelihood, standard: Standardised, x: Any, y: np.ndarray) -> Any:
+def sum_by(codes: np.ndarray, weights: np.ndarray, rows: Matrix) -> Matrix:
+    """The weighted sum of each group's rows."""
+    return scipy.sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ rows
+
+
+def row_scores(
+    likelihood: Likelihood,
+    coordinates: Coordinates | None,
+    params: np.ndarray,
+    x: list[np.ndarray],
+    y: np.ndarray,
+) -> Matrix:
+    """Each row's gradient (rows, parameters) for a weight of one; sparse with many levels."""
+
     def block(x: np.ndarray, y: np.ndarray) -> Scores:
-        standard_x = standard.coordinates.apply(x)
-        return RowJets(likelihood, standard.params, standard_x, likelihood.places(y)).scores()
+        x = x if coordinates is None else coordinates.apply(x)
+        return RowJets(likelihood, params, x, likelihood.places(y)).scores()
 
     per_row = 2 * (likelihood.size - likelihood.band + 8)
     return as_matrix(likelihood, map_rows(block, x, y, per_row=per_row), y)
 
 
-def sum_by(codes: np.ndarray, weights: np.ndarray, rows: Any) -> Any:
-    """The weighted sum of each group's rows."""
-    return scipy.sparse.csr_array((weights, (codes, np.arange(len(codes))))) @ rows
+def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Matrix:
+    """Gradients as (rows, parameters): an array, or a sparse one if there is a band."""
+    if not likelihood.band:
+        return scores.dense.T
+    cuts = np.clip([y[0] - 1, y[0]], 0, likelihood.band - 1)
+    return with_intercepts(likelihood.band, cuts, scores.band, scores.dense.T)
 
 
-def by_unit(fit: Fitted, rows: Any) -> Any:
-    """The rows' scores as those of independent units, whose cross product is a sandwich's meat."""
-    weights, clusters = fit.design.frequencies(), fit.sampling.clusters
-    if clusters is None:
-        return (weights if fit.sampling.weighted else np.sqrt(weights))[:, None] * rows
-    count = clusters.max() + 1
-    return sum_by(clusters, weights * np.sqrt(count / (count - 1)), rows)
-
-
-def sandwich(fit: Fitted) -> tuple[Covariance, np.ndarray]:
-    """The robust covariance of a fit that still has the ordinary one, and the standard errors."""
-    meat = by_unit(fit, scores(fit))
-    whitened = meat @ fit.covariance.root
-    variances, axes = np.linalg.eigh(whitened.T @ whitened)
-    half = axes * np.sqrt(np.maximum(variances, 0))
-    band, root = fit.likelihood.band, fit.in_user_units(fit.covariance.root)
-    variance = ((root @ half) ** 2).sum(1)
-    if not band:
-        return Covariance(fit.covariance.root @ half), np.sqrt(variance)
-    meat = scipy.sparse.csr_array(meat)
-    factor = fit.in_user_units(np.eye(len(root), 1))[0, 0]
-    crossed = (fit.covariance.solve_band(meat[:, :band].T @ whitened) * root[:band]).sum(1)
-    variance[:band] += 2 * factor * crossed + factor**2 * _band_sandwich(fit, meat[:, :band])
-    return fit.covariance._replace(meat=meat), np.sqrt(variance)
-
-
-def _band_sandwich(fit: Fitted, meat: Any) -> np.ndarray:
-    """The diagonal of A^-1 M A^-1, for the information's band A and the meat's block M."""
-    if fit.sampling.clusters is not None:
-        step = max(1, 2_000_000 // meat.shape[1])
-        blocks = (meat[i : i + step].T.toarray() for i in range(0, meat.shape[0], step))
-        return np.sum([(fit.covariance.solve_band(block) ** 2).sum(1) for block in blocks], axis=0)
-    block, information = meat.T @ meat, fit.standard.information
-    diagonals = block.diagonal(), np.append(block.diagonal(1), 0)
-    with resources.locally():
-        return np.asarray(_tridiagonal_sandwich(information[:2], diagonals))
-
-
-@jit
-def _tridiagonal_sandwich(band: tuple[Any, Any], meat: tuple[Any, Any]) -> Any:
-    """A^-1 M A^-1 is minus the derivative of A^-1 in the direction M."""
-    free: Any = np.ones(len(band[0]), bool)
-    return -jax.jvp(lambda a, b: factor_band(a, b, free).inverse_diagonal(), band, meat)[1]
+def with_intercepts(band: int, cuts: np.ndarray, weights: np.ndarray, rest: np.ndarray) -> Matrix:
+    """Sparse gradients: `weights` at the intercepts `cuts`, both (..., rows), beside the `rest`."""
+    rows = np.broadcast_to(np.arange(len(rest)), cuts.shape)
+    head = scipy.sparse.csr_array((weights.ravel(), (rows.ravel(), cuts.ravel())), (len(rest), band))
+    return scipy.sparse.hstack([head, scipy.sparse.csr_array(rest)], "csr")

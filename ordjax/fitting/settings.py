@@ -1,4 +1,4 @@
-"""The choices of a fit that its refits inherit, and what they mean to the engine."""
+"""The choices of a fit that its refits inherit, and what they mean to the estimator."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,20 +13,6 @@ from ordjax.errors import ModelError
 from ordjax.estimation.objective import eliminated
 from ordjax.estimation.solution import Estimator, Quadratic
 from ordjax.penalties import Firth, Penalty, Ridge, Smooth
-
-
-class Sampling(NamedTuple):
-    """How the rows were sampled, as far as standard errors are concerned."""
-
-    robust: bool = False
-    clusters: np.ndarray | None = None
-    """A code from zero for each row used."""
-    cluster_name: str = ""
-    weighted: bool = False
-    """Are the weights sampling weights, and not frequencies?"""
-
-
-INDEPENDENT = Sampling()
 
 
 @dataclass(frozen=True)
@@ -48,11 +34,20 @@ class Settings:
                 f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use "
                 "oj.Ridge here."
             )
-        shrunk = isinstance(self.penalty, Ridge) and self.penalty.strength > 0
-        likelihood, penalty = layout.likelihood, self.quadratic(layout)
         return Estimator(
-            likelihood, plan, self.constrain, layout.preference, shrunk, firth, penalty
+            layout.likelihood,
+            plan,
+            self.constrain,
+            layout.preference,
+            self.shrinks,
+            firth,
+            self.quadratic(layout),
         )
+
+    @property
+    def shrinks(self) -> bool:
+        """Does the penalty tell aliased columns apart?"""
+        return isinstance(self.penalty, Ridge) and self.penalty.strength > 0
 
     def quadratic(self, layout: Layout) -> Quadratic | None:
         likelihood, penalty = layout.likelihood, self.penalty
@@ -73,13 +68,13 @@ def _roughness(layout: Layout, order: int) -> np.ndarray:
     ]
     if likelihood.association is not None:
         parts.append((likelihood.association, list(layout.outcomes)))
-    matrix, found = np.zeros((likelihood.size - band,) * 2), False
+    matrix, smoothed = np.zeros((likelihood.size - band,) * 2), False
     for predictor, outcomes in parts:
         for term in predictor.terms:
             if term.variation == "each" and (term.columns or predictor is likelihood.association):
-                own, found = slice(term.params.start - band, term.params.stop - band), True
-                matrix[own, own] = np.kron(np.eye(term.count), _differences(outcomes, order))
-    if not found:
+                block, smoothed = slice(term.params.start - band, term.params.stop - band), True
+                matrix[block, block] = np.kron(np.eye(term.count), _differences(outcomes, order))
+    if not smoothed:
         raise ModelError(
             'oj.Smooth acts on nominal terms and on baseline="free", and the model has neither.'
         )

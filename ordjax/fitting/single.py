@@ -1,62 +1,149 @@
-"""Fitting one design."""
+"""Fitting one design: from the estimator's solution to estimates with their covariance."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import scipy.linalg
 
-from ordjax.backend.batch import Batch, select
-from ordjax.backend.plan import plan_for
-from ordjax.design.design import Design, build
+from ordjax.backend.plan import row_order
+from ordjax.core.coordinates import Coordinates
+from ordjax.design import formulas
+from ordjax.design.design import Design, build, stacked
 from ordjax.design.frames import Numbers
 from ordjax.design.merging import merged
-from ordjax.estimation.solution import Solution
+from ordjax.estimation.solution import Standardised
 from ordjax.estimation.solve import solve
-from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.diagnosis import diagnose
+from ordjax.fitting import estimability
+from ordjax.fitting.covariance import Covariance, Gap, Matrix
+from ordjax.fitting.diagnosis import diagnose, of_lone_clusters
+from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.sandwich import sandwich
-from ordjax.fitting.settings import INDEPENDENT, Sampling, Settings
+from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
+from ordjax.fitting.sandwich import INDEPENDENT, Sampling
+from ordjax.fitting.settings import Settings
+from ordjax.fitting.tridiagonal import Tridiagonal
 from ordjax.models import Model
 
 Result = TypeVar("Result", bound=Fitted)
-
-
-def _solve_one(design: Design, settings: Settings) -> Solution:
-    """The solution without its axis of lanes."""
-    x, y, weights, likelihood = design.x, design.y, design.weights, design.layout.likelihood
-    if 16 * likelihood.band > design.size >= 20_000:
-        # In order, the rows reach their many levels' sums without leaving the cache.
-        order = np.argsort(y[0])
-        x, y = [column[order] for column in x], y[:, order]
-        weights = None if weights is None else weights[order]
-    estimator = settings.estimator(design.layout, plan_for(likelihood, design.size, 1))
-    return select(solve(estimator, Batch.single(x, y, weights)), 0)
 
 
 def fit_design(
     kind: type[Result], design: Design, settings: Settings, sampling: Sampling = INDEPENDENT
 ) -> Result:
     """Fit without warning. The notes past the design's are the ones to warn of."""
+    if sampling.weighted:
+        design = replace(design, weights=design.frequencies() / design.frequencies().mean())
     distinct = merged(design)
-    solution = _solve_one(distinct, settings)
-    assert solution.standard is not None
-    notes = design.notes + diagnose(design.layout, solution)
+    solution = _solve(distinct, settings)
+    working, covariance = _working(distinct, solution)
+    negative = solution.active.any() and not solution.constrained
     fit = kind(
-        design, settings, solution, notes, Covariance.of(solution.standard), sampling, distinct
+        design.layout,
+        STATUS_NAMES[solution.status],
+        solution.params,
+        solution.se,
+        kept=~solution.dropped,
+        infinite=np.isnan(solution.params) & ~solution.dropped,
+        loglik=float(solution.loglik),
+        nobs=float(solution.nobs),
+        df=float(solution.df),
+        df_residual=sampling.df_residual,
+        has_likelihood=not (sampling.robust or negative or solution.status == NOT_CONVERGED),
+        notes=design.notes + diagnose(design.layout, solution),
+        working=working,
+        covariance=covariance,
+        design=design,
+        settings=settings,
+        sampling=sampling,
+        distinct=distinct,
+        bread=covariance,
+        constrained=bool(solution.constrained),
     )
-    if not sampling.robust:
-        return fit
-    covariance, se = sandwich(fit)
+    return _with_sandwich(fit) if sampling.robust and solution.status != NOT_CONVERGED else fit
+
+
+def refit(fit: Fitted, model: Model) -> Fitted:
+    """Another model of the same rows and variables, with the same kind of errors."""
+    design, names = fit.design, formulas.parse(model, tuple(fit.design.covariates)).outcomes
+    outcomes = {
+        outcome.name: outcome.labels(codes).as_categorical()
+        for outcome, codes in zip(fit.layout.outcomes, design.y, strict=True)
+        if outcome.name in names
+    }
+    frame = design.frame.take(design.covariates, design.positions, outcomes)
+    design = build(model, frame, {"": Numbers(design.frequencies())})
+    settings = Settings(fit.settings.constrain)
+    return fit_design(Fitted, design, settings, fit.sampling.of_rows(design.rows))
+
+
+def _solve(design: Design, settings: Settings) -> Solution:
+    """The solution without its axis of data sets."""
+    x, y, weights = design.x, design.y, design.weights
+    if (order := row_order(design.layout.likelihood, y)) is not None:
+        x, y = [column[order] for column in x], y[:, order]
+        weights = None if weights is None else weights[order]
+    estimator = Job(design.layout, settings, 1, design.size).estimator
+    return select(solve(estimator, Batch.single(x, y, weights)), 0)
+
+
+def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
+    """The estimator's columns are mixed, and lack the aliased ones. Working columns are neither."""
+    likelihood, standard = design.layout.likelihood, solution.standard
+    assert isinstance(standard, Standardised)
+    (centre, scale, mix), params, factor = standard.coordinates, standard.params, standard.cov_factor
+    flat = factor[:, :0] if standard.flat is None else standard.flat[:, standard.flat.any(0)]
+    if mix is not None:
+        unmixing = Coordinates(np.zeros_like(centre), np.ones_like(scale), mix)
+        params, both = unmixing.restore(likelihood, params, np.hstack([factor, flat]))
+        factor, flat = np.split(both, [factor.shape[1]], axis=1)
+    working = Working(likelihood, Coordinates(centre, scale), params)
+    if solution.status == NOT_CONVERGED:
+        return working, Covariance(factor * np.nan)
+    band = Tridiagonal(*standard.information[:2]) if likelihood.band else None
+    unidentified = None
+    if solution.dropped.any():
+        x = working.coordinates.apply(stacked(design.x, design.size))
+        unidentified = estimability.unidentified(
+            likelihood, params, x, ~design.missing, solution.dropped
+        )
+    return working, Covariance(factor, band, None, unidentified, flat if flat.size else None)
+
+
+def _with_sandwich(fit: Result) -> Result:
+    scores = fit.by_unit(fit.row_scores())
+    covariance = replace(fit.bread.robust(scores), unseen=_unseen(fit, scores))
+    # A parameter that carries an aliased one's effect has an error all the same.
+    plain = replace(covariance, unidentified=None, unbounded=None)
+    _, se, gap = plain.assess(fit.each_parameter())
+    lone = (gap == Gap.LONE_CLUSTER) & ~np.isnan(fit.errors)
     return replace(
         fit,
+        errors=np.where(np.isnan(fit.errors), np.nan, se),
+        notes=fit.notes + of_lone_clusters(fit.layout, lone, fit.sampling.cluster_name),
         covariance=covariance,
-        solution=solution._replace(se=np.where(np.isnan(solution.se), np.nan, se)),
     )
 
 
-def refit(fit: Fitted, model: Model, sampling: Sampling = INDEPENDENT) -> Fitted:
-    """Another model of the same rows."""
-    weights = {"": Numbers(fit.design.among_all(fit.design.frequencies(), 0))}
-    design = build(model, fit.design.frame, weights)
-    return fit_design(Fitted, design, Settings(fit.settings.constrain), sampling)
+def _unseen(fit: Fitted, scores: Matrix) -> np.ndarray | None:
+    """The directions that one unit alone determines, of length one in the information.
+
+    That unit's score along them is zero at the maximum, so a sandwich sees no variance there.
+    """
+    factor, band, design = fit.covariance.factor, fit.covariance.band, fit.design
+    if band is None and fit.settings.penalty is None and fit.status == "converged":
+        whitened = scores @ factor[:, factor.any(0)]
+        variances = np.linalg.eigvalsh(whitened.T @ whitened)
+        if variances[0] > 1e-8 * variances[-1]:
+            return None
+    units: Any = np.arange(design.size) if fit.sampling.clusters is None else fit.sampling.clusters
+    directions = estimability.of_one_unit(
+        fit.likelihood, fit.working.params, fit.working_x(), ~design.missing, units, fit.kept
+    )
+    if not directions.size:
+        return None
+    head = fit.likelihood.band
+    whitened = np.linalg.lstsq(factor[head:], directions[head:])[0]
+    if band is not None:
+        whitened = np.vstack([whitened, band.scaled(directions[:head] - factor[:head] @ whitened)])
+    return directions @ np.linalg.lstsq(whitened, scipy.linalg.orth(whitened))[0]

@@ -1,5 +1,6 @@
 """Comparing fits of the same rows."""
 
+from ordjax.fitting.covariance import Quantity
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,11 +10,9 @@ import pandas as pd
 import scipy.linalg
 
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.estimation.score_statistic import score_statistics
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.chi_square import TESTS, chi_square, likelihood_ratio
+from ordjax.inference.hypotheses import TESTS, ChiSquare, likelihood_ratio, wald_of_fit
 from ordjax.inference.nesting import embedding_of
-from ordjax.inference.wald import linear, quadratic_form
 
 
 def labelled(fits: Sequence[Fitted | Mapping[str, Fitted]]) -> dict[str, Fitted]:
@@ -44,19 +43,20 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
         _require_same_rows(name, small, other, large)
         if test is not None:
             embedding = embedding_of(small, large)
-            if embedding is None or large.shown.sum() == small.shown.sum():
+            if embedding is None or large.kept.sum() == small.kept.sum():
                 raise ModelError(
                     f"{name!r} is not a special case of {other!r} with fewer parameters, so no "
                     "test applies. Pass test=None to compare them by AIC and BIC."
                 )
-            df = large.shown.sum() - small.shown.sum()
-            row |= chi_square(_statistic(test, small, large, *embedding), df)
+            df = large.kept.sum() - small.kept.sum()
+            statistic = _statistic(test, small, large, *embedding)
+            row |= ChiSquare(statistic, df).columns(large.df_residual)
     return pd.DataFrame(rows, [name for name, _ in ordered], dtype=float)
 
 
 def _require_same_rows(name: str, small: Fitted, other: str, large: Fitted) -> None:
     a, b = small.design, large.design
-    labels = [own.frame.index if own.rows is None else own.frame.index[own.rows] for own in (a, b)]
+    labels = [design.kept(design.frame.index) for design in (a, b)]
     comparable = isinstance(a.frame.data, pd.DataFrame) and len(a.frame) == len(b.frame)
     if not (
         np.array_equal(a.y, b.y)
@@ -76,8 +76,8 @@ def _statistic(
     if test == "lr":
         for fit in (small, large):
             fit.require_maximum("A likelihood ratio test")
-        return likelihood_ratio(large.solution, small.solution)
-    if large.likelihood.band:
+        return likelihood_ratio(large.maximum, small.maximum)
+    if large.layout.many_levels:
         raise ModelError(
             "With this many levels, compare fits by likelihood ratio, or use wald_test on the "
             "larger."
@@ -88,17 +88,17 @@ def _statistic(
             return np.nan
         point = (matrix @ small.point + shift)[None]
         return float(
-            score_statistics(large.estimator(), large.batch(), point, ~large.shown[None])[0]
+            large.job().score_statistics(large.batch(), point, ~large.kept[None])[0]
         )
-    return wald_statistic(small, large, matrix, shift)
+    return wald_of_nested(small, large, matrix, shift)
 
 
-def wald_statistic(small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray) -> float:
+def wald_of_nested(small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray) -> float:
     """Wald's statistic for the small model within the large fit, given their `embedding_of`."""
-    shown = np.flatnonzero(large.shown)
-    units = np.nan_to_num(large.solution.se[shown], nan=1)
-    spanned = matrix[shown][:, small.shown] / units[:, None]
+    kept = np.flatnonzero(large.kept)
+    units = np.nan_to_num(large.errors[kept], nan=1)
+    spanned = matrix[kept][:, small.kept] / units[:, None]
     constraints = scipy.linalg.null_space((spanned / np.linalg.norm(spanned, axis=0)).T).T
     constraints = np.where(abs(constraints) > 1e-9, constraints, 0) / units
-    estimate, half = linear(large, constraints, shown)
-    return quadratic_form(large, estimate - constraints @ shift[shown], half)[0]
+    value, gradient = large.combination(constraints, kept)
+    return wald_of_fit(large, Quantity(value - constraints @ shift[kept], gradient)).statistic

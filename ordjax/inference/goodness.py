@@ -8,8 +8,7 @@ import pandas as pd
 from ordjax.design.grouping import patterns
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.chi_square import chi_square
-from ordjax.inference.prediction import cell_probabilities
+from ordjax.inference.hypotheses import ChiSquare
 
 
 @checks_keywords
@@ -22,17 +21,17 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     """
     fit.require_maximum("A goodness-of-fit test")
     fit = fit.compact
-    if fit.likelihood.band:
+    if fit.layout.many_levels:
         raise ModelError(
             "An outcome with this many levels leaves no counts to compare. Look at the residuals."
         )
-    (x, y, weights), levels = fit.rows(), fit.likelihood.levels
-    chances, seen = cell_probabilities(fit, x), y < np.array(levels)[:, None]
+    y, weights, levels = fit.design.y, fit.design.frequencies(), fit.likelihood.levels
+    probabilities, seen = fit.response().valid_probabilities(), ~fit.design.missing
     codes, first = patterns(fit.design.x, fit.design.size)
     rows = {}
     if seen.all() and fit.nobs >= 5 * len(first) * fit.likelihood.cells:
         observed, expected = _counts(
-            codes, np.ravel_multi_index(tuple(y), levels), weights, chances
+            codes, np.ravel_multi_index(tuple(y), levels), weights, probabilities
         )
         df = len(first) * (fit.likelihood.cells - 1) - fit.df
         with np.errstate(all="ignore"):
@@ -40,36 +39,36 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
         rows["Pearson"] = _row(_pearson(observed, expected), df, expected)
         rows["deviance"] = _row(deviance, df, expected)
     elif len(levels) == 1:
-        rows["Hosmer-Lemeshow"] = _hosmer_lemeshow(y[0], weights, chances, groups)
+        rows["Hosmer-Lemeshow"] = _hosmer_lemeshow(y[0], weights, probabilities, groups)
     else:
-        for i, (outcome, own) in enumerate(zip(fit.layout.outcomes, seen, strict=True)):
-            margin = chances.reshape(-1, *levels).sum(2 - i)
-            test = _hosmer_lemeshow(y[i, own], weights[own], margin[own], groups)
+        for i, (outcome, has) in enumerate(zip(fit.layout.outcomes, seen, strict=True)):
+            margin = probabilities.reshape(-1, *levels).sum(2 - i)
+            test = _hosmer_lemeshow(y[i, has], weights[has], margin[has], groups)
             rows[f"Hosmer-Lemeshow: {outcome.name}"] = test
     return pd.DataFrame.from_dict(rows, "index", dtype=float).rename_axis("test")
 
 
 def _hosmer_lemeshow(
-    y: np.ndarray, weights: np.ndarray, chances: np.ndarray, groups: int
+    y: np.ndarray, weights: np.ndarray, probabilities: np.ndarray, groups: int
 ) -> dict[str, Any]:
     """Rows with the same mean score up to rounding stay in one group."""
-    levels = chances.shape[1]
-    ties = np.unique((chances @ np.arange(levels)).round(10), return_inverse=True)[1]
+    levels = probabilities.shape[1]
+    ties = np.unique((probabilities @ np.arange(levels)).round(10), return_inverse=True)[1]
     mass = np.bincount(ties, weights)
     ranks = (mass.cumsum() - mass / 2) / mass.sum()
     bins = np.unique((ranks * groups).astype(int), return_inverse=True)[1]
-    observed, expected = _counts(bins[ties], y, weights, chances)
+    observed, expected = _counts(bins[ties], y, weights, probabilities)
     df = (len(observed) - 2) * (levels - 1) + levels - 2
     return _row(_pearson(observed, expected), max(df, 0), expected)
 
 
 def _counts(
-    groups: np.ndarray, cells: np.ndarray, weights: np.ndarray, chances: np.ndarray
+    groups: np.ndarray, cells: np.ndarray, weights: np.ndarray, probabilities: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The observed and the expected table (groups, cells)."""
-    shape = groups.max() + 1, chances.shape[1]
+    shape = groups.max() + 1, probabilities.shape[1]
     observed = np.bincount(groups * shape[1] + cells, weights, shape[0] * shape[1]).reshape(shape)
-    expected = [np.bincount(groups, weights * column) for column in chances.T]
+    expected = [np.bincount(groups, weights * column) for column in probabilities.T]
     return observed, np.column_stack(expected)
 
 
@@ -78,4 +77,4 @@ def _pearson(observed: np.ndarray, expected: np.ndarray) -> float:
 
 
 def _row(statistic: float, df: float, expected: np.ndarray) -> dict[str, Any]:
-    return chi_square(statistic, df) | {"sparse": (expected < 5).mean()}
+    return ChiSquare(statistic, df).columns() | {"sparse": (expected < 5).mean()}

@@ -1,5 +1,6 @@
 """What each row does to a fit, from that one fit."""
 
+from ordjax.fitting.held_out import after_one_step
 from functools import partial
 from typing import NamedTuple
 
@@ -41,51 +42,25 @@ def influence(fit: Fitted, standardize: bool = False) -> pd.DataFrame:
     outcome with 32 levels or more are left out.
     """
     _require_smooth(fit)
-    positions = np.flatnonzero(fit.shown)[fit.likelihood.band :]
-    values = scores(fit) @ Covariance.of(fit.standard).times(fit.jacobian(positions).T)
-    values /= fit.solution.se[positions] if standardize else 1
-    return pd.DataFrame(
-        fit.design.among_all(values), fit.design.frame.index, fit.index[fit.likelihood.band :]
-    )
-
-
-def _without_each(
-    fit: Fitted, x: np.ndarray, y: np.ndarray, share: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """One Newton step of the fit without each row, and the row's log-probability after it.
-
-    Woodbury's identity keeps the step within the row's slots.
-    """
-    likelihood, root, places = fit.likelihood, fit.standard.cov_factor, fit.likelihood.places(y)
-    rows = RowJets(likelihood, fit.standard.params, x, places)
-    loadings = rows.moves(root.T).T
-    spread = loadings @ loadings.mT
-    system = np.eye(len(rows.slots)) + (rows.jets.second * share).T @ spread
-    pull = -np.linalg.solve(system, (rows.jets.first * share).T[..., None])
-    moved = elementwise.log_probability(
-        likelihood.row_model, rows.slots + (spread @ pull)[..., 0].T, places
-    )
-    return root @ (loadings.mT @ pull)[..., 0].T, moved.value
+    positions = np.flatnonzero(fit.kept)[fit.layout.folded :]
+    values = fit.influence_on(fit.combination(np.eye(len(positions)), positions))
+    values /= fit.errors[positions] if standardize else 1
+    names = fit.index[fit.layout.folded :]
+    return pd.DataFrame(fit.design.among_all(values), fit.design.frame.index, names)
 
 
 def leave_one_out(fit: Fitted) -> LeaveOneOut:
     """Approximate each leave-one-out fit by one Newton step. `oj.jackknife` really refits."""
     _require_smooth(fit)
-    if fit.likelihood.band:
+    if fit.layout.many_levels:
         raise ModelError(
             "With this many levels, leaving a row out may remove its level. Use influence."
         )
-    x, y, weights = fit.rows()
-    share, standard = weights if fit.sampling.weighted else np.minimum(weights, 1), fit.standard
-    per_row = 8 * len(standard.cov_factor)
-    steps, loglik = map_rows(partial(_without_each, fit), x, y, share, per_row=per_row)
-    loglik = np.where(np.isnan(loglik), -np.inf, loglik)
-    params = standard.coordinates.restore(fit.likelihood, standard.params + steps.T)[0][
-        :, fit.shown
-    ]
+    weights = fit.design.frequencies()
+    params, loglik = after_one_step(fit, weights if fit.sampling.weighted else np.minimum(weights, 1))
     among, index = fit.design.among_all, fit.design.frame.index
     return LeaveOneOut(
-        pd.DataFrame(among(params), index, fit.index),
+        pd.DataFrame(among(params[:, fit.kept]), index, fit.index),
         pd.Series(among(loglik), index, name="loglik"),
         float(weights @ loglik),
     )

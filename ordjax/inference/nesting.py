@@ -1,5 +1,6 @@
 """Whether one fit's model is a special case of another's, whatever their formulas look like."""
 
+from ordjax.fitting.estimability import triangular
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,16 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
     """
     if [m.link for m in small.likelihood.margins] != [m.link for m in large.likelihood.margins]:
         return None
-    upper = _triangular([np.ones(small.design.size), *small.design.x, *large.design.x])
-    ones, own, other = np.split(upper, [1, 1 + small.likelihood.columns], axis=1)
-    dense = not large.likelihood.band
+    upper = triangular([np.ones(small.design.size), *small.design.x, *large.design.x])
+    ones, small_x, large_x = np.split(upper, [1, 1 + small.likelihood.columns], axis=1)
+    dense = not large.layout.many_levels
     matrix = np.zeros((large.likelihood.size * dense, small.likelihood.size))
     shift = np.zeros(large.likelihood.size)
     for inner, outer in zip(_parts(small), _parts(large), strict=True):
         cuts = (inner or outer or Predictor(1, ())).cuts
         chosen = np.arange(cuts) if dense else np.linspace(0, cuts - 1, 16).astype(int)
-        wanted, given, offset = _design(inner, own, ones, chosen, small.shown)
-        basis, available, base = _design(outer, other, ones, chosen, large.shown)
+        wanted, given, offset = _design(inner, small_x, ones, chosen, small.kept)
+        basis, available, base = _design(outer, large_x, ones, chosen, large.kept)
         target, lengths = np.column_stack([wanted, offset - base]), np.linalg.norm(basis, axis=0)
         solved = np.linalg.lstsq(basis / lengths, target, rcond=1e-13)[0] / lengths[:, None]
         sizes = np.linalg.norm(np.column_stack([wanted, abs(offset) + abs(base)]), axis=0)
@@ -34,14 +35,6 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
         if dense:
             matrix[np.ix_(available, given)], shift[available] = solved[:, :-1], solved[:, -1]
     return matrix, shift
-
-
-def _triangular(columns: list[np.ndarray]) -> Any:
-    """A few rows, among whose columns the same linear relations hold as among these."""
-    size, step = len(columns[0]), 8192
-    blocks = ([column[i : i + step] for column in columns] for i in range(0, size, step))
-    uppers = [np.linalg.qr(stacked(block, len(block[0])).T, mode="r") for block in blocks]
-    return np.linalg.qr(np.concatenate(uppers), mode="r")
 
 
 def _parts(fit: Fitted) -> list[Predictor | None]:
@@ -54,19 +47,19 @@ def _design(
     x: np.ndarray,
     ones: np.ndarray,
     cuts: np.ndarray,
-    shown: np.ndarray,
+    kept: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A predictor's design over rows and cuts, the parameter of each column, and its offset."""
     designs, params = [np.empty((len(x) * len(cuts), 0))], [np.empty(0, int)]
     for term in predictor.terms if predictor else ():
-        own = cuts if term.variation == "each" else np.arange(term.width)
+        within = cuts if term.variation == "each" else np.arange(term.width)
         profile = np.eye(len(cuts)) if term.variation == "each" else np.ones((len(cuts), 1))
         if term.variation == "scored":
             profile = term.scores[:, cuts].T
         designs.append(np.kron(x[:, term.columns] if term.columns else ones, profile))
-        params.append((term.params[0] + term.width * np.arange(term.count)[:, None] + own).ravel())
+        params.append((term.params[0] + term.width * np.arange(term.count)[:, None] + within).ravel())
     offset = np.zeros(len(x))
     if predictor is not None and predictor.offset is not None:
         offset = x[:, predictor.offset]
-    kept = shown[np.concatenate(params)]
-    return np.hstack(designs)[:, kept], np.concatenate(params)[kept], offset.repeat(len(cuts))
+    live = kept[np.concatenate(params)]
+    return np.hstack(designs)[:, live], np.concatenate(params)[live], offset.repeat(len(cuts))

@@ -1,56 +1,52 @@
 """A fit's odds ratios."""
 
-from functools import partial
-from itertools import product
-from typing import Any
+from ordjax.fitting.covariance import Gap
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ordjax.core.predictors import Predictor
 from ordjax.design.layout import Layout
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.fitting.fitted import Fitted
-from ordjax.inference.prediction import points, with_errors
-from ordjax.inference.terms import term_index
-from ordjax.inference.wald import linear, ratio_table
+from ordjax.fitting.covariance import Estimated
+from ordjax.fitting.estimates import Estimates
+from ordjax.inference.points import points
+from ordjax.inference.tables import as_ratios, explained_table, wald_table
+from ordjax.inference.term_tests import term_index
 
 
-def effect_weights(layout: Layout, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each column of a margin: its parameters, and their weights (cuts, parameters)."""
-    location = layout.likelihood.margins[part].location
-    found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+class CutEffects(NamedTuple):
+    """A column's effect at each cut, as weights of its parameters."""
+
+    positions: np.ndarray
+    weights: np.ndarray
+    """(cuts, positions)."""
+    row: int
+    """Of the likelihood's x."""
+
+    def at(self, params: np.ndarray) -> np.ndarray:
+        return self.weights @ params[self.positions]
+
+
+def cut_effects(layout: Layout, part: int, kept: np.ndarray | None = None) -> dict[str, CutEffects]:
+    """For each column of a margin's location, among the `kept` parameters."""
+    location, effects = layout.likelihood.margins[part].location, {}
     for term in location.terms:
+        weights = term.scores.T if term.variation == "scored" else np.eye(term.width if term.columns else 1)
         for i, row in enumerate(term.columns or ()):
-            own = term.params[0] + i * term.width + np.arange(term.width)
-            weights = term.scores.T if term.variation == "scored" else np.eye(term.width)
+            positions = term.params[0] + i * term.width + np.arange(term.width)
+            live = np.ones(term.width, bool) if kept is None else kept[positions]
             name = layout.sources[row].name
-            positions, so_far = found.get(name, (own[:0], np.empty((location.cuts, 0))))
-            weights = np.broadcast_to(weights, (location.cuts, term.width))
-            found[name] = np.append(positions, own), np.hstack([so_far, weights])
-    return found
+            so_far = effects.get(name, CutEffects(positions[:0], np.empty((location.cuts, 0)), row))
+            if live.any():
+                added = np.broadcast_to(weights, (location.cuts, term.width))[:, live]
+                positions = np.append(so_far.positions, positions[live])
+                effects[name] = CutEffects(positions, np.hstack([so_far.weights, added]), row)
+    return effects
 
 
-def by_cut(fit: Fitted, part: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """`effect_weights` without the parameters that the fit dropped."""
-    every = effect_weights(fit.layout, part).items()
-    return {
-        name: (own[kept], weights[:, kept])
-        for name, (own, weights) in every
-        if (kept := fit.shown[own]).any()
-    }
-
-
-def location_rows(fit: Fitted, part: int = 0) -> tuple[dict[str, int], list[int]]:
-    """The row of x of each column of one outcome's location, and the row of its offset if any."""
-    location, shown = fit.likelihood.margins[part].location, by_cut(fit, part)
-    every = (row for term in location.terms for row in term.columns or ())
-    rows = {name: row for row in every if (name := fit.layout.sources[row].name) in shown}
-    return rows, [] if location.offset is None else [location.offset]
-
-
-def require_odds_ratios(fit: Fitted) -> None:
+def require_odds_ratios(fit: Estimates) -> None:
     if not fit.likelihood.has_odds_ratios:
         raise ModelError(
             "Coefficients are log odds ratios only under the logit link without scale terms. Use "
@@ -59,48 +55,37 @@ def require_odds_ratios(fit: Fitted) -> None:
 
 
 @checks_keywords
-def odds_ratios(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
+def odds_ratios(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
     """Each column's odds ratio of being at or above each cut, per unit of the column.
 
     A trend term also has a row "trend": exp(gamma), the factor by which its odds ratio changes per
     unit of score. With 32 levels or more, a proportional term has the single row "all".
     """
     require_odds_ratios(fit)
-    keys, estimates, errors = [], [np.empty(0)], [np.empty(0)]
+    keys, results = [], [Estimated(*np.empty((3, 0)))]
     for part, outcome in enumerate(fit.layout.outcomes):
-        for name, (positions, weights) in by_cut(fit, part).items():
-            labels = cut_names(outcome.levels)
-            if fit.likelihood.band and len(positions) == 1:
+        for name, (positions, weights, _) in cut_effects(fit.layout, part, fit.kept).items():
+            if fit.layout.many_levels and len(positions) == 1:
                 labels, weights = ["all"], weights[:1]
-            if fit.parameters[positions[-1]].role == "trend":
-                labels = [*labels, "trend"]
-                weights = np.vstack([weights, np.eye(len(positions))[-1]])
-            estimate, half = linear(fit, np.eye(len(positions)), positions)
-            absent, unsure = ((weights[:, np.isnan(a)] != 0).any(1) for a in (estimate, half[:, 0]))
-            estimate, half = np.nan_to_num(estimate), np.nan_to_num(half)
-            estimates.append(np.where(absent, np.nan, weights @ estimate))
-            variances = ((weights @ (half @ half.T)) * weights).sum(1)
-            errors.append(np.where(unsure, np.nan, np.sqrt(variances)))
+            else:
+                labels = cut_names(outcome.levels)
+            if fit.likelihood.having("trend")[positions[-1]]:
+                labels, weights = [*labels, "trend"], np.vstack([weights, np.eye(len(positions))[-1]])
+            results.append(fit.assess_combinations(weights, positions))
             keys += [(outcome.name, name, label) for label in labels]
-    index = term_index(fit, keys, ("column", "cut"))
-    return ratio_table(np.concatenate(estimates), np.concatenate(errors), index, level)
-
-
-def _log_odds(fit: Fitted, association: Predictor, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The association at every pair of cuts, and its gradients."""
-    gradients = np.zeros((x.shape[1], association.cuts, fit.likelihood.size))
-    for term, cut in product(association.terms, range(association.cuts)):
-        gradients[:, cut, term.params] = term.design(x, np.full(x.shape[1], cut)).T
-    return association.at_every_cut(fit.standard.params, x).T, gradients
+    joined = Estimated(*map(np.concatenate, zip(*results, strict=True)))
+    return as_ratios(explained_table(fit, joined, term_index(fit, keys, ("column", "cut")), level))
 
 
 @checks_keywords
-def global_odds_ratios(fit: Fitted, data: Any = None, level: float = 0.95) -> pd.DataFrame:
+def global_odds_ratios(fit: Estimates, data: Any = None, level: float = 0.95) -> pd.DataFrame:
     """The global odds ratio at each pair of cuts, for each row of `data` (by default the fit's)."""
-    if (association := fit.likelihood.association) is None:
+    if fit.likelihood.association is None:
         raise ModelError("Global odds ratios belong to a model of two outcomes: see oj.GlobalOdds.")
     at = points(fit, data)
-    found = with_errors(fit, partial(_log_odds, fit, association), association.cuts, at.x)
-    estimate, se = (at.spread(values).ravel() for values in found)
+    results = at.response.log_global_odds().without(at.response.invalid()[:, None], Gap.INVALID)
+    at.explain(results.gap)
+    estimate, se = (at.among_all(values).ravel() for values in results[:2])
     cuts = [pd.Index(cut_names(o.levels), name=o.name) for o in fit.layout.outcomes]
-    return ratio_table(estimate, se, at.crossed(pd.MultiIndex.from_product(cuts)), level)
+    index = at.crossed(pd.MultiIndex.from_product(cuts))
+    return as_ratios(wald_table(estimate, se, index, level, fit.df_residual))

@@ -12,16 +12,6 @@ from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 
 
-def _outside(fit: Fitted, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """P(Y < y) and P(Y > y), as (2, outcomes, rows)."""
-    x, found = fit.standard.coordinates.apply(x), []
-    for margin, place in zip(fit.likelihood.margins, fit.likelihood.places(y), strict=True):
-        arguments = np.array([margin.at_cut(fit.standard.params, x, cut) for cut in place[:2]])
-        above, below = elementwise.sides(margin.link, arguments)
-        found.append([np.where(place.lowest, 0, below[0]), np.where(place.highest, 0, above[1])])
-    return np.stack(found, 1)
-
-
 @checks_keywords
 def residuals(
     fit: Fitted, kind: str = "probability", *, seed: int | None = None
@@ -32,15 +22,19 @@ def residuals(
     which has the link's distribution if the model is right. Both rise with the outcome.
     """
     choose("kind", kind, ["probability", "surrogate"])
-    x, y = fit.design.x, fit.design.y
-    lower, higher = map_rows(partial(_outside, fit), x, y, per_row=2 * len(x) + 16)
+    y, response = fit.design.y, fit.response()
+    lower, higher = np.empty((2, *y.shape))
+    for part, place in enumerate(fit.likelihood.places(y)):
+        above, below = response.above(part, np.array([place.upper, place.lower]))
+        lower[part] = np.where(place.lowest, 0, below[0])
+        higher[part] = np.where(place.highest, 0, above[1])
     values = lower - higher
     if kind == "surrogate":
         above = higher + np.random.default_rng(seed).random(y.shape) * (1 - lower - higher)
         above = np.clip(above, np.finfo(float).tiny, 1 - np.finfo(float).eps)
         links = [LINKS[margin.link] for margin in fit.likelihood.margins]
         values = np.stack([-link.quantile(p, np) for link, p in zip(links, above, strict=True)])
-    values[y == np.array(fit.likelihood.levels)[:, None]] = np.nan
+    values[fit.design.missing] = np.nan
     names = [outcome.name for outcome in fit.layout.outcomes]
     table = pd.DataFrame(fit.design.among_all(values.T), fit.design.frame.index, names)
     return table.squeeze("columns")

@@ -1,25 +1,27 @@
 """The bootstrap."""
 
+from itertools import starmap
+from contextlib import suppress
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.estimation.solution import Solution
-from ordjax.fitting.covariance import Covariance
+from ordjax.errors import ModelError, OrdjaxError, checks_keywords, choose, listed, warn, without_warnings
+from ordjax.fitting.covariance import Quantity
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.sandwich import scores, sum_by
-from ordjax.inference.wald import critical
+from ordjax.fitting.jobs import NOT_CONVERGED, Solution
+from ordjax.fitting.sandwich import sum_by
+from ordjax.inference.tables import critical
 from ordjax.refits import draws, resampling
+from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
-from ordjax.refits.resampling import Units
-from ordjax.refits.work import with_progress
+from ordjax.refits.progress import with_progress
+from ordjax.refits.replicate import Replicate
+from ordjax.refits.resampling import Resamples, Resimulations, Units
 
 Statistic = Callable[[Any], Any]
 
@@ -38,26 +40,36 @@ class Bootstrap(Fits):
     def apply(self, function: Statistic) -> pd.DataFrame:
         """A function of the fit, such as `lambda fit: fit.predict(new)`, at every replicate.
 
-        The function gets the fit with that replicate's estimates and standard errors, and returns
-        a number, an array, a series or a frame. Replicates that lack some estimate are NaN.
+        The function gets that replicate's own fit, with its rows and covariance, and returns a
+        number, an array, a series or a frame. Labelled results line up by their labels. A
+        replicate is NaN where the function's value is, where the function is refused, and where
+        the refit has no maximum.
         """
         observed = _flat(function(self.fit))
         values = np.full((len(self), len(observed)), np.nan)
-        params, se = np.full((2, len(self), len(self.fit.shown)), np.nan)
-        params[:, self.fit.shown], se[:, self.fit.shown] = self.params, self.se
-        status = self.table["status"].cat.codes.to_numpy()
-        loglik = self.loglik.to_numpy()
-        for i in np.flatnonzero(self._usable.notna().all(axis=1)):
-            replicate = self.fit.at(params[i], se=se[i], loglik=loglik[i], status=status[i])
-            values[i] = _vector(function(replicate))
+        rows = ((block, row) for block in self.blocks for row in range(len(block.keys)))
+        with without_warnings():
+            for i, (block, row) in enumerate(rows):
+                if block.table["status"][row] < NOT_CONVERGED:
+                    with suppress(OrdjaxError, KeyError):  # The second, for a label that it lacks.
+                        values[i] = _aligned(function(Replicate(block, row)), observed)
         return pd.DataFrame(values, self.table.index, observed.index)
 
     @checks_keywords
     def confint(
         self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
     ) -> pd.DataFrame:
-        """Intervals, "percentile" or "bca", for the parameters or a `function` as in `apply`."""
-        return self.summary(level, method, function)[["lower", "upper"]]
+        """Intervals, "percentile" or "bca", for the parameters or a `function` as in `apply`.
+
+        It warns of replicates that failed, which the intervals leave out.
+        """
+        table = self.summary(level, method, function)
+        if len(failed := table["failed"][table["failed"] > 0]):
+            warn(
+                f"Up to {failed.max():,} of {len(self):,} replicates failed for {listed(failed.index)}, "
+                "and the intervals of the others can be too narrow. summary() counts them."
+            )
+        return table[["lower", "upper"]]
 
     @checks_keywords
     def summary(
@@ -94,12 +106,15 @@ class Bootstrap(Fits):
     def _acceleration(self, function: Statistic | None) -> np.ndarray:
         """A sixth of the skewness of the units' influence, as in the infinitesimal jackknife."""
         fit, units = self.fit, self.units
-        # A band of intercepts gets no acceleration, which would take a dense matrix.
-        skipped = fit.likelihood.band if function is None else 0
-        positions = np.flatnonzero(fit.shown)[skipped:]
-        gradients = fit.jacobian(positions) if function is None else _gradients(fit, function)
-        unit_scores = sum_by(units.unit, units.share, scores(fit)[units.rows])
-        pulls = unit_scores @ Covariance.of(fit.standard).times(gradients.T)
+        # Many intercepts get no acceleration, which would take a dense matrix.
+        skipped = fit.layout.folded if function is None else 0
+        positions = np.flatnonzero(fit.kept)[skipped:]
+        if function is None:
+            weights = np.eye(len(positions))
+        else:
+            weights = _gradients(fit, function, positions)
+        influence = fit.influence_on(fit.combination(weights, positions))
+        pulls = sum_by(units.unit, units.share, influence[units.rows])
         stratum_sizes = np.bincount(units.strata, units.copies)
         stratum_means = sum_by(units.strata, units.copies, pulls) / stratum_sizes[:, None]
         pulls -= stratum_means[units.strata]
@@ -125,21 +140,31 @@ def _flat(result: Any) -> pd.Series:
     return result.astype(float) if isinstance(result, pd.Series) else pd.Series(_vector(result))
 
 
-def _gradients(fit: Fitted, function: Statistic) -> np.ndarray:
-    """A function's gradients in the standard parameters. It may use pandas, so by differences."""
-    positions = np.flatnonzero(fit.shown)
+def _aligned(result: Any, observed: pd.Series) -> Any:
+    """A replicate's result in the places of the observed one's."""
+    if not isinstance(result, pd.Series | pd.DataFrame):
+        values = _vector(result)
+        return values if len(values) == len(observed) else np.nan
+    values = _flat(result)
+    if values.index.equals(observed.index):
+        return values
+    return values[~values.index.duplicated()].reindex(observed.index)
+
+
+def _gradients(fit: Fitted, function: Statistic, positions: np.ndarray) -> np.ndarray:
+    """A function's gradients (outputs, positions). It may use pandas, so by differences."""
     if len(positions) > 3000:
         raise ModelError(
             'BCa intervals of a function take a call per parameter. Use method="percentile".'
         )
-    rows = []
-    for position in positions:
-        step = np.zeros(len(fit.shown))
-        step[position] = 1e-6 * np.nan_to_num(fit.solution.se[position], nan=1)
-        up = _vector(function(fit.at(fit.point + step)))
-        down = _vector(function(fit.at(fit.point - step)))
-        rows.append((up - down) / (2 * step[position]))
-    return np.array(rows).T @ fit.jacobian(positions)
+    slopes = []
+    with without_warnings():
+        for position in positions:
+            step = np.zeros(len(fit.kept))
+            step[position] = 1e-6 * np.nan_to_num(fit.errors[position], nan=1)
+            up, down = (_vector(function(fit.moved(sign * step))) for sign in (1, -1))
+            slopes.append((up - down) / (2 * step[position]))
+    return np.array(slopes).T
 
 
 @checks_keywords
@@ -169,23 +194,18 @@ def bootstrap(
     Returns:
         A `Bootstrap`.
     """
-    lanes, stream = draws.as_range(replicates), draws.as_seed(seed)
+    numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
     if parametric and (cluster is not None or strata is not None):
         raise ModelError("A parametric bootstrap keeps the rows, so it takes no cluster or strata.")
     units = resampling.units(fit, "A bootstrap", cluster, strata)
 
-    def copies(own: range) -> np.ndarray:
-        return draws.drawn(stream, own, len(units.copies), partial(resampling.redraw, units))
+    source = Resimulations(fit, stream) if parametric else Resamples(fit, units, stream)
 
-    def as_bootstrap(own: range, solution: Solution) -> Bootstrap:
-        fits = resampling.as_fits(fit, solution, pd.RangeIndex(own, name="replicate"))
-        return Bootstrap(fits.params, fits.se, fits.table, [], fit, units)
+    def as_bootstrap(chunk: range, fits: Solution) -> Bootstrap:
+        block = Block.of(fit.layout, fits, pd.RangeIndex(chunk, name="replicate"), fit.kept)
+        return Bootstrap([block._replace(source=source)], fit, units)
 
-    if parametric:
-        solutions = resampling.resimulated(fit, lanes, stream)
-    else:
-        solutions = resampling.reweighted(fit, units, lanes, copies)
-    parts = with_progress(starmap(as_bootstrap, solutions), len(lanes), progress)
+    parts = with_progress(starmap(as_bootstrap, source.refits(numbers)), len(numbers), progress)
     if chunked:
         return parts
     result = Bootstrap.concat(parts)

@@ -18,13 +18,13 @@ MOST_ROWS = 20_000_000
 
 
 def as_range(replicates: int | range) -> range:
-    lanes = range(replicates) if isinstance(replicates, Integral) else replicates
-    if not isinstance(lanes, range) or lanes.step != 1 or lanes.start < 0 or not lanes:
+    numbers = range(replicates) if isinstance(replicates, Integral) else replicates
+    if not isinstance(numbers, range) or numbers.step != 1 or numbers.start < 0 or not numbers:
         raise ModelError(
             "replicates must be a positive count, or a range such as range(1000, 2000), not "
             f"{replicates!r}."
         )
-    return lanes
+    return numbers
 
 
 def as_seed(seed: int | None) -> int:
@@ -34,41 +34,41 @@ def as_seed(seed: int | None) -> int:
 
 
 def drawn(
-    seed: int, lanes: range, size: int, draw: Callable[[np.random.Generator, int], np.ndarray]
+    seed: int, replicates: range, size: int, draw: Callable[[np.random.Generator, int], np.ndarray]
 ) -> np.ndarray:
     """`draw(generator, count)` for some replicates, of about `size` numbers each.
 
     Replicates share a stream in fixed groups, since starting one costs more than a short draw.
     """
     group = max(1, 8192 // size)
-    streams = range(lanes.start // group, -(-lanes.stop // group))
+    streams = range(replicates.start // group, -(-replicates.stop // group))
     values = [draw(np.random.default_rng([seed, stream]), group) for stream in streams]
-    return np.concatenate(values)[lanes.start % group :][: len(lanes)]
+    return np.concatenate(values)[replicates.start % group :][: len(replicates)]
 
 
-def uniform(seed: int, lanes: range, size: int) -> np.ndarray:
-    """Uniform numbers (lanes, size)."""
-    return drawn(seed, lanes, size, lambda rng, count: rng.random((count, size)))
+def uniform(seed: int, replicates: range, size: int) -> np.ndarray:
+    """Uniform numbers (replicates, size)."""
+    return drawn(seed, replicates, size, lambda rng, count: rng.random((count, size)))
 
 
-def tables(seed: int, lanes: range, totals: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Multinomial counts (lanes, rows * cells) with the rows' totals."""
-    shares = chances / chances.sum(1, keepdims=True)
+def tables(seed: int, replicates: range, totals: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Multinomial counts (replicates, rows * cells) with the rows' totals."""
+    shares = probabilities / probabilities.sum(1, keepdims=True)
 
     def draw(rng: np.random.Generator, count: int) -> np.ndarray:
-        found = rng.multinomial(totals, shares, (count, len(totals)))
-        return found.reshape(count, -1).astype(float)
+        counts = rng.multinomial(totals, shares, (count, len(totals)))
+        return counts.reshape(count, -1).astype(float)
 
-    return drawn(seed, lanes, chances.size, draw)
+    return drawn(seed, replicates, probabilities.size, draw)
 
 
-def counts(fit: Fitted, purpose: str) -> np.ndarray:
+def observations(fit: Fitted, purpose: str) -> np.ndarray:
     """The number of observations in each row."""
     weights = np.ones(fit.design.size) if fit.sampling.weighted else fit.design.frequencies()
     if (weights % 1).any():
         raise DataError(
-            f"{purpose} needs whole frequency weights. If they come from a survey, fit with "
-            "sampling_weights=."
+            f"{purpose} needs whole counts, and the fit has fractional_weights. If they come from "
+            "a survey, fit with sampling_weights=."
         )
     return weights.astype(np.int64)
 
@@ -81,43 +81,3 @@ def written_out(repeats: np.ndarray) -> np.ndarray:
             f"{MOST_ROWS:,}."
         )
     return np.repeat(np.arange(len(repeats)), repeats)
-
-
-def outcome_sampler(fit: Fitted, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """From uniform numbers (lanes, rows) to codes (outcomes, lanes * rows), at standard x."""
-    likelihood = fit.likelihood
-
-    def by_bisection(uniform: np.ndarray) -> np.ndarray:
-        latent = LINKS[likelihood.margins[0].link].quantile(1 - uniform.ravel(), np)
-        bisect = partial(_bisect, likelihood.margins[0], fit.standard.params)
-        return map_rows(bisect, np.tile(x, len(uniform)), latent, per_row=len(x) + 8)[None]
-
-    if likelihood.band:
-        return by_bisection
-    below = valid_probabilities(fit, x).T.cumsum(0)[:-1]
-
-    def by_comparison(uniform: np.ndarray) -> np.ndarray:
-        cell = sum((uniform >= edge for edge in below), np.zeros(uniform.shape, np.int32)).ravel()
-        if len(likelihood.levels) == 1:
-            return cell[None]
-        return np.stack(np.divmod(cell, np.int32(likelihood.levels[1])))
-
-    return by_comparison
-
-
-def valid_probabilities(fit: Fitted, x: np.ndarray) -> np.ndarray:
-    chances = cell_probabilities(fit, x)
-    if np.isnan(chances).any():
-        raise ModelError(
-            "Outcomes cannot be drawn, because the model gives some rows a negative probability."
-        )
-    return chances
-
-
-def _bisect(margin: Margin, params: np.ndarray, x: np.ndarray, latent: np.ndarray) -> np.ndarray:
-    """How many cuts lie above each row's latent value."""
-    count = np.zeros(len(latent), np.int32)
-    for bit in reversed(range(margin.levels.bit_length())):
-        more = np.minimum(count + (1 << bit), margin.levels - 1)
-        count = np.where(margin.at_cut(params, x, more - 1) > latent, more, count)
-    return count

@@ -1,81 +1,117 @@
 """The results of many fits, as frames."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy
 
-from ordjax.design.layout import Layout
-from ordjax.design.names import names
-from ordjax.errors import warn
-from ordjax.estimation.solution import STATUS_NAMES, Solution
+from ordjax.design.references import Reference
+from ordjax.errors import ModelError, choose, warn
+from ordjax.inference.tables import two_sided
+from ordjax.refits.blocks import STATUSES, Block, common_references, line_up
 
-_STATUS = pd.CategoricalDtype(STATUS_NAMES)
+_STATUS = pd.CategoricalDtype(STATUSES)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fits:
     """Fits of one model, with a row per data set.
 
-    A parameter is NaN where a data set has no finite estimate of it, or no use for it.
+    A column of `params` is the same contrast in every row. It is NaN where a data set has no
+    finite estimate of that contrast. Where the data sets have few levels of the outcome in common,
+    as continuous outcomes have, the intercepts get no columns: see `intercepts`.
     """
 
-    params: pd.DataFrame
-    se: pd.DataFrame
-    table: pd.DataFrame
-    """Each data set's status, loglik, nobs, df and number of dropped parameters."""
-    notes: list[str]
-
-    @staticmethod
-    def of(
-        layout: Layout,
-        solution: Solution,
-        index: pd.Index,
-        notes: Iterable[str] = (),
-        shown: np.ndarray | None = None,
-    ) -> "Fits":
-        """With `shown`, only those parameters count."""
-        columns = pd.Index(names(layout))
-        if shown is not None and not shown.all():
-            columns = columns[shown]
-            solution = solution._replace(
-                params=solution.params[:, shown],
-                se=solution.se[:, shown],
-                dropped=solution.dropped[:, shown],
-            )
-        table = {
-            "status": pd.Categorical.from_codes(solution.status, dtype=_STATUS),
-            "loglik": solution.loglik,
-            "nobs": solution.nobs,
-            "df": solution.df,
-            "dropped": solution.dropped.sum(1),
-        }
-        params = pd.DataFrame(solution.params, index, columns, copy=False)
-        se = pd.DataFrame(solution.se, index, columns, copy=False)
-        return Fits(params, se, pd.DataFrame(table, index), list(notes))
+    blocks: Sequence[Block]
+    _: KW_ONLY
+    notes: list[str] = field(default_factory=list)
+    order: np.ndarray | None = None
+    """The blocks' rows, if they are wanted in another order."""
+    settled: Mapping[str, Reference] = field(default_factory=dict)
+    """The factors' references in earlier chunks."""
 
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
         """Join chunks, or runs over different ranges of replicates. Parameters align by name."""
         parts = list(parts)
-        return replace(
-            parts[0],
-            params=pd.concat([part.params for part in parts]),
-            se=pd.concat([part.se for part in parts]),
-            table=pd.concat([part.table for part in parts]),
-            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
-        )
+        blocks = [block for part in parts for block in part.blocks]
+        notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+        positions = np.cumsum([0, *map(len, parts)])
+        order = None
+        if any(part.order is not None for part in parts):
+            order = np.concatenate([first + part._rows for first, part in zip(positions, parts, strict=False)])
+        return replace(parts[0], blocks=blocks, notes=notes, order=order, settled={})
+
+    def in_order_of(self, keys: pd.Index) -> Self:
+        """With the rows in the order of these keys. Equal keys keep their order."""
+        if self._keys.equals(keys):
+            return self
+        codes = keys.append(self._keys).factorize()[0]
+        order = np.empty(len(keys), int)
+        order[np.argsort(codes[: len(keys)], kind="stable")] = np.argsort(codes[len(keys) :], kind="stable")
+        return replace(self, order=order)
 
     def __len__(self) -> int:
-        return len(self.table)
+        return sum(len(block.keys) for block in self.blocks)
+
+    @property
+    def params(self) -> pd.DataFrame:
+        return self._estimates[0]
+
+    @property
+    def se(self) -> pd.DataFrame:
+        return self._estimates[1]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Each data set's status, loglik, nobs, df and number of dropped parameters."""
+        columns = {
+            name: np.concatenate([block.table[name] for block in self.blocks])[self._rows]
+            for name in self.blocks[0].table
+        }
+        status = pd.Categorical.from_codes(columns["status"], dtype=_STATUS)
+        return pd.DataFrame(columns | {"status": status}, self._index)
+
+    def intercepts(self, key: Any) -> pd.DataFrame:
+        """One data set's intercepts and their standard errors, named after its own levels."""
+        if key not in self._keys:
+            choose("data set", key, self._keys)
+        block = next(block for block in self.blocks if key in block.keys)
+        if block.layout is None:
+            raise ModelError(f"Data set {key!r} was not fitted: see its status.")
+        row = np.ravel(np.arange(len(block.keys))[block.keys.get_loc(key)])[0]
+        columns = {"estimate": block.params[row], "se": block.se[row]}
+        return pd.DataFrame(columns, block.names_of(row))[block.intercepts]
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        return common_references(self.blocks) | dict(self.settled)
+
+    @cached_property
+    def _keys(self) -> pd.Index:
+        return self.blocks[0].keys.append([block.keys for block in self.blocks[1:]])
+
+    @property
+    def _rows(self) -> np.ndarray:
+        return np.arange(len(self)) if self.order is None else self.order
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return self._keys if self.order is None else self._keys[self.order]
+
+    @cached_property
+    def _estimates(self) -> list[pd.DataFrame]:
+        names, *tables = line_up(self.blocks, self.references)
+        ordered = tables if self.order is None else [table[self.order] for table in tables]
+        return [pd.DataFrame(table, self._index, pd.Index(names), copy=False) for table in ordered]
 
     @property
     def status(self) -> pd.Series:
-        """One of `Fit.status`, or "one level" for a data set whose outcome does not vary."""
+        """One of `Fit.status`; or "one level" or "refused", where `oj.fit` would raise an error."""
         return self.table["status"].astype(str)
 
     @property
@@ -98,7 +134,7 @@ class Fits:
         se = self.se.rename_axis(columns="parameter").stack()
         long = pd.DataFrame({"estimate": estimate, "se": se})
         long["z"] = long["estimate"] / long["se"]
-        long["p"] = scipy.special.erfc(abs(long["z"]) / np.sqrt(2))
+        long["p"] = two_sided(long["z"])
         long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
         return long
 
@@ -117,7 +153,8 @@ class Fits:
 
     def warn_of_failures(self) -> None:
         if list(self.counts.index) != ["converged"]:
-            warn(f"Not every fit is an ordinary maximum: {self.describe_statuses()}. See .status.")
+            statuses = self.describe_statuses()
+            warn(f"Not every fit is an ordinary maximum: {statuses}. See .status and .notes.")
 
     def __repr__(self) -> str:
         title = f"{len(self):,} fits: {self.describe_statuses()}"

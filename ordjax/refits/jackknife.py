@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.backend.batch import joined
+from ordjax.fitting.jobs import joined
+from ordjax.refits.blocks import Block
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.refits import resampling
 from ordjax.refits.fits import Fits
-from ordjax.refits.work import with_progress
+from ordjax.refits.progress import with_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,7 +25,7 @@ class Jackknife(Fits):
     def summary(self) -> pd.DataFrame:
         """Estimates with their jackknife bias and standard error, NaN if any refit lacks them."""
         total = self.copies.sum()
-        values = self.params.to_numpy()
+        values = self.params.mask(self.table["status"] == "not converged", axis=0).to_numpy()
         mean = self.copies @ values / total
         bias = (total - 1) * (mean - self.fit.params)
         se = np.sqrt((total - 1) / total * self.copies @ (values - mean) ** 2)
@@ -42,9 +43,10 @@ def jackknife(fit: Fitted, *, cluster: Any = None, progress: bool | None = None)
 
     parts = resampling.reweighted(fit, units, range(count), copies)
     parts = with_progress(parts, count, progress, lambda part: len(part[0]))
-    index = fit.design.kept(fit.design.frame.index)
+    keys = fit.design.kept(fit.design.frame.index)
     if units.clustered:
-        index = pd.RangeIndex(count, name="cluster")
-    fits = resampling.as_fits(fit, joined(solution for _, solution in parts), index)
-    fits.warn_of_failures()
-    return Jackknife(fits.params, fits.se, fits.table, [], fit, units.copies)
+        keys = pd.RangeIndex(count, name="cluster")
+    block = Block.of(fit.layout, joined(fits for _, fits in parts), keys, fit.kept)
+    result = Jackknife([block], fit, units.copies)
+    result.warn_of_failures()
+    return result

@@ -1,25 +1,31 @@
 """Data sets that share one design, and differ in their weights or outcomes."""
 
+from functools import cached_property, partial
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ordjax.backend.batch import Batch
 from ordjax.design import formulas
-from ordjax.design.complete_cases import check_weights, read_weights
-from ordjax.design.design import build
-from ordjax.design.frames import Frame, Labels, read_labels
-from ordjax.design.outcomes import in_order
+from ordjax.design.design import Design, build, code_rows
+from ordjax.design.frames import Frame, Labels, Numbers, read_labels
+from ordjax.design.outcomes import in_order, numeric_levels
+from ordjax.design.weights import Weights
 from ordjax.errors import DataError
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.jobs import Batch, Job
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
+from ordjax.fitting.warm_start import warm_start
 from ordjax.models import Model
+from ordjax.refits.blocks import Block
+from ordjax.refits.datasets import DataSets
 from ordjax.refits.fits import Fits
-from ordjax.refits.guesses import guesser
-from ordjax.refits.work import chunks, solve_chunks
+
+_VALUES_PER_BUNDLE = 2_000_000
 
 
 class Matrix:
@@ -34,7 +40,7 @@ class Matrix:
                 pd.Index(list(values.columns), tupleize_cols=False),
             )
         else:
-            self.table, self.values = None, np.asarray(values)
+            self.table, self.values = None, values if np.ma.isMaskedArray(values) else np.asarray(values)
         shape = self.values.shape
         if len(shape) != 2 or shape[0] != len(frame) or not shape[1]:
             hint = " Transpose it." if shape[::-1][:1] == (len(frame),) and len(shape) == 2 else ""
@@ -47,10 +53,13 @@ class Matrix:
         self.role = role
 
     def columns(self, which: range) -> np.ndarray:
-        """Some columns as they are stored, (rows, columns)."""
+        """Some columns (rows, columns) as they are stored, but with NaN where masked."""
         span = slice(which.start, which.stop)
         if self.table is None:
-            return self.values[:, span]
+            block = self.values[:, span]
+            if np.ma.is_masked(block):
+                return block.astype(float if block.dtype.kind in "fiub" else object).filled(np.nan)
+            return np.asarray(block)
         positional = self.values.iloc if isinstance(self.values, pd.DataFrame) else self.values
         return positional[:, span].to_numpy()
 
@@ -69,34 +78,81 @@ class Matrix:
                 )
         return block.astype(float)
 
-    def series(self, column: int) -> pd.Series:
+    def type_of(self, column: int) -> Any:
+        """What columns must share to be read together."""
         if self.table is None:
-            return pd.Series(self.values[:, column])
-        return self.table.series(str(list(self.values.columns)[column]))
+            return None
+        dtype = self._types[column]
+        return (dtype.ordered, *dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else dtype
+
+    @cached_property
+    def _types(self) -> list[Any]:
+        return list(self.values.dtypes)
+
+    def series(self, which: range) -> pd.Series:
+        """Columns of one type, end to end."""
+        if self.table is None:
+            return pd.Series(self.columns(which).T.ravel())
+        each = (self.table.series_at(column) for column in which)
+        return pd.concat(each, ignore_index=True)
+
+    def bundles(self, *others: "Matrix") -> Iterator[range]:
+        """Runs of columns that are of one type in each of these matrices, and fit in memory."""
+        step = max(1, _VALUES_PER_BUNDLE // len(self.values))
+        runs = groupby(range(len(self.index)), lambda i: [m.type_of(i) for m in (self, *others)])
+        for first, *rest in (run for _, run in runs):
+            run = range(first, first + 1 + len(rest))
+            yield from (run[i : i + step] for i in range(0, len(run), step))
 
 
 def fit_weight_columns(
-    model: Model, frame: Frame, matrix: Matrix, settings: Settings
+    model: Model, frame: Frame, matrix: Matrix, weights: Weights, settings: Settings
 ) -> Iterator[Fits]:
-    design = build(model, frame, {})
-    whole = fit_design(Fitted, design, settings)
+    coded, whole = code_rows(model, frame, {}), build(model, frame, {})
 
-    def batch(lanes: range) -> Batch:
-        weights = np.ascontiguousarray(matrix.numbers(lanes, design.rows).T, float)
-        if not 0 <= weights.min() <= weights.max() < np.inf:
-            for name, own in zip(matrix.index[lanes.start :], weights, strict=False):
-                check_weights(name, own)
-            weights = np.nan_to_num(weights)
-        return Batch.repeated(design.x, design.y, weights.ravel(), len(lanes))
+    def columns(which: range, rows: np.ndarray | None = whole.rows) -> np.ndarray:
+        values = np.ascontiguousarray(matrix.numbers(which, rows).T, float)
+        try:
+            return np.nan_to_num(weights.checked("", values), copy=weights.keyword != "weights")
+        except DataError:
+            for name, column in zip(matrix.index[which.start :], values, strict=False):
+                weights.checked(name, column)
+            raise
 
-    parts = chunks(design.layout.likelihood, range(len(matrix.index)), design.size, own=())
-    options = guesser(whole, np.arange(design.size), len(matrix.index))
-    for lanes, solution in solve_chunks(design.layout, settings, parts, batch, options):
-        yield Fits.of(design.layout, solution, matrix.index[lanes.start : lanes.stop], design.notes)
+    shrinks_factor = settings.shrinks and any(coding.categorical for coding in coded.codings)
+    if not (weights.sampling or coded.learns or whole.layout.many_levels or shrinks_factor):
+        # Then the data sets are refits of all the rows, and can start from their fit.
+        fit, count = fit_design(Fitted, whole, settings), len(matrix.index)
+        job = Job(whole.layout, settings, count, whole.size, varying=())
+        arguments = warm_start(fit, np.arange(whole.size), count)
+
+        def refit(which: range) -> Fits:
+            values = columns(which)
+            batch = Batch.repeated(whole.x, whole.y, values.ravel(), len(which))
+            keys = matrix.index[which.start : which.stop]
+            block = Block.of(whole.layout, job.solve(batch, **arguments(values)), keys)
+            return Fits([block], notes=whole.notes)
+
+        yield from job.map(refit, range(count))
+        return
+
+    def design_of(first: int, number: int) -> Design:
+        (values,) = columns(range(first + number, first + number + 1), None)
+        return build(model, frame, {"": Numbers(values)})
+
+    # A value in a row without weight is a level all the same, so all have the whole frame's.
+    outcomes = [o.labels(codes) for o, codes in zip(whole.layout.outcomes, whole.y, strict=True)]
+    for which in matrix.bundles():
+        tiled = [each._replace(codes=np.tile(each.codes, len(which))) for each in outcomes]
+        keys, sizes = matrix.index[which.start : which.stop], np.full(len(which), whole.size)
+        own_design = partial(design_of, which.start)
+        yield from DataSets(
+            coded, keys, sizes, tiled, columns(which).ravel(), None, None, own_design, weights.sampling
+        ).fit(settings)
 
 
 def fit_outcome_columns(
-    model: Model, frame: Frame, matrices: list[Matrix], weights: Any, settings: Settings
+    model: Model, frame: Frame, matrices: list[Matrix], weights: Weights, settings: Settings
 ) -> Iterator[Fits]:
     names, count = formulas.parse(model, frame.names).outcomes, len(matrices[0].index)
     if len(matrices) != len(names) or any(len(matrix.index) != count for matrix in matrices):
@@ -104,39 +160,30 @@ def fit_outcome_columns(
             "outcomes must be a matrix, or for two outcomes a pair of equal width; the model has "
             f"{len(names)}."
         )
-    levels = [
-        _levels(name, matrix, margin.levels)
-        for name, matrix, margin in zip(names, matrices, model.margins, strict=True)
-    ]
-    design = build(model, frame, read_weights(frame, weights), levels=levels)
+    given = weights.read(frame)
+    coded, every_row = code_rows(model, frame, given, with_outcomes=False), np.arange(len(frame))
+    cases, kept = coded.cases, np.isin(every_row, every_row if coded.cases.rows is None else coded.cases.rows)
 
-    def batch(lanes: range) -> Batch:
-        blocks = (design.kept(matrix.columns(lanes)).T.ravel() for matrix in matrices)
-        codes = np.stack([own.get_indexer(next(blocks)) for own in levels])
-        missing = np.array(design.layout.likelihood.levels)[:, None]
-        y = np.where(codes < 0, missing, codes).astype(np.int32)
-        used = design.weights
-        if (unseen := (codes < 0).all(0)).any():
-            used = np.tile(design.frequencies(), len(lanes)) * ~unseen
-        return Batch(design.x, y, used, np.full(len(lanes), design.size))
+    def design_of(first: int, number: int) -> Design:
+        which = range(first + number, first + number + 1)
+        outcomes = {name: m.series(which).array for name, m in zip(names, matrices, strict=True)}
+        part = frame.take(cases.covariates, every_row, outcomes)
+        return build(model, part, {"": each for each in given.values()})
 
-    parts = chunks(design.layout.likelihood, range(count), design.size)
-    for lanes, solution in solve_chunks(design.layout, settings, parts, batch):
-        yield Fits.of(
-            design.layout, solution, matrices[0].index[lanes.start : lanes.stop], design.notes
-        )
-
-
-def _levels(name: str, matrix: Matrix, stated: Any) -> pd.Index:
-    """The levels of all of a matrix's outcomes, in order."""
-    step = max(1, 1_000_000 // len(matrix.values))
-    blocks = (matrix.columns(range(i, i + step)) for i in range(0, len(matrix.index), step))
-    found = read_labels(
-        name, pd.Series(np.concatenate([pd.unique(block.ravel("K")) for block in blocks]))
-    )
-    first = read_labels(name, matrix.series(0))
-    if stated is None and first.kind == "ordered":
-        stated = first.levels.tolist()
-    return in_order(
-        name, Labels(np.arange(len(found.levels)), found.levels, found.kind), stated
-    ).levels
+    for which in matrices[0].bundles(*matrices[1:]):
+        outcomes = [
+            in_order(name, read_labels(name, matrix.series(which)), margin.levels)
+            for name, matrix, margin in zip(names, matrices, model.margins, strict=True)
+        ]
+        owner, complete = np.arange(len(which)).repeat(len(frame) - cases.size), np.tile(kept, len(which))
+        yield from DataSets(
+            coded,
+            matrices[0].index[which.start : which.stop],
+            np.full(len(which), cases.size),
+            [each.take(complete) for each in outcomes],
+            None if cases.weights is None else np.tile(cases.weights, len(which)),
+            None,
+            (owner, [each.codes[~complete] for each in outcomes]),
+            partial(design_of, which.start),
+            weights.sampling,
+        ).fit(settings)

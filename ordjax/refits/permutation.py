@@ -1,5 +1,6 @@
 """A permutation test of a term."""
 
+from itertools import compress
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,16 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.backend.batch import Batch, joined
 from ordjax.design.design import stacked
+from ordjax.design.terms import term_mask
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.estimation.solution import CONVERGED, STATUS_NAMES, Overrides
-from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.chi_square import likelihood_ratio
+from ordjax.fitting.jobs import CONVERGED, STATUS_NAMES, Batch, Job, joined
+from ordjax.inference.hypotheses import likelihood_ratio, restricted_test
 from ordjax.refits import draws
+from ordjax.refits.progress import with_progress
 from ordjax.refits.resampling import stratum_codes
-from ordjax.refits.work import chunks, solve_chunks, with_progress
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,60 +70,53 @@ def permutation_test(
         strata: A column within whose groups the exchanges stay.
         progress: Show a progress bar. By default it appears after two seconds.
     """
-    lanes, stream = draws.as_range(replicates), draws.as_seed(seed)
+    numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
     choose("exchange", exchange, ["residuals", "values"])
     if fit.settings.penalty is not None or fit.sampling.weighted:
         raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")
-    tested = _tested(fit, term, part)
-    column_of = np.concatenate(
-        [np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms]
-    )
+    tested = term_mask(fit.layout, term, part)
+    # Shuffled, a trend would lose its own slope, and be another term.
+    roles = {p.role for p in compress(fit.parameters, tested)}
+    if roles == {"trend"}:
+        raise ModelError(f"A trend cannot be shuffled apart from its slope. Test {term!r} by check_odds.")
+    column_of = np.concatenate([np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms])
     moved = np.unique(column_of[tested])
+    labels = {fit.layout.sources[row].term for row in moved}
     others = []
     if exchange == "residuals":
-        others = [i for i, source in enumerate(fit.layout.sources) if source.term != term]
+        others = [i for i, source in enumerate(fit.layout.sources) if source.term not in labels]
 
-    rows = draws.written_out(draws.counts(fit, "A permutation test"))
+    rows = draws.written_out(draws.observations(fit, "A permutation test"))
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
     shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
-    null = solve(fit.estimator(), fit.batch(), Overrides(fixed=(tested | ~fit.shown)[None]))
-    if np.isnan(observed := float(likelihood_ratio(fit.solution, null)[0])):
+    ((observed,), _), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
+    if np.isnan(observed):
         raise ModelError(
             f"A permutation test needs the fits with and without {term!r} to converge."
         )
+    job = Job(fit.layout, fit.settings, len(numbers), len(rows))
+    start = null.point if null.status[0] == CONVERGED else None
 
-    def batch(own: range) -> Batch:
-        order = draws.drawn(stream, own, len(rows), shuffle)
-        columns = np.tile(x, len(own))
+    def refit(chunk: range) -> tuple[np.ndarray, np.ndarray]:
+        order = draws.drawn(stream, chunk, len(rows), shuffle)
+        columns = np.tile(x, len(chunk))
         columns[moved] = (kept[:, None] + (x[moved] - kept)[:, order]).reshape(len(moved), -1)
-        return Batch.repeated(columns, y, None, len(own))
+        batch = Batch.repeated(columns, y, None, len(chunk))
+        fits = job.solve(batch, start=start, fixed=~fit.kept[None])
+        return likelihood_ratio(fits, null), fits.status
 
-    guess = np.nan_to_num(null.params) if null.status[0] == CONVERGED else None
-    parts = chunks(fit.likelihood, lanes, len(rows))
-    solved = solve_chunks(
-        fit.layout, fit.settings, parts, batch, Overrides(guess, ~fit.shown[None])
-    )
-    solved = with_progress(solved, len(lanes), progress, lambda chunk: len(chunk[0]))
-    statistics, status = joined((likelihood_ratio(own, null), own.status) for _, own in solved)
+    chunks = with_progress(job.map(refit, numbers), len(numbers), progress, lambda c: len(c[0]))
+    statistics, status = joined(chunks)
     what = f"the values of {term!r}"
     if others:
         what = f"the residuals of {term!r} on the other covariates"
     return PermutationTest(
-        observed,
-        pd.Series(statistics, pd.RangeIndex(lanes, name="replicate")),
+        float(observed),
+        pd.Series(statistics, pd.RangeIndex(numbers, name="replicate")),
         pd.Series(np.array(STATUS_NAMES)[status]).value_counts(),
         f"{what}, {among}.",
     )
-
-
-def _tested(fit: Fitted, term: str, part: str | None) -> np.ndarray:
-    """Which parameters belong to the term, in one part or in all."""
-    if part is not None:
-        fit.part(part, association=True)  # Refuses a part that the model lacks.
-    terms = [p.term if part in (None, p.part) else None for p in fit.parameters]
-    choose("term", term, dict.fromkeys(name for name in terms if name not in (None, "Intercept")))
-    return np.array([name == term for name in terms])
 
 
 def _explained(term: np.ndarray, others: np.ndarray, unit: np.ndarray) -> np.ndarray:

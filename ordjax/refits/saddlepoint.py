@@ -6,19 +6,19 @@ import scipy
 
 def chi_square_tail(
     scores: np.ndarray,
-    chances: np.ndarray,
+    probabilities: np.ndarray,
     weights: np.ndarray,
     rest: np.ndarray,
     observed: np.ndarray,
 ) -> float:
     """The p-value of a sum of one or two dimensions, by its length in standard deviations.
 
-    Row i, `weights[i]` times over, adds `scores[:, i, c]` with probability `chances[i, c]` and mean
+    Row i, `weights[i]` times over, adds `scores[:, i, c]` with probability `probabilities[i, c]` and mean
     zero. A normal part with the covariance `rest` stands for all other rows. The chi-square tail is
     corrected by the ratio of the saddlepoint tail to the normal one, averaged over directions;
     in one dimension that is the sum of the two saddlepoint tails.
     """
-    covariance = np.einsum("aic,bic,ic,i->ab", scores, scores, chances, weights) + rest
+    covariance = np.einsum("aic,bic,ic,i->ab", scores, scores, probabilities, weights) + rest
     variances, axes = np.linalg.eigh(covariance)
     real = variances > 1e-10 * variances.max()
     rank = real.sum()
@@ -30,7 +30,7 @@ def chi_square_tail(
     directions = _directions(point) @ whiten
     rest_variances = ((directions @ rest) * directions).sum(1)
     tails = _upper_tails(
-        np.tensordot(directions, scores, 1), chances, weights, rest_variances, radius
+        np.tensordot(directions, scores, 1), probabilities, weights, rest_variances, radius
     )
     # The ratio of the chi-square tail to the normal tail, in a form that does not underflow.
     factor = 2 if rank == 1 else 2 / scipy.special.erfcx(radius / np.sqrt(2))
@@ -48,14 +48,14 @@ def _directions(point: np.ndarray) -> np.ndarray:
 
 
 def _upper_tails(
-    values: np.ndarray, chances: np.ndarray, weights: np.ndarray, rest: np.ndarray, target: float
+    values: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, rest: np.ndarray, target: float
 ) -> np.ndarray:
     """Barndorff-Nielsen's approximation of P(sum >= target), for sums (directions, rows, cells)."""
     tilt = np.full(len(values), target)
     low, high = np.zeros(len(values)), np.full(len(values), np.inf)
-    top = np.where(chances > 0, values, -np.inf).max(2)
+    top = np.where(probabilities > 0, values, -np.inf).max(2)
     for _ in range(60):
-        tilted = chances * np.exp(tilt[:, None, None] * np.minimum(values - top[..., None], 0))
+        tilted = probabilities * np.exp(tilt[:, None, None] * np.minimum(values - top[..., None], 0))
         total = tilted.sum(2)
         mean = (tilted * values).sum(2) / total
         miss = mean @ weights + rest * tilt - target

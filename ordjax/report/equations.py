@@ -49,9 +49,9 @@ def _margin(fit: Fitted, part: int) -> list[str]:
         right += " + offset"
     if margin.scale is not None:
         right = f"({right}) / exp(z'zeta)"
-    chance = f"P({outcome.name} >= level i+1)"
-    spelled_out = {"cloglog": f"-log(-log {chance})", "loglog": f"log(-log(1 - {chance}))"}
-    left = spelled_out.get(margin.link, f"{margin.link} {chance}")
+    probability = f"P({outcome.name} >= level i+1)"
+    spelled_out = {"cloglog": f"-log(-log {probability})", "loglog": f"log(-log(1 - {probability}))"}
+    left = spelled_out.get(margin.link, f"{margin.link} {probability}")
     lines = [
         fit.model.margins[part].formula.strip(),
         f"  {left} = {right}",

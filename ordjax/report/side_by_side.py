@@ -37,8 +37,9 @@ def side_by_side(
         _one_per_fit("Outcome", (", ".join(o.name for o in fit.layout.outcomes) for fit in each)),
         _one_per_fit("Observations", (f"{fit.nobs:,.10g}" for fit in each)),
         _one_per_fit("Log-likelihood", (f"{fit.loglik:,.2f}" for fit in each)),
-        _one_per_fit("AIC", (f"{fit.aic:,.2f}" for fit in each)),
     ]
+    if any(fit.has_likelihood for fit in each):
+        rows.append(_one_per_fit("AIC", (f"{f.aic:,.2f}" if f.has_likelihood else "-" for f in each)))
     notes = [
         f"{name}: status {fit.status}." for name, fit in named.items() if fit.status != "converged"
     ]
@@ -64,7 +65,7 @@ def _coefficient_rows(
     sections: dict[str, dict[str, list[str]]] = {}
     for i, fit in enumerate(fits):
         entries = list(zip(shown_parameters(fit), tidy(fit, level).itertuples(), strict=True))
-        for parameter, row in entries[fit.likelihood.band :]:
+        for parameter, row in entries[fit.layout.folded :]:
             if odds_ratios and parameter.role == "intercept" and parameter.part != "association":
                 continue
             section = sections.setdefault(heading(parameter, by_part), {})

@@ -1,7 +1,7 @@
 """A fit's coefficients, for people and as a frame."""
 
 import textwrap
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,13 @@ from ordjax.design.names import Parameter
 from ordjax.errors import checks_keywords
 from ordjax.fitting.factors import reference_levels
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.wald import normal_table
+from ordjax.inference.tables import wald_table
 from ordjax.report.equations import equations
 from ordjax.report.grid import Grid, number, p_value
 
 
 def shown_parameters(fit: Fitted) -> list[Parameter]:
-    return [parameter for parameter, shown in zip(fit.parameters, fit.shown, strict=True) if shown]
+    return list(compress(fit.parameters, fit.kept))
 
 
 def heading(parameter: Parameter, by_part: bool) -> str:
@@ -33,7 +33,7 @@ def describe_errors(fit: Fitted) -> str:
 
 def _wald_table(fit: Fitted, level: float) -> pd.DataFrame:
     index = fit.index.rename("parameter")
-    return normal_table(fit.params.to_numpy(), fit.se.to_numpy(), index, level)
+    return wald_table(fit.values[fit.kept], fit.errors[fit.kept], index, level, fit.df_residual)
 
 
 @checks_keywords
@@ -52,13 +52,13 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     meaning = "A positive coefficient means higher outcomes"
     if len(fit.layout.outcomes) == 2:
         meaning += ", or a stronger positive association"
+    criteria = f"AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   " if fit.has_likelihood else ""
     lines = [
         *equations(fit),
         f"{meaning}.",
         f"Status: {fit.status}   Observations: {fit.nobs:,.10g}   "
         f"Standard errors: {describe_errors(fit)}",
-        f"Log-likelihood: {fit.loglik:,.3f}   AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   "
-        f"Parameters: {fit.df:.6g}",
+        f"Log-likelihood: {fit.loglik:,.3f}   {criteria}Parameters: {fit.df:.6g}",
     ]
     if references := reference_levels(fit):
         levels = ", ".join(f"{factor} = {value}" for factor, value in references)
@@ -66,23 +66,25 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     if fit.settings.penalty is not None:
         lines.append(f"Penalty: {fit.settings.penalty}")
     limits = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
-    header = ["", "Estimate", "SE", "z", "p", *limits]
+    if uses_t := np.isfinite(fit.df_residual):
+        lines.append(f"Tests and intervals use t with {fit.df_residual:,.0f} degrees of freedom")
+    header = ["", "Estimate", "SE", "t" if uses_t else "z", "p", *limits]
     return Grid(lines, [header], rows, [f"Note: {note}" for note in fit.notes])
 
 
 def _coefficient_rows(fit: Fitted, level: float) -> list[list[str]]:
-    """Of a band of many intercepts, only the first and the last get a row."""
-    table, band = _wald_table(fit, level).to_numpy(), fit.likelihood.band
+    """Of many intercepts, only the first and the last get a row."""
+    table, folded = _wald_table(fit, level).to_numpy(), fit.layout.folded
     by_part = len(fit.layout.outcomes) == 2
     numbered = enumerate(shown_parameters(fit))
     rows = []
     for title, members in groupby(numbered, lambda item: heading(item[1], by_part)):
         rows.append([title])
         for i, parameter in members:
-            if not 0 < i < band - 1:
+            if not 0 < i < folded - 1:
                 rows.append([parameter.label, *_cells(*table[i])])
             elif i == 1:
-                rows.append([f"  ... {band - 2:,} more, in .params"])
+                rows.append([f"  ... {folded - 2:,} more, in .params"])
     return rows
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ordjax.inference.wald import critical
+from ordjax.inference.tables import critical
 
 
 def measures(

@@ -1,23 +1,22 @@
 """A truth to simulate from: a model, its parameters, and a design."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import patterns
 from ordjax.design.names import cell_names, names
+from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed
-from ordjax.estimation.solution import CONVERGED, Solution
-from ordjax.fitting.fitted import Fitted, given
-from ordjax.fitting.settings import Settings
-from ordjax.inference.prediction import invalid_rows, points, raw_probabilities
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.response import Response
+from ordjax.inference.points import points
 from ordjax.models import GlobalOdds, Model, as_model
 from ordjax.refits import draws
 from ordjax.results import Fit
@@ -36,6 +35,8 @@ class Scenario:
         covariates: A frame that every sample shares, or a function `(rng, n)` that draws a frame
             or a mapping of columns anew for each.
         weights: For a frame, how many subjects each row stands for.
+        fractional_weights: The same, if they are not whole numbers.
+        sampling_weights: Only the rows' shares of the subjects, whose number is by default the rows'.
         n: The number of subjects. A frame's rows are then repeated in proportion.
     """
 
@@ -55,23 +56,26 @@ class Scenario:
         covariates: Any,
         *,
         weights: Any = None,
+        fractional_weights: Any = None,
+        sampling_weights: Any = None,
         n: int | None = None,
     ) -> None:
-        model = as_model(model)
+        model, given = as_model(model), Weights.of(weights, fractional_weights, sampling_weights)
         generator = covariates if callable(covariates) else None
         if any(margin.levels is None for margin in model.margins):
             raise ModelError(
                 "A scenario needs its outcome's levels, as in "
                 'oj.Cumulative("y ~ x", levels=[0, 1, 2]).'
             )
-        if generator and (n is None or weights is not None):
+        if generator and (n is None or given.given is not None):
             raise ModelError("Covariates that are drawn anew need n=, and take no weights.")
-        frame = Frame(generator(np.random.default_rng(0), 10_000) if generator else covariates)
+        frame = Frame(generator(np.random.default_rng(0), 10_000) if generator else covariates, keep=True)
         levels = [pd.Index(margin.levels) for margin in model.margins]
-        design = build(model, frame, read_weights(frame, weights), levels=levels)
-        if len(design.layout.read(frame, lenient=True)[1]) < len(frame) and weights is None:
+        design = build(model, frame, given.read(frame), levels=levels)
+        if len(design.layout.read(frame, lenient=True)[1]) < len(frame) and given.given is None:
             raise DataError(f"A scenario's covariates must be complete. {' '.join(design.notes)}")
         truth = _truth(design, dict(params))
+        n = design.size if n is None and given.sampling else n
         # Analysis models may use columns that the truth does not.
         outcomes = [outcome.name for outcome in design.layout.outcomes]
         self._set(truth, [name for name in frame.names if name not in outcomes], n, generator)
@@ -97,7 +101,7 @@ class Scenario:
             n=_size(round(total) if n is None else n),
             generator=generator,
         )
-        self.check(self.covariates)
+        self.response(self.covariates)
 
     @classmethod
     def from_fit(cls, fit: Fitted, n: int | None = None) -> "Scenario":
@@ -107,7 +111,8 @@ class Scenario:
                 f"A fit whose status is {fit.status!r} has no estimates to stand as the truth."
             )
         scenario = object.__new__(cls)
-        truth = Fit(fit.design, fit.settings, fit.solution, [], fit.covariance)
+        parts = {field.name: getattr(fit, field.name) for field in fields(Fitted)}
+        truth = Fit(**parts | {"notes": []})
         scenario._set(truth, fit.design.covariates, n, None)
         return scenario
 
@@ -162,22 +167,22 @@ class Scenario:
     def resized(self, n: int) -> "Scenario":
         """The same scenario with n subjects in all."""
         scenario = object.__new__(type(self))
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        scenario.__dict__.update(fields, n=_size(n))
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        scenario.__dict__.update(parts, n=_size(n))
         return scenario
 
     def probabilities(self, data: Any = None) -> pd.DataFrame:
         """The true probabilities for the rows of `data`, by default the design's distinct rows."""
-        found = self.truth.predict(self.covariates if data is None else data)
+        table = self.truth.predict(self.covariates if data is None else data)
         if data is None and len(self.covariates.columns):
-            return found.set_index([self.covariates[name] for name in self.covariates])
-        return found
+            return table.set_index([self.covariates[name] for name in self.covariates])
+        return table
 
     def sample(self, seed: int | None = None) -> pd.DataFrame:
         """One data set, with a row per subject."""
         rng = np.random.default_rng(draws.as_seed(seed))
         covariates = self.draw_covariates(rng)
-        codes = draws.outcome_sampler(self.truth, self.check(covariates))(rng.random((1, self.n)))
+        codes = self.response(covariates).sampler()(rng.random((1, self.n)))
         return self.with_outcomes(covariates, codes)
 
     def draw_covariates(self, *generators: np.random.Generator) -> pd.DataFrame:
@@ -185,7 +190,7 @@ class Scenario:
         if self.generator is None:
             return take_rows(self.covariates, draws.written_out(self.counts))
         each = [self.generator(rng, self.n) for rng in generators]
-        frames = [own if isinstance(own, Mapping) else Frame(own).columns() for own in each]
+        frames = [draw if isinstance(draw, Mapping) else Frame(draw).columns() for draw in each]
         if sizes := {len(column) for frame in frames for column in frame.values()} - {self.n}:
             raise DataError(
                 f"The covariates' function was asked for {self.n:,} rows, and gave {sizes.pop():,}."
@@ -194,37 +199,37 @@ class Scenario:
         # Plain arrays are joined many times faster than frames.
         plain = all(isinstance(column, np.ndarray) for column in frames[0].values())
         join = np.concatenate if plain else _join_series
-        return pd.DataFrame({name: join(own) for name, own in pieces.items()}, copy=False)
+        return pd.DataFrame({name: join(columns) for name, columns in pieces.items()}, copy=False)
 
     def with_outcomes(self, covariates: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:
         """Outcomes whose levels are rising numbers are numbers, and others ordered categories."""
         columns = {}
-        for outcome, own in zip(self.truth.layout.outcomes, codes, strict=True):
+        for outcome, drawn in zip(self.truth.layout.outcomes, codes, strict=True):
             levels = outcome.declared
-            positions = np.flatnonzero(outcome.used)[own]
+            positions = np.flatnonzero(outcome.used)[drawn]
             if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
                 columns[outcome.name] = levels.to_numpy()[positions]
             else:
                 columns[outcome.name] = pd.Categorical.from_codes(positions, levels, ordered=True)
         return covariates.assign(**columns)
 
-    def check(self, covariates: pd.DataFrame) -> np.ndarray:
-        """The covariates' standard x. Where some probability is negative, an error says so."""
+    def response(self, covariates: pd.DataFrame) -> Response:
+        """The truth at some covariates. Where a probability is negative, an error says so."""
         truth = self.truth
         at = points(truth, covariates)
         if len(at.complete) < len(covariates):
             raise DataError("A scenario's covariates must not have missing values.")
-        if len(invalid := np.flatnonzero(invalid_rows(truth, at.x))):
-            chances = raw_probabilities(truth, at.x[:, invalid[:1]])[:, 0]
+        if len(invalid := np.flatnonzero(at.response.invalid())):
+            (probabilities,) = points(truth, covariates.iloc[invalid[:1]]).response.raw_probabilities()
             row = covariates.iloc[invalid[0]]
             where = ", ".join(f"{name} = {value}" for name, value in row.items()) or "every row"
-            cell = cell_names(truth.layout).tolist()[chances.argmin()]
+            cell = cell_names(truth.layout).tolist()[probabilities.argmin()]
             raise ModelError(
                 f"The scenario is impossible: at {where}, level {cell!r} has the probability "
-                f"{chances.min():.3g} (rows with a negative one: {len(invalid):,}). "
+                f"{probabilities.min():.3g} (rows with a negative one: {len(invalid):,}). "
                 "Weaken the trend or nominal terms."
             )
-        return at.x
+        return at.response
 
     def __repr__(self) -> str:
         fixed = f"fixed, with {len(self.covariates):,} distinct rows"
@@ -261,22 +266,4 @@ def _truth(design: Design, params: dict[str, float]) -> Fit:
                 "The intercepts must fall from cut to cut, or some level has a negative "
                 "probability."
             )
-    standard, covariance = given(likelihood, values)
-    none = np.zeros(len(values), bool)
-    solution = Solution(
-        params=values,
-        se=values * np.nan,
-        loglik=np.nan,
-        nobs=design.frequencies().sum(),
-        df=len(values),
-        status=CONVERGED,
-        iterations=0,
-        dropped=none,
-        confounded=none,
-        aliased=none,
-        point=values,
-        constrained=False,
-        active=none[:0],
-        standard=standard,
-    )
-    return Fit(design, Settings(), solution, [], covariance)
+    return Fit.given_at(design, values)

@@ -1,29 +1,31 @@
 """Simulation studies: analysis models fitted to the same replicates of a scenario."""
 
+from functools import cached_property
+from ordjax.design.design import stacked
+from ordjax.fitting.estimability import common_aliases
+from functools import partial
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ordjax.backend.batch import joined
-from ordjax.backend.plan import plan_for
 from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
+from ordjax.design.terms import narrowest_term, term_mask
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.estimation.solution import Overrides, Solution
-from ordjax.estimation.solve import solve
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.jobs import Solution, joined, map_chunks
 from ordjax.fitting.settings import Settings
-from ordjax.inference.chi_square import chi_square, likelihood_ratio
+from ordjax.inference.hypotheses import restricted_test
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.refits import draws
-from ordjax.refits.work import Chunk, chunks, run, with_progress
-from ordjax.simulation.performance import Study
+from ordjax.refits.progress import with_progress
 from ordjax.simulation.quantities import Run
-from ordjax.simulation.replicates import Analysis, replicates_of
+from ordjax.simulation.samplers import Analysis, replicates_of
 from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.study_results import Study
 from ordjax.simulation.true_values import true_values
 
 
@@ -35,52 +37,42 @@ def as_scenario(scenario: Scenario | Fitted) -> Scenario:
     return Scenario.from_fit(scenario) if isinstance(scenario, Fitted) else scenario
 
 
-def _nulls(layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """The parameters that each likelihood ratio test holds at zero, and each one's test or -1.
-
-    A trend is tested by itself, and any other coefficient with the rest of its term.
-    """
-    every = parameters(layout)
-    masks, which = {}, []
-    for p in every:
-        if p.term == "Intercept":
-            which.append(-1)
-            continue
-        role = p.role if p.role in ("trend", "scale") else None
-        key = p.part, p.term, role
-        if key not in masks:
-            in_term = np.array([(q.part, q.term) == (p.part, p.term) for q in every])
-            masks[key] = in_term & [q.role == role if role else q.role != "scale" for q in every]
-        which.append(list(masks).index(key))
-    return np.array(list(masks.values()), bool).reshape(-1, len(every)), np.array(which)
+def _tests(layout: Layout) -> tuple[list[np.ndarray], np.ndarray]:
+    """The parameters that each likelihood ratio test holds at zero, and each one's test or -1."""
+    keys = [None if p.is_intercept else (narrowest_term(p), p.part) for p in parameters(layout)]
+    tests = list(dict.fromkeys(filter(None, keys)))
+    numbers = [-1 if key is None else tests.index(key) for key in keys]
+    return [term_mask(layout, *key) for key in tests], np.array(numbers)
 
 
-class _Job:
+class _Analyser:
     """One analysis model of one scenario."""
 
     def __init__(
-        self, scenario: Scenario, analysis: Analysis, settings: Settings, lanes: range, lr: bool
+        self, scenario: Scenario, analysis: Analysis, settings: Settings, count: int, lr: bool
     ) -> None:
-        self.analysis = analysis
-        self.layout = layout = analysis.design.layout
-        self.true = true_values(scenario.truth, layout)
-        held, self.tests = _nulls(layout)
-        self.held = held if lr else held[:0]
-        plan = plan_for(layout.likelihood, analysis.size, len(lanes), analysis.own)
-        self.estimator = settings.estimator(layout, plan)
+        self.analysis, self.layout = analysis, analysis.design.layout
+        self.true, self.job = true_values(scenario.truth, self.layout), analysis.job(settings, count)
+        self.tested, self.test_of = _tests(self.layout) if lr else ([], None)
 
-    def __call__(self, draw: Any, lanes: int) -> tuple[Solution, np.ndarray | None]:
-        """The fits, and the p-values (lanes, tests) of the likelihood ratio tests."""
-        batch = self.analysis.batch(draw, lanes)
-        guess = self.true[None] if np.isfinite(self.true).all() else None
-        found = solve(self.estimator, batch, Overrides(guess, detailed=True))._replace(
-            standard=None
-        )
-        p = np.full((lanes, len(self.held) + 1), np.nan)
-        for i, held in enumerate(self.held):
-            null = solve(self.estimator, batch, Overrides(fixed=held[None]))
-            p[:, i] = chi_square(likelihood_ratio(found, null), found.df - null.df)["p"]
-        return found, p[:, self.tests] if len(self.held) else None
+    def __call__(self, draw: Any, count: int) -> tuple[Solution, np.ndarray | None]:
+        """The fits, and the p-values (replicates, parameters) of the likelihood ratio tests."""
+        batch = self.analysis.batch(draw, count)
+        start = self.true[None] if np.isfinite(self.true).all() else None
+        fits = self.job.solve(batch, start=start, detailed=True)
+        p = [restricted_test(self.job, batch, fits, mask)[0].columns()["p"] for mask in self.tested]
+        # A parameter that stands in for a column that the replicate lacks estimates something else.
+        aliases = fits.aliased.sum(1, keepdims=True)
+        lost = fits.confounded & (aliases.any() and aliases > self._aliases)
+        params, se = (np.where(lost, np.nan, each) for each in (fits.params, fits.se))
+        by_parameter = np.column_stack([*p, np.full(count, np.nan)])[:, self.test_of] if p else None
+        return fits._replace(params=params, se=se, confounded=lost), by_parameter
+
+    @cached_property
+    def _aliases(self) -> int:
+        """How many parameters no replicate can estimate."""
+        design = self.analysis.design
+        return common_aliases(self.layout.likelihood, stacked(design.x, design.size))[0]
 
 
 def _named(given: Any, name: Callable[[int, Any], Any]) -> dict[Any, Any]:
@@ -96,12 +88,6 @@ def _named(given: Any, name: Callable[[int, Any], Any]) -> dict[Any, Any]:
 
 def _model_name(_: int, model: Model | str) -> str:
     return "; ".join(margin.formula for margin in as_model(model).margins)
-
-
-def _shared_chunks(jobs: Iterable[_Job], lanes: range) -> list[Chunk]:
-    """Chunks small enough for the largest of a scenario's jobs."""
-    widest = max(jobs, key=lambda job: job.analysis.size * job.estimator.likelihood.size)
-    return chunks(widest.estimator.likelihood, lanes, widest.analysis.size, own=widest.analysis.own)
 
 
 @checks_keywords
@@ -130,31 +116,32 @@ def study(
         penalty: As for `fit`. There are then no likelihood ratio tests.
         progress: Show a progress bar. By default it appears after two seconds.
     """
-    lanes, stream = draws.as_range(replicates), draws.as_seed(seed)
-    settings = Settings(constrain, penalty)
+    numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
+    settings, with_tests = Settings(constrain, penalty), lr and not penalty
     numbered = _named(scenario, lambda i, _: i + 1)
-    scenarios = {key: as_scenario(own) for key, own in numbered.items()}
-    sources, jobs, parts = {}, {}, []
-    for key, own in scenarios.items():
-        chosen = _named(own.model if models is None else models, _model_name)
-        source = sources[key] = replicates_of(own, stream)
-        jobs[key] = {
-            name: _Job(own, source.analysis(as_model(model)), settings, lanes, lr and not penalty)
-            for name, model in chosen.items()
+    scenarios = {key: as_scenario(given) for key, given in numbered.items()}
+    sources = {key: replicates_of(each, stream) for key, each in scenarios.items()}
+    analysers: dict[Any, dict[Any, _Analyser]] = {}
+
+    def analyse(key: Any, chunk: range) -> tuple[Any, range, dict[Any, Any]]:
+        draw = sources[key].draw(chunk)
+        return key, chunk, {name: each(draw, len(chunk)) for name, each in analysers[key].items()}
+
+    work = []
+    for key, each in scenarios.items():
+        analysers[key] = {
+            name: _Analyser(each, sources[key].analysis(as_model(model)), settings, len(numbers), with_tests)
+            for name, model in _named(each.model if models is None else models, _model_name).items()
         }
-        parts += [chunk._replace(key=key) for chunk in _shared_chunks(jobs[key].values(), lanes)]
-
-    def work(chunk: Chunk) -> tuple[Chunk, dict[Any, Any]]:
-        draw = sources[chunk.key].draw(chunk.lanes)
-        return chunk, {name: job(draw, len(chunk.lanes)) for name, job in jobs[chunk.key].items()}
-
-    total = len(lanes) * len(scenarios)
-    results = run(work, parts)
-    done = list(with_progress(results, total, progress, lambda r: len(r[0].lanes), "replicates"))
+        # The chunks must be small enough for the largest of a scenario's jobs.
+        jobs = (analyser.job for analyser in analysers[key].values())
+        work.append((max(jobs, key=lambda job: job.size * job.likelihood.size), partial(analyse, key), numbers))
+    total = len(numbers) * len(scenarios)
+    done = list(with_progress(map_chunks(work), total, progress, lambda r: len(r[1]), "replicates"))
     runs = {}
-    for key, own in scenarios.items():
-        for name, job in jobs[key].items():
-            solution, p = joined(found[name] for chunk, found in done if chunk.key == key)
-            runs[key, name] = Run(own, job.layout, job.true, solution, p)
+    for key, each in scenarios.items():
+        for name, analyser in analysers[key].items():
+            fits, p = joined(results[name] for of, _, results in done if of == key)
+            runs[key, name] = Run(each, analyser.layout, analyser.true, fits, p)
     is_grid = isinstance(scenario, Mapping | list | tuple)
-    return Study(runs, pd.RangeIndex(lanes, name="replicate"), is_grid)
+    return Study(runs, pd.RangeIndex(numbers, name="replicate"), is_grid)

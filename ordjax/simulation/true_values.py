@@ -8,7 +8,7 @@ from ordjax.design import formulas
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.odds import by_cut
+from ordjax.inference.odds import cut_effects
 from ordjax.models import GlobalOdds
 
 
@@ -22,9 +22,9 @@ def true_values(truth: Fitted, layout: Layout) -> np.ndarray:
     named = {(p.part, p.label): v for p, v in zip(truth.parameters, truth.point, strict=True)}
     true_links = _links(truth.layout)
     effects = {
-        (outcome, column): weights @ truth.point[positions]
+        (outcome, column): effect.at(truth.point)
         for part, outcome in enumerate(true_links)
-        for column, (positions, weights) in by_cut(truth, part).items()
+        for column, effect in cut_effects(truth.layout, part, truth.kept).items()
     }
     relinked = {outcome for outcome, link in _links(layout).items() if link != true_links[outcome]}
     outcome_terms = _terms_reading(layout, set(true_links))
@@ -54,7 +54,7 @@ def _terms_reading(layout: Layout, columns: set[str]) -> set[str]:
 
 
 def _association_value(truth: Fitted, named: dict[tuple[str, str], float], p: Parameter) -> float:
-    if p.term == "Intercept":
+    if p.is_intercept:
         if not (
             isinstance(truth.model, GlobalOdds) and truth.model.association.baseline == "constant"
         ):

@@ -29,8 +29,8 @@ def two_groups(
     margins = []
     params: dict[str, float] = {}
     ratios, trends = per_outcome("odds_ratio", odds_ratio), per_outcome("trend", trend)
-    for name, chances, ratio, factor in zip("yz", controls, ratios, trends, strict=False):
-        margin, values = _margin(name, chances, ratio, factor)
+    for name, shares, ratio, factor in zip("yz", controls, ratios, trends, strict=False):
+        margin, values = _margin(name, shares, ratio, factor)
         margins.append(margin)
         prefix = f"{name}:" if two else ""
         params |= {prefix + label: value for label, value in values.items()}
@@ -53,15 +53,15 @@ def _log(name: str, values: Any) -> Any:
 def _margin(
     name: str, control: Sequence[float], ratio: Any, trend: float | None
 ) -> tuple[Cumulative, dict[str, float]]:
-    chances = np.asarray(control, float)
+    shares = np.asarray(control, float)
     levels = range(len(control))
     cuts = levels[1:]
-    if len(chances) < 2 or not (chances > 0).all() or abs(chances.sum() - 1) > 0.011:
+    if len(shares) < 2 or not (shares > 0).all() or abs(shares.sum() - 1) > 0.011:
         raise ModelError(
             "control must hold two or more positive probabilities that sum to 1, not "
-            f"{chances.tolist()}."
+            f"{shares.tolist()}."
         )
-    intercepts = LINKS["logit"].quantile(1 - chances.cumsum()[:-1] / chances.sum(), np)
+    intercepts = LINKS["logit"].quantile(1 - shares.cumsum()[:-1] / shares.sum(), np)
     params = {f"Intercept[>={k}]": value for k, value in zip(cuts, intercepts, strict=True)}
     if np.ndim(ratio):
         if len(ratio) != len(cuts) or trend is not None:

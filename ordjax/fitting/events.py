@@ -40,13 +40,18 @@ class Events(ABC):
     def outputs(self) -> int:
         return len(self if self.matrix is None else self.matrix)
 
+    @property
+    def unit(self) -> Any:
+        """The range of each output."""
+        return 1.0 if self.matrix is None else abs(self.matrix).sum(1)
+
     def combined(self, values: np.ndarray) -> np.ndarray:
         """From values (events, ...) to values (outputs, ...)."""
         return values if self.matrix is None else self.matrix @ values
 
     def slots(self, params: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
         """Each slot, as (events, rows)."""
-        tables = ((predictor.at_every_cut(params, x), cuts) for predictor, cuts in self._wired())
+        tables = ((predictor.at_every_cut(params, x), cuts) for predictor, cuts in self._predictor_cuts())
         return [table[cut] for table, cuts in tables for cut in cuts]
 
     def gradients(self, in_slots: np.ndarray, x: np.ndarray, ones: Any = None) -> np.ndarray:
@@ -56,10 +61,10 @@ class Events(ABC):
         multiply, and their gradients are added up.
         """
         rows, first = x.shape[1], 0
-        found = np.zeros((rows if ones is None else 1, self.outputs, self.likelihood.size))
-        for (predictor, cuts), scatter in zip(self._wired(), self._scatters, strict=True):
-            own, first = in_slots[first : first + len(cuts)], first + len(cuts)
-            table = scatter @ own.reshape(scatter.shape[1], rows)
+        gradients = np.zeros((rows if ones is None else 1, self.outputs, self.likelihood.size))
+        for (predictor, cuts), scatter in zip(self._predictor_cuts(), self._scatters, strict=True):
+            slopes, first = in_slots[first : first + len(cuts)], first + len(cuts)
+            table = scatter @ slopes.reshape(scatter.shape[1], rows)
             table = table.reshape(self.outputs, predictor.cuts, rows)
             for term in predictor.terms:
                 covariates = term.covariates(x) if term.columns or ones is None else ones[None]
@@ -68,18 +73,18 @@ class Events(ABC):
                     parts = covariates.T[:, None, :, None] * by_cut.transpose(2, 0, 1)[:, :, None]
                 else:
                     parts = covariates @ by_cut.mT
-                shape = *found.shape[:2], len(term.params)
-                found[..., term.params.start : term.params.stop] = parts.reshape(shape)
-        return found
+                shape = *gradients.shape[:2], len(term.params)
+                gradients[..., term.params.start : term.params.stop] = parts.reshape(shape)
+        return gradients
 
     @cached_property
-    def _modelled(self) -> Likelihood:
+    def modelled(self) -> Likelihood:
         """The likelihood of the events' outcomes, in the whole model's parameters."""
         likelihood = self.likelihood
         return likelihood if self.part is None else Likelihood((likelihood.margins[self.part],))
 
-    def _wired(self) -> Iterator[tuple[Predictor, list[np.ndarray]]]:
-        for predictor, cuts in zip(self._modelled.predictors, self.cuts, strict=True):
+    def _predictor_cuts(self) -> Iterator[tuple[Predictor, list[np.ndarray]]]:
+        for predictor, cuts in zip(self.modelled.predictors, self.cuts, strict=True):
             yield predictor, [cut * predictor.varies for cut in cuts]
 
     @cached_property
@@ -91,7 +96,7 @@ class Events(ABC):
             outputs, events = self.matrix.nonzero()
             weights = self.matrix[outputs, events]
         scatters = []
-        for predictor, cuts in self._wired():
+        for predictor, cuts in self._predictor_cuts():
             targets = np.concatenate([outputs * predictor.cuts + cut[events] for cut in cuts])
             sources = np.concatenate([slot * len(self) + events for slot in range(len(cuts))])
             shape = self.outputs * predictor.cuts, len(cuts) * len(self)
@@ -105,10 +110,10 @@ class Above(Events):
 
     @cached_property
     def cuts(self) -> list[list[np.ndarray]]:
-        return [[np.arange(self._modelled.levels[0] - 1)] for _ in self._modelled.predictors]
+        return [[np.arange(self.modelled.levels[0] - 1)] for _ in self.modelled.predictors]
 
     def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
-        jets = elementwise.above(self._modelled.row_model.links[0], slots)
+        jets = elementwise.above(self.modelled.row_model.links[0], slots)
         return [getattr(jets, name) for name in ("value", "first", "second")[: order + 1]]
 
 
@@ -117,23 +122,23 @@ class Cells(Events):
 
     @cached_property
     def cuts(self) -> list[list[np.ndarray]]:
-        return self._modelled.cuts(self._modelled.places(every_cell(self._modelled.levels)))
+        return self.modelled.cuts(self.modelled.places(every_cell(self.modelled.levels)))
 
     def derivatives(self, slots: list[np.ndarray], order: int) -> list[np.ndarray]:
-        form, places = self._modelled.row_model, self._places
+        form, places = self.modelled.row_model, self._places
         if not order:
             return [elementwise.probability(form, slots, places)]
         # These come from the logarithm's derivatives, which fits have compiled already.
         jets = elementwise.log_probability(form, slots, places)
-        chances = np.exp(jets.value)
-        if not (chances > 0).all():
-            chances = elementwise.probability(form, slots, places)
+        probabilities = np.exp(jets.value)
+        if not (probabilities > 0).all():
+            probabilities = elementwise.probability(form, slots, places)
             np.nan_to_num(jets.stacked, False, posinf=0, neginf=0)
-        found = [chances, chances * jets.first]
+        orders = [probabilities, probabilities * jets.first]
         if order == 2:
-            found.append(chances * jets.second + jets.first[:, None] * found[1])
-        return found
+            orders.append(probabilities * jets.second + jets.first[:, None] * orders[1])
+        return orders
 
     @cached_property
     def _places(self) -> list[Place]:
-        return self._modelled.places(every_cell(self._modelled.levels)[..., None])
+        return self.modelled.places(every_cell(self.modelled.levels)[..., None])

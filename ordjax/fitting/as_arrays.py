@@ -27,16 +27,16 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
     With `data`, x holds those rows, with NaN where one is incomplete, and y and the weights are
     None.
     """
-    (family, width, likelihood, reads), design = fit.layout.structure, fit.design
+    (family, width, _, reads), design = fit.layout.structure, fit.design
     names = {read: source.name for read, source in zip(reads, fit.layout.sources, strict=True)}
     y = weights = None
     if data is None:
         count, columns, complete = design.size, design.x, np.arange(design.size)
-        codes = np.where(design.y < np.array(likelihood.levels)[:, None], design.y, -1)
+        codes = np.where(design.missing, -1, design.y)
         y, weights = codes[0] if len(codes) == 1 else codes.T, design.frequencies().copy()
     else:
         covariates, complete = fit.layout.read(frame := Frame(data))
-        count, columns = len(frame), recode(design, covariates, len(complete))
+        count, columns = len(frame), fit.code(covariates, len(complete))
     x = np.full((count, width), np.nan)
     x[np.ix_(complete, np.array(reads, int))] = stacked(columns, len(complete)).T
     return Arrays(family, fit.point.copy(), x, y, weights, [names[i] for i in range(width)])

@@ -7,20 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ordjax.backend.batch import Batch, joined
-from ordjax.backend.rowwise import RowJets
-from ordjax.design.design import stacked
-from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.estimation.solution import BOUNDARY, CONVERGED, Overrides, Quadratic, Solution
-from ordjax.estimation.solve import solve
+from ordjax.errors import ModelError, checks_keywords, choose, warn
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.held_out import under_refit
+from ordjax.fitting.jobs import BOUNDARY, Batch, Job, Quadratic, Solution, joined, select
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.penalties import Ridge, Smooth
 from ordjax.refits import draws, resampling
+from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
-from ordjax.refits.guesses import near
-from ordjax.refits.work import Chunk, chunks, run
 
 
 def _folds(
@@ -52,36 +48,33 @@ def _refits(
     design = fit.design
     settings = fit.settings if unit is None else Settings(fit.settings.constrain, unit)
 
-    def work(chunk: Chunk) -> Solution:
-        estimator = settings.estimator(fit.layout, chunk.plan)
-        strength, fold = np.divmod(chunk.lanes, len(weights))
-        options = near(fit)
-        if strengths is not None and estimator.penalty is not None:
-            matrix = estimator.penalty.matrix * strengths[strength, None, None]
-            options = Overrides(penalty=Quadratic(matrix, estimator.penalty.linear_term))
+    count = len(weights) * (1 if strengths is None else len(strengths))
+    job, penalty = Job(fit.layout, settings, count, design.size), settings.quadratic(fit.layout)
+
+    def refit(numbers: range) -> Solution:
+        strength, fold = np.divmod(numbers, len(weights))
+        arguments = fit.near
+        if strengths is not None and penalty is not None:
+            matrix = penalty.matrix * strengths[strength, None, None]
+            arguments = {"penalty": Quadratic(matrix, penalty.linear_term)}
         batch = Batch.repeated(design.x, design.y, weights[fold].ravel(), len(fold))
-        return solve(estimator, batch, options)._replace(standard=None)
+        return job.solve(batch, detailed=True, **arguments)._replace(cov_factor=None)
 
-    lanes = range(len(weights) * (1 if strengths is None else len(strengths)))
-    return joined(run(work, chunks(fit.likelihood, lanes, design.size)))
+    return joined(job.map(refit, range(count)))
 
 
-def _held_out(fit: Fitted, solution: Solution, weights: np.ndarray) -> np.ndarray:
-    """Each refit's log-likelihood of its fold: NaN if it failed, -inf if it rules a row out."""
-    x, y = stacked(fit.design.x, fit.design.size), fit.design.y
-    intercepts = [i for margin in fit.likelihood.margins for i in margin.location.terms[0].params]
-    found = np.full(len(solution.status), np.nan)
-    for i in np.flatnonzero(np.isin(solution.status, (CONVERGED, BOUNDARY))):
-        if solution.dropped[i, intercepts].any():
-            found[i] = -np.inf
-            continue
-        fold = weights[i % len(weights)]
-        rows = np.flatnonzero(fold)
-        params = np.nan_to_num(solution.params[i])
-        places = fit.likelihood.places(y[:, rows])
-        each = RowJets(fit.likelihood, params, x[:, rows], places).jets.value
-        found[i] = fold[rows] @ np.nan_to_num(each, nan=-np.inf, neginf=-np.inf)
-    return found
+def _held_out(fit: Fitted, refits: Solution, weights: np.ndarray) -> np.ndarray:
+    """Each refit's log-likelihood of its fold: NaN if it cannot say, -inf if it rules a row out."""
+    loglik, lost = np.full(len(refits.status), np.nan), (refits.aliased & fit.kept).any(1)
+    if lost.any():
+        warn(
+            f"{lost.sum():,} folds are NaN: they hold rows that the other folds cannot estimate, "
+            "such as all the rows of a factor's level. Merge rare levels, or add a ridge penalty."
+        )
+    for i in np.flatnonzero((refits.status <= BOUNDARY) & ~lost):
+        rows = np.flatnonzero(fold := weights[i % len(weights)])
+        loglik[i] = fold[rows] @ under_refit(fit, select(refits, i), rows)
+    return loglik
 
 
 @checks_keywords
@@ -90,11 +83,12 @@ def cross_validate(
 ) -> pd.DataFrame:
     """Each fold's log-likelihood under the fit to the others, its size, and that fit's status.
 
-    It is NaN where that fit failed, and -inf where the fold holds a level that the others lack.
+    It is NaN where that fit failed. A level that the other folds lack, as most of a continuous
+    outcome's are, is scored with the nearest lower level that they have.
     """
     train, test = _folds(fit, folds, seed, cluster)
     solution = _refits(fit, train)
-    fits = resampling.as_fits(fit, solution, pd.RangeIndex(folds, name="fold"))
+    fits = Fits([Block.of(fit.layout, solution, pd.RangeIndex(folds, name="fold"), fit.kept)])
     fits.warn_of_failures()
     loglik = _held_out(fit, solution, test)
     return pd.DataFrame({"loglik": loglik, "nobs": test.sum(1), "status": fits.status})
@@ -125,6 +119,8 @@ def penalty_path(
     log-likelihood. The default strengths run from 0.01 to 10,000.
     """
     choose("criterion", criterion, ["aic", "cv"])
+    if criterion == "aic" and fit.sampling.robust:
+        raise ModelError('A fit with robust errors has no AIC. Use criterion="cv".')
     penalty = fit.settings.penalty
     unit = replace(penalty, strength=1) if isinstance(penalty, Ridge | Smooth) else Ridge(1)
     if strengths is None:
@@ -133,9 +129,11 @@ def penalty_path(
         # Each passes through the penalty, which checks it.
         grid = np.array([replace(unit, strength=s).strength for s in strengths], float)
     solution = _refits(fit, fit.design.frequencies()[None], grid, unit)
-    fits = Fits.of(fit.layout, solution, pd.Index(grid, name="strength"))
+    solution = solution._replace(confounded=solution.confounded & False)  # The rows are the fit's.
+    fits = Fits([Block.of(fit.layout, solution, pd.Index(grid, name="strength"))])
     table = fits.table[["status", "loglik", "df"]].assign(aic=2 * (fits.table["df"] - fits.loglik))
-    loss = table["aic"]
+    table = table.drop(columns="aic") if fit.sampling.robust else table
+    loss = table.get("aic")
     if criterion == "cv":
         train, test = _folds(fit, folds, seed, None)
         by_fold = _held_out(fit, _refits(fit, train, grid, unit), test)
@@ -144,8 +142,7 @@ def penalty_path(
     loss = loss[np.isfinite(loss) & table["status"].isin(["converged", "boundary"])]
     if loss.empty:
         raise ModelError(
-            f"No strength gives a finite {criterion}. If a level has a single row, merge it or "
-            "choose by AIC."
+            f"No strength gives a finite {criterion}. Merge sparse levels, or try stronger ones."
         )
     settings = Settings(fit.settings.constrain, replace(unit, strength=float(loss.idxmin())))
     best = fit_design(type(fit), fit.design, settings, fit.sampling)

@@ -1,12 +1,15 @@
 """A scenario's replicates, as the batches that analysis models fit."""
 
+from functools import partial
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ordjax.backend.batch import Batch
+from ordjax.fitting.jobs import Batch, Job
+from ordjax.fitting.settings import Settings
+from ordjax.design.layout import Layout
 from ordjax.core.likelihood import every_cell
 from ordjax.design import formulas
 from ordjax.design.design import Design, build
@@ -14,7 +17,6 @@ from ordjax.design.frames import Frame, Numbers
 from ordjax.design.grouping import patterns
 from ordjax.design.outcomes import read_outcome
 from ordjax.errors import DataError, choose
-from ordjax.inference.prediction import points
 from ordjax.models import Model
 from ordjax.refits import draws
 from ordjax.simulation.scenario import Scenario, take_rows
@@ -27,20 +29,22 @@ class Analysis(NamedTuple):
     """The rows of one replicate."""
     batch: Callable[[Any, int], Batch]
     """From a draw of some replicates, and their number."""
-    own: tuple[int, ...] | None = None
-    """As for `plan_for`."""
+    varying: tuple[int, ...] | None = None
+    """As for `Job`."""
+
+    def job(self, settings: Settings, count: int) -> Job:
+        return Job(self.design.layout, settings, count, self.size, varying=self.varying)
 
 
-def expected_table(scenario: Scenario) -> tuple[pd.DataFrame, np.ndarray]:
-    """Every cell at every row of the design, and its probability (rows, cells)."""
-    truth, covariates = scenario.truth, scenario.covariates
-    cells = every_cell(truth.likelihood.levels)
+def expected_table(scenario: Scenario, covariates: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """Every cell at every row of covariates, and its probability (rows, cells)."""
+    cells = every_cell(scenario.truth.likelihood.levels)
     width = cells.shape[1]
     if (size := len(covariates) * width) > draws.MOST_ROWS:
         raise DataError(f"The expected table would have {size:,} rows. Simulate instead.")
     rows = take_rows(covariates, np.arange(len(covariates)).repeat(width))
     frame = scenario.with_outcomes(rows, np.tile(cells, len(covariates)))
-    return frame, draws.valid_probabilities(truth, points(truth, covariates).x)
+    return frame, scenario.response(covariates).valid_probabilities()
 
 
 def design_for(
@@ -56,10 +60,10 @@ class Tables:
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self._scenario, self._seed = scenario, seed
-        self._frame, self._chances = expected_table(scenario)
+        self._frame, self._probabilities = expected_table(scenario, scenario.covariates)
 
-    def draw(self, lanes: range) -> np.ndarray:
-        return draws.tables(self._seed, lanes, self._scenario.counts, self._chances)
+    def draw(self, numbers: range) -> np.ndarray:
+        return draws.tables(self._seed, numbers, self._scenario.counts, self._probabilities)
 
     def analysis(self, model: Model) -> Analysis:
         design = design_for(self._scenario, model, self._frame)
@@ -69,10 +73,10 @@ class Tables:
         order = np.argsort(codes, kind="stable")
         starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
 
-        def batch(counts: np.ndarray, lanes: int) -> Batch:
+        def batch(counts: np.ndarray, count: int) -> Batch:
             if len(first) < design.size:
                 counts = np.add.reduceat(counts[:, order], starts, 1)
-            return Batch.repeated(x, design.y[:, first], counts.ravel(), lanes)
+            return Batch.repeated(x, design.y[:, first], counts.ravel(), count)
 
         return Analysis(design, len(first), batch, ())
 
@@ -90,28 +94,28 @@ class Subjects:
         self._frame = scenario.with_outcomes(covariates, cells[:, cycle % cells.shape[1]])
         if scenario.generator is None:
             self._fixed = scenario.draw_covariates()
-            self._sample = draws.outcome_sampler(truth, points(truth, self._fixed).x)
+            self._sample = scenario.response(self._fixed).sampler()
 
-    def draw(self, lanes: range) -> Frame:
+    def draw(self, numbers: range) -> Frame:
         scenario, n = self._scenario, self._scenario.n
-        uniform = draws.uniform(self._seed, lanes, n)
+        uniform = draws.uniform(self._seed, numbers, n)
         if scenario.generator is None:
-            covariates = take_rows(self._fixed, np.tile(np.arange(n), len(lanes)))
+            covariates = take_rows(self._fixed, np.tile(np.arange(n), len(numbers)))
             return Frame(scenario.with_outcomes(covariates, self._sample(uniform)))
-        generators = [np.random.default_rng([self._seed, lane, 1]) for lane in lanes]
+        generators = [np.random.default_rng([self._seed, number, 1]) for number in numbers]
         covariates = scenario.draw_covariates(*generators)
-        sample = draws.outcome_sampler(scenario.truth, scenario.check(covariates))
+        sample = scenario.response(covariates).sampler()
         return Frame(scenario.with_outcomes(covariates, sample(uniform.reshape(1, -1))))
 
     def analysis(self, model: Model) -> Analysis:
         design = design_for(self._scenario, model, self._frame)
-        layout, n = design.layout, self._scenario.n
+        return Analysis(design, self._scenario.n, partial(as_batch, design.layout))
 
-        def batch(frame: Frame, lanes: int) -> Batch:
-            y = [o.codes(read_outcome(frame, o.name, None)) for o in layout.outcomes]
-            return Batch(layout.code_frame(frame), np.stack(y), None, np.full(lanes, n))
 
-        return Analysis(design, n, batch)
+def as_batch(layout: Layout, frame: Frame, count: int = 1) -> Batch:
+    """A frame of that many replicates of one size."""
+    y = [o.codes(read_outcome(frame, o.name, None)) for o in layout.outcomes]
+    return Batch(layout.code_frame(frame), np.stack(y), None, np.full(count, len(frame) // count))
 
 
 def replicates_of(scenario: Scenario, seed: int) -> Tables | Subjects:

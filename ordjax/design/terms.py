@@ -1,0 +1,61 @@
+"""Which parameters a term's name stands for. It is the same in every call."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from ordjax.core.kinds import KINDS
+from ordjax.design.formulas import label
+from ordjax.design.layout import Layout
+from ordjax.design.names import Parameter, parameters
+from ordjax.errors import choose
+
+
+def term_masks(layout: Layout) -> dict[tuple[str, str], np.ndarray]:
+    """The parameters of each part's terms, trend and nominal ones included.
+
+    A scale term is apart from its namesake, as "x[scale]".
+    """
+    masks: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(every), bool))
+    for i, parameter in enumerate(every := parameters(layout)):
+        if not parameter.is_intercept:
+            masks[parameter.part, parameter.tested_as][i] = True
+    return dict(masks)
+
+
+def term_mask(layout: Layout, term: str, part: str | None = None) -> np.ndarray:
+    """The parameters of a term as `term_masks` names it, in one part or in every part.
+
+    "x[trend]" is a term's trend alone, and "y:x" is x in the part y.
+    """
+    if part is not None:
+        layout.part(part, association=True)  # Refuses a part that the model lacks.
+    names = [_names_of(p) if part in (None, p.part) else () for p in parameters(layout)]
+    choose("term", term, dict.fromkeys(name for each in names for name in each))
+    return np.array([term in each for each in names])
+
+
+def narrowest_term(parameter: Parameter) -> str:
+    """The name that tests a trend by itself, and any other parameter with its term."""
+    return parameter.term + KINDS[parameter.role].suffix
+
+
+def inside_interactions(layout: Layout) -> set[tuple[str, str]]:
+    """The keys of `term_masks` whose term is a part of another."""
+    parts = [(o.name, suffix) for o in layout.outcomes for suffix in ("", KINDS["scale"].suffix)]
+    sides = zip([*parts, ("association", "")], layout.codings, strict=False)
+    return {
+        (part, label(term) + suffix)
+        for (part, suffix), coding in sides
+        for term in coding.side.terms
+        if any(set(term.factors) < set(other.factors) for other in coding.side.terms)
+    }
+
+
+def _names_of(parameter: Parameter) -> tuple[str, ...]:
+    if parameter.is_intercept:
+        return ()
+    names = [parameter.tested_as, narrowest_term(parameter)]
+    if KINDS[parameter.role].suffix:  # One column's trend or scale can be named too.
+        names.append(parameter.label)
+    return *names, *(f"{parameter.part}:{name}" for name in names)

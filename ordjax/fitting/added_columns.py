@@ -1,0 +1,178 @@
+"""The score and information of columns that might be added to a fit, without a refit."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+import jax
+import scipy.linalg
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ordjax.backend import resources
+from ordjax.backend.compiling import jit
+from ordjax.backend.plan import are_cpus
+from ordjax.backend.rowwise import RowJets, Scores, map_rows, scores_along
+from ordjax.core.likelihood import every_cell
+from ordjax.fitting.extension import Extension
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.sandwich import as_matrix
+
+
+Result = TypeVar("Result")
+
+
+class Moments(NamedTuple):
+    """Of candidates with d parameters each."""
+
+    score: np.ndarray
+    """(count, d)."""
+    variance: np.ndarray
+    """(count, d, d), allowing for the fit's own parameters being estimated."""
+    raw_variance: np.ndarray
+    """Not allowing for that."""
+    mean: np.ndarray
+    crossed: np.ndarray
+    """g'B F, as (count, d, parameters)."""
+
+
+class AddedColumns:
+    """A candidate g with d parameters has the score g'r and the information (g^2)'W - |g'B F|^2.
+
+    Here r, W and B are each row's derivatives in those parameters for a candidate of ones: first,
+    second, and crossed with the fit's own. F F' is the fit's covariance.
+    """
+
+    def __init__(self, fit: Fitted, wider: Extension) -> None:
+        self._fit, self._wider, size = fit, wider, fit.design.size
+        self.weights, x, y = fit.design.frequencies(), fit.working_x(), fit.design.y
+        self._x = np.array([x[i] if i >= 0 else np.ones(size) for i in wider.sources])
+        self._params, likelihood = wider.placed(fit.working.params), wider.likelihood
+        directions = (np.arange(likelihood.size) == wider.added[:, None]).astype(float)
+        first, second = scores_along(likelihood, self._params, directions, self._x, y)
+        self.residuals = first.dense[wider.added - likelihood.band]
+        """r, as (d, rows)."""
+        self.curvature = -(second.dense[:, wider.added - likelihood.band] * self.weights)
+        """W times the weights, as (d, d, rows)."""
+        self._crossed = []
+        for scores in map(Scores, *second):
+            matrix = self.weights[:, None] * as_matrix(likelihood, scores, y)
+            self._crossed.append((matrix.tocsr() if likelihood.band else matrix)[:, wider.old])
+        crossed = [(matrix @ fit.covariance.factor).T for matrix in self._crossed]
+        self._linear = np.vstack([self.residuals * self.weights, self.weights[None], *crossed])
+
+    def map(self, function: Callable[[range, Any], Result], count: int) -> Iterator[Result]:
+        """A function's result for each chunk of `count` candidates, and the device for it."""
+        rows, threads = len(self.weights), resources.threads()
+        devices = resources.devices(rows * count / 100)
+        budget = min(resources.memory() / threads / 64, 2**23) // rows
+        step = int(max(1, min(budget, -(-count // threads))))
+
+        def call(first: int) -> Result:
+            device = devices[first // step % len(devices)]
+            local = not are_cpus(devices) and device.process_index == jax.process_index()
+            return function(range(count)[first : first + step], device if local else None)
+
+        return resources.spread(call, range(0, count, step))
+
+    def moments(self, candidates: np.ndarray, device: Any = None) -> Moments:
+        """Of candidates (rows, count)."""
+        df, count, band = len(self.residuals), candidates.shape[1], self._fit.covariance.band
+        linear, square = self._sums(candidates, device)
+        crossed = linear[df + 1 :].reshape(df, -1, count).transpose(2, 0, 1)
+        raw = square.T.reshape(count, df, df)
+        variance = raw - crossed @ crossed.mT
+        if band is not None:
+            heads = np.array([matrix[:, : len(band)].T @ candidates for matrix in self._crossed])
+            variance -= np.einsum("akc,bkc->cab", heads, list(map(band.solve, heads)))
+        return Moments(linear[:df].T.copy(), variance, raw.copy(), linear[df] / self._fit.nobs, crossed)
+
+    def newton_step(self, candidates: np.ndarray) -> np.ndarray | None:
+        """Newton's first step from the fit with each candidate, if that step is short."""
+        (likelihood, coordinates, params), moments = self._fit.working, self.moments(candidates)
+        variance = np.where(np.isfinite(moments.variance), moments.variance, 0)
+        new = (np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(moments.score)[..., None]).mT
+        new *= (abs(new) < 2).all(2, keepdims=True)
+        old = params + np.nan_to_num(new @ moments.crossed)[:, 0] @ self._fit.covariance.factor.T
+        start = self._wider.placed(coordinates.restore(likelihood, old)[0])
+        start[:, self._wider.added] = new[:, 0]
+        return start
+
+    def impute(self, candidates: np.ndarray, gaps: np.ndarray) -> None:
+        """Fill gaps that hold zero with each candidate's regression on the fit's columns."""
+        if not len(incomplete := np.flatnonzero(gaps.any(0))):
+            return
+        basis, unit = self._orthonormal, np.eye(self._orthonormal.shape[1]) * (1 + 1e-10)
+        sums = (basis.T * self.weights) @ candidates[:, incomplete]
+        for i, where, total in zip(incomplete, gaps.T[incomplete], sums.T, strict=True):
+            lost = basis[rows := np.flatnonzero(where)]
+            candidates[rows, i] = lost @ np.linalg.solve(unit - lost.T * self.weights[rows] @ lost, total)
+
+    @cached_property
+    def _orthonormal(self) -> np.ndarray:
+        """A basis (rows, rank) of a constant and the columns of the candidate's predictor."""
+        new = self._wider.sources.index(-1)
+        (terms,) = (p.terms for p in self._wider.likelihood.predictors if any(new in (t.columns or ()) for t in p.terms))
+        columns = self._x[[row for term in terms for row in term.columns or ()]]
+        roots = np.sqrt(self.weights)[:, None]
+        return scipy.linalg.orth(columns.T * roots, 1e-9) / roots
+
+    @cached_property
+    def law(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Under the fit: the probabilities (rows, cells), and the new and the whitened old scores."""
+        fit, size = self._fit, self._fit.design.size
+        if fit.likelihood.band:
+            # With many levels, all rows' residuals have nearly one law, which their quantiles give.
+            order, ranks = np.argsort(self.residuals[0]), (np.arange(32) + 0.5) / 32 * fit.nobs
+            atoms = self.residuals[:, order[np.searchsorted(self.weights[order].cumsum(), ranks)]]
+            atoms = (atoms - atoms.mean(1, keepdims=True))[:, None]
+            return np.full((size, 32), 1 / 32), np.broadcast_to(atoms, (len(atoms), size, 32)), None
+        probabilities = fit.response().raw_probabilities().clip(0)
+        scores = [self._scores_at(cell) for cell in every_cell(fit.likelihood.levels).T]
+        by_cell = np.nan_to_num(np.stack(scores, -1))
+        old = by_cell[self._wider.old[fit.kept]]
+        lower = np.linalg.cholesky(inner(old * (probabilities * self.weights[:, None]), old))
+        return probabilities, by_cell[self._wider.added], np.tensordot(np.linalg.inv(lower), old, 1)
+
+    def _scores_at(self, cell: np.ndarray) -> np.ndarray:
+        """The rows' gradients were they all in one cell. A missing outcome stays missing."""
+        likelihood, design = self._wider.likelihood, self._fit.design
+
+        def block(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            return RowJets(likelihood, self._params, x, likelihood.places(y)).scores().dense
+
+        y = np.where(design.missing, design.y, cell[:, None])
+        return map_rows(block, self._x, y, per_row=4 * likelihood.size)
+
+    def _sums(self, candidates: np.ndarray, device: Any) -> list[np.ndarray]:
+        """The products of r, the weights and B F with the candidates, and of W with their squares."""
+        linear, curvature = self._linear, self.curvature.reshape(-1, len(self.weights))
+        if device is not None:
+            with resources.on(device):
+                return list(map(np.array, _compiled_products(linear, curvature, candidates)))
+        # Tiles that stay in the cache serve both products.
+        rows, count = candidates.shape
+        height, width = max(8, 100_000 // count), count
+        if candidates.flags.f_contiguous:
+            height, width = rows, max(8, 100_000 // rows)
+        sums = [np.zeros((len(matrix), count)) for matrix in (linear, curvature)]
+        for i, j in product(range(0, rows, height), range(0, count, width)):
+            down, across = slice(i, i + height), slice(j, j + width)
+            parts = _products(linear[:, down], curvature[:, down], candidates[down, across])
+            for total, part in zip(sums, parts, strict=True):
+                total[:, across] += part
+        return sums
+
+
+def inner(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of scores (parameters, rows, cells), over the rows and cells."""
+    return np.tensordot(one, other, ((1, 2), (1, 2)))
+
+
+def _products(linear: Any, curvature: Any, candidates: Any) -> tuple[Any, Any]:
+    candidates = candidates.astype(np.float64, copy=False)
+    return linear @ candidates, curvature @ (candidates * candidates)
+
+
+_compiled_products = jit(_products, small=False)

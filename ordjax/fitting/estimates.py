@@ -1,0 +1,207 @@
+"""What was estimated, without the rows that it was estimated from."""
+
+from ordjax.fitting.covariance import Gap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ordjax.core.coordinates import Coordinates
+from ordjax.core.likelihood import Likelihood
+from ordjax.design import names
+from ordjax.design.frames import Column
+from ordjax.design.layout import Layout
+from ordjax.errors import choose
+from ordjax.fitting.covariance import Covariance, Estimated, Quantity
+from ordjax.fitting.sandwich import with_intercepts
+from ordjax.models import Model
+
+
+class Working(NamedTuple):
+    """The parameters of centred and scaled columns, in which predictions lose no digits."""
+
+    likelihood: Likelihood
+    coordinates: Coordinates
+    params: np.ndarray
+
+    def in_user_units(self, directions: np.ndarray) -> np.ndarray:
+        """Directions (parameters, count), by the Jacobian at these parameters."""
+        return self.coordinates.restore(self.likelihood, self.params, directions)[1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    """Its arrays have an entry for each of the likelihood's parameters, dropped ones included."""
+
+    layout: Layout
+    status: str
+    """One of "converged", "boundary", "separated" and "not converged"."""
+    values: np.ndarray
+    """The estimates: NaN where dropped, or not finite."""
+    errors: np.ndarray
+    kept: np.ndarray
+    """Which are in `params`. The others are aliased, and held at zero."""
+    infinite: np.ndarray
+    """Which have no finite estimate."""
+    loglik: float
+    """Without any penalty, and without a multinomial constant."""
+    nobs: float
+    """The sum of the weights used."""
+    df: float
+    """The number of parameters; under a penalty, the effective number."""
+    df_residual: float
+    """The degrees of freedom of t and F references, infinite for normal and chi-square ones."""
+    has_likelihood: bool
+    """Is `loglik` the maximum of the data's own likelihood, as AIC and BIC need?"""
+    notes: list[str]
+    """What was dropped or constrained, and why."""
+    working: Working
+    covariance: Covariance
+    """Of the working parameters. Only this package reads either."""
+
+    @classmethod
+    def given(cls, layout: Layout, values: np.ndarray, nobs: float) -> Self:
+        """Known values of the parameters, which have no covariance."""
+        likelihood, size = layout.likelihood, len(values)
+        unchanged = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns))
+        return cls(
+            layout,
+            "converged",
+            values,
+            errors=np.full(size, np.nan),
+            kept=np.ones(size, bool),
+            infinite=np.zeros(size, bool),
+            loglik=np.nan,
+            nobs=nobs,
+            df=size,
+            df_residual=np.inf,
+            has_likelihood=False,
+            notes=[],
+            working=Working(likelihood, unchanged, values),
+            covariance=Covariance(np.full((size, 1), np.nan)),
+        )
+
+    @property
+    def model(self) -> Model:
+        return self.layout.model
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates, NaN for those that are not finite."""
+        return pd.Series(self.values[self.kept], self.index, name="estimate", copy=False)
+
+    @property
+    def se(self) -> pd.Series:
+        return pd.Series(self.errors[self.kept], self.index, name="se", copy=False)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        positions = np.flatnonzero(self.kept)
+        factor = self.cov_factor(self.combination(np.eye(len(positions)), positions))
+        factor[np.isnan(self.errors[positions])] = np.nan
+        return pd.DataFrame(factor @ factor.T, self.index, self.index)
+
+    @property
+    def aic(self) -> float:
+        """NaN for a fit with robust errors, negative probabilities or no maximum."""
+        return 2 * self.df - 2 * self.loglik if self.has_likelihood else np.nan
+
+    @property
+    def bic(self) -> float:
+        return float(self.aic + self.df * (np.log(self.nobs) - 2))
+
+    # The rest serves the package's own functions.
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.layout.likelihood
+
+    @cached_property
+    def parameters(self) -> list[names.Parameter]:
+        return names.parameters(self.layout)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        return pd.Index(list(compress(names.names(self.layout), self.kept)))
+
+    @cached_property
+    def point(self) -> np.ndarray:
+        """Where the search ended: `values`, but finite throughout."""
+        return self.working.coordinates.restore(self.likelihood, self.working.params)[0]
+
+    @property
+    def confounded(self) -> np.ndarray:
+        """Which parameters also carry the effect of an aliased one."""
+        if self.covariance.unidentified is None:
+            return np.zeros_like(self.kept)
+        return self.kept & (self.assess(self.each_parameter()).gap == Gap.NOT_ESTIMABLE)
+
+    def position(self, name: str) -> int:
+        if name not in self.index:
+            choose("parameter", name, self.index)
+        return int(np.flatnonzero(self.kept)[self.index.get_loc(name)])
+
+    def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
+        """The likelihood's x for other rows."""
+        return self.layout.code(covariates, rows)
+
+    def moved(self, step: np.ndarray) -> Self:
+        """The same in every way, but for a small step in the parameters."""
+        likelihood, coordinates, params = self.working
+        inverse = coordinates.inverse()
+        params = params + inverse.restore(likelihood, self.point, step[:, None])[1][:, 0]
+        working = self.working._replace(params=params)
+        return replace(self, values=self.values + step, working=working)
+
+    def combination(self, weights: np.ndarray, positions: np.ndarray | None = None) -> Quantity:
+        """Linear functions (count, positions) of some parameters, by default of all."""
+        positions = np.arange(self.likelihood.size) if positions is None else positions
+        band, (stretch, others) = self.likelihood.band, self._jacobian
+        gradient = np.zeros((len(weights), self.likelihood.size))
+        gradient[:, positions[positions < band]] = stretch * weights[:, positions < band]
+        gradient[:, band:] = weights @ others[positions]
+        undefined = (weights[:, self.infinite[positions]] != 0).any(1)
+        value = np.where(undefined, np.nan, weights @ self.point[positions])
+        return Quantity(value, np.where(undefined[:, None], np.nan, gradient))
+
+    def each_parameter(self) -> Quantity:
+        """All the parameters, with gradients that are sparse if there are many levels."""
+        size, band, (stretch, others) = self.likelihood.size, self.likelihood.band, self._jacobian
+        if not band:
+            return Quantity(self.point, others)
+        cuts = np.arange(size)
+        gradient = with_intercepts(band, cuts.clip(0, band - 1), stretch * (cuts < band), others)
+        return Quantity(self.point, gradient)
+
+    def assess(self, quantity: Quantity, unit: Any = 1.0) -> Estimated:
+        """A quantity with its standard error, or NaN where the data do not determine it."""
+        return self.covariance.assess(quantity, unit)
+
+    def assess_combinations(self, weights: np.ndarray, positions: np.ndarray) -> Estimated:
+        """`assess` for very many combinations (count, positions) of a few parameters."""
+        value, gradient = self.combination(np.eye(len(positions)), positions)
+        covariance = self.covariance.in_basis(np.nan_to_num(gradient))
+        results = covariance.assess(Quantity(weights @ np.nan_to_num(value), weights), np.inf)
+        return results.without((weights[:, np.isnan(value)] != 0).any(1), Gap.NONE)
+
+    def cov_factor(self, quantity: Quantity) -> np.ndarray:
+        """H, such that H H' is the covariance of a list of quantities."""
+        return self.covariance.factor_of(quantity.gradient)
+
+    def regression_on(self, positions: np.ndarray) -> np.ndarray:
+        """The covariance (positions, parameters) of some estimates with all, if model-based."""
+        gradient = self.combination(np.eye(len(positions)), positions).gradient
+        return self.working.in_user_units(self.covariance.times(gradient.T)).T
+
+    @cached_property
+    def _jacobian(self) -> tuple[float, np.ndarray]:
+        """Of the parameters in the working ones: a multiple of the identity for any band, and
+        the columns (parameters, others) past it.
+        """
+        size, band = self.likelihood.size, self.likelihood.band
+        columns = self.working.in_user_units(np.hstack([np.eye(size, 1), np.eye(size, size - band, -band)]))
+        return columns[0, 0], columns[:, 1:]

@@ -1,0 +1,228 @@
+"""The distribution of the outcomes at given covariates: predictions, their errors, and draws.
+
+An x is a list of the likelihood's columns, or an array (columns, rows), in the user's units.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ordjax.backend import elementwise
+from ordjax.backend.rowwise import in_blocks, least_slack, map_rows
+from ordjax.core.likelihood import Likelihood
+from ordjax.core.links import LINKS
+from ordjax.design.design import stacked
+from ordjax.errors import ModelError
+from ordjax.fitting.covariance import Covariance, Estimated, Gap, Quantity
+from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.events import Above, Cells, Events
+from ordjax.fitting.interpolation import nodes_for
+from ordjax.fitting.sandwich import with_intercepts
+
+_NEGATIVE = -1e-10
+"""Above this, a negative slack is a zero on the boundary, rounded."""
+
+
+class Response:
+    """The model at some estimates, and at the `rows` rows of an x."""
+
+    def __init__(self, estimates: Estimates, x: Any, rows: int) -> None:
+        self.likelihood, coordinates, self._params = estimates.working
+        self._covariance, self.rows = estimates.covariance, rows
+        self._x = coordinates.apply(stacked(x, rows))
+
+    def raw_probabilities(self) -> np.ndarray:
+        """(rows, cells), negative ones included."""
+        cells, table = Cells(self.likelihood), np.empty((self.rows, self.likelihood.cells))
+
+        def fill(x: np.ndarray, block: np.ndarray) -> None:
+            block[...] = cells.derivatives(cells.slots(self._params, x), 0)[0]
+
+        list(in_blocks(fill, self._x, table.T, per_row=4 * len(cells)))
+        return table
+
+    def invalid(self, part: int | None = None) -> np.ndarray:
+        """The rows with a negative probability in one outcome's margin, or by default anywhere."""
+        return invalid_rows(Cells(self.likelihood, part).modelled, self._params, self._x)
+
+    def gaps(self) -> np.ndarray:
+        """Each row's `Gap`: why it has no distribution, if so."""
+        gaps = np.zeros(self.rows, int)
+        if self._covariance.is_deficient:
+            band = self.likelihood.band
+            events = Above(self.likelihood, 0, np.full((1, band), 1 / band)) if band else None
+            gaps = self.of_events(events or Cells(self.likelihood)).gap.max(1)
+        return np.where(self.invalid(), Gap.INVALID, gaps * (gaps > Gap.LONE_CLUSTER))
+
+    def of_events(self, events: Events) -> Estimated:
+        """The events' outputs (rows, outputs)."""
+        nodes = None if events.matrix is None else nodes_for(self.likelihood, self._params, self._x)
+        if nodes is None or len(nodes.params) * events.outputs > self.rows:
+            function = partial(_linearised, events, self._params)
+            return self._assessed(function, events.outputs, events.unit)
+        # A gradient is then a combination of one row of a basis per node and per other parameter.
+        band, count = nodes.weights.shape
+        at_nodes, size = Above(nodes.likelihood, 0, events.matrix @ nodes.weights), len(nodes.params)
+        (weights,) = events.matrix
+        basis = np.eye(size, self.likelihood.size, band - count)
+        basis[:count] = 0
+        basis[:count, :band] = (nodes.weights * weights[:, None]).T.toarray()
+
+        def block(x: np.ndarray) -> Quantity:
+            probabilities, slopes = at_nodes.derivatives(at_nodes.slots(nodes.params, x), 1)
+            gradients = at_nodes.gradients(slopes, x)
+            gradients[:, 0, :count] = slopes[0].T
+            return Quantity(at_nodes.combined(probabilities).T, gradients)
+
+        return _assess_blocks(self._covariance.in_basis(basis), block, self._x, 8 * size, events.unit)
+
+    def conditional(self, part: int) -> Estimated:
+        """Each cell's share (rows, cells) of the probability of the other outcome's level."""
+        cells = Cells(self.likelihood)
+
+        def block(x: np.ndarray) -> Quantity:
+            probabilities, gradients = _linearised(cells, self._params, x)
+            tables = np.concatenate([probabilities[..., None], gradients], 2)
+            tables = tables.reshape(len(tables), *self.likelihood.levels, tables.shape[2])
+            given = tables.sum(1 + part, keepdims=True)
+            shares = tables[..., :1] / given[..., :1]
+            slopes = (tables - shares * given)[..., 1:] / given[..., :1]
+            return Quantity(shares.reshape(probabilities.shape), slopes.reshape(gradients.shape))
+
+        return self._assessed(block, len(cells))
+
+    def link_arguments(self, part: int, cuts: np.ndarray) -> Estimated:
+        """The link's argument (rows, count) at each row's own cuts (count, rows)."""
+        margin, params, band = self.likelihood.margins[part], self._params, self.likelihood.band
+        terms = margin.location.terms[1:] if band else margin.location.terms
+
+        def block(x: np.ndarray, cuts: np.ndarray) -> Estimated:
+            x, cut = x.repeat(len(cuts), 1), cuts.T.ravel()
+            value = margin.at_cut(params, x, cut)
+            gradient = np.zeros((self.likelihood.size - band, len(cut)))
+            for term in terms:
+                design = margin.rescaled(term.design(x, cut), params, x)
+                gradient[term.params.start - band : term.params.stop - band] = design
+            for term in margin.scale.terms if margin.scale else ():
+                gradient[term.params.start - band : term.params.stop - band] = -value * term.covariates(x)
+            gradients = gradient.T
+            if band:
+                stretch = margin.rescaled(np.ones((1, len(cut))), params, x)[0]
+                gradients = with_intercepts(band, cut, stretch, gradients)
+            above, below = elementwise.sides(margin.link, value)
+            quantity = Quantity(value.reshape(-1, len(cuts)), gradients)
+            return self._covariance.assess(quantity, 1 / (above * below).reshape(-1, len(cuts)))
+
+        per_row = 4 * len(cuts) * (self.likelihood.size - band + 4)
+        return _joined(in_blocks(block, self._x, cuts.astype(np.int32), per_row=per_row))
+
+    def log_global_odds(self) -> Estimated:
+        """The association (rows, pairs of cuts)."""
+        association = self.likelihood.association
+        assert association is not None
+
+        def block(x: np.ndarray) -> Quantity:
+            gradients = np.zeros((x.shape[1], association.cuts, self.likelihood.size))
+            for term, cut in product(association.terms, range(association.cuts)):
+                gradients[:, cut, term.params] = term.design(x, np.full(x.shape[1], cut)).T
+            return Quantity(association.at_every_cut(self._params, x).T, gradients)
+
+        return self._assessed(block, association.cuts)
+
+    def above(self, part: int, cuts: np.ndarray) -> np.ndarray:
+        """P(above) and P(below), on a first axis, at each row's own cuts (..., rows)."""
+        margin = self.likelihood.margins[part]
+
+        def block(x: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+            arguments = np.array([margin.at_cut(self._params, x, cut) for cut in cuts])
+            return elementwise.sides(margin.link, arguments)
+
+        flat = cuts.reshape(math.prod(cuts.shape[:-1]), self.rows)
+        sides = map_rows(block, self._x, flat, per_row=2 * len(self._x) + 8 * len(flat))
+        return sides.reshape(2, *cuts.shape)
+
+    def cuts_above(self, part: int, latent: np.ndarray) -> np.ndarray:
+        """How many of each row's link arguments exceed values (count, rows), by bisection."""
+        margin = self.likelihood.margins[part]
+
+        def block(x: np.ndarray, latent: np.ndarray) -> np.ndarray:
+            x, values = np.tile(x, len(latent)), latent.ravel()
+            count = np.zeros(len(values), np.int32)
+            for bit in reversed(range(margin.levels.bit_length())):
+                more = np.minimum(count + (1 << bit), margin.levels - 1)
+                count = np.where(margin.at_cut(self._params, x, more - 1) > values, more, count)
+            return count.reshape(latent.shape)
+
+        return map_rows(block, self._x, latent, per_row=len(latent) * (len(self._x) + 8))
+
+    def valid_probabilities(self) -> np.ndarray:
+        """(rows, cells), for drawing from."""
+        self._require_valid()
+        return self.raw_probabilities().clip(0)
+
+    def sampler(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From uniform numbers (data sets, rows) to codes (outcomes, data sets * rows)."""
+        likelihood = self.likelihood
+        if likelihood.band:
+            self._require_valid()
+            quantile = LINKS[likelihood.margins[0].link].quantile
+            return lambda uniform: self.cuts_above(0, quantile(1 - uniform, np)).reshape(1, -1)
+        edges = self.valid_probabilities().T.cumsum(0)[:-1]
+
+        def by_comparison(uniform: np.ndarray) -> np.ndarray:
+            cell = sum((uniform >= edge for edge in edges), np.zeros(uniform.shape, np.int32))
+            if len(likelihood.levels) == 1:
+                return cell.reshape(1, -1)
+            return np.stack(np.divmod(cell.ravel(), np.int32(likelihood.levels[1])))
+
+        return by_comparison
+
+    def _require_valid(self) -> None:
+        if self.invalid().any():
+            raise ModelError(
+                "This needs a distribution in every row, and the model gives some rows a negative "
+                "probability."
+            )
+
+    def _assessed(
+        self, function: Callable[[np.ndarray], Quantity], outputs: int, unit: Any = 1.0
+    ) -> Estimated:
+        size = outputs * self.likelihood.size
+        if size > 4_000_000:
+            raise ModelError(
+                f"Intervals for all {outputs:,} levels at once are too many. Use exceedance, "
+                "quantiles or mean."
+            )
+        per_row = size + 4 * self.likelihood.cells
+        return _assess_blocks(self._covariance, function, self._x, per_row, unit)
+
+
+def link_probability(link: str, arguments: np.ndarray) -> np.ndarray:
+    """The link's distribution function."""
+    return elementwise.sides(link, arguments)[0]
+
+
+def invalid_rows(likelihood: Likelihood, params: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Which rows have a negative probability, found without computing them all."""
+    if not likelihood.can_be_invalid:
+        return np.zeros(x.shape[1], bool)
+    return least_slack(likelihood, params, x) < _NEGATIVE
+
+
+def _linearised(events: Events, params: np.ndarray, x: np.ndarray) -> Quantity:
+    probabilities, slopes = events.derivatives(events.slots(params, x), 1)
+    return Quantity(events.combined(probabilities).T, events.gradients(slopes, x))
+
+
+def _assess_blocks(
+    covariance: Covariance, function: Callable[..., Quantity], x: np.ndarray, per_row: int, unit: Any
+) -> Estimated:
+    return _joined(in_blocks(lambda x: covariance.assess(function(x), unit), x, per_row=per_row))
+
+
+def _joined(blocks: Iterator[Estimated]) -> Estimated:
+    return Estimated(*map(np.concatenate, zip(*blocks, strict=True)))

@@ -1,0 +1,78 @@
+"""Linear and other functions of the parameters, by the delta method."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from ordjax.design.formulas import linear_hypothesis
+from ordjax.errors import ModelError, checks_keywords
+from ordjax.fitting.covariance import Quantity
+from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.user_functions import Function, linearise
+from ordjax.inference.hypotheses import wald
+from ordjax.inference.tables import explain, explained_table
+
+
+def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
+    """Each hypothesis's left side less its right side, and its name."""
+    each = [hypotheses] if isinstance(hypotheses, str | Mapping) else hypotheses
+    if isinstance(each, pd.DataFrame):
+        return _differences(fit, each.fillna(0).to_dict("records"))[0], each.index
+    kept = np.flatnonzero(fit.kept)
+    if not all(isinstance(one, str | Mapping) for one in each):
+        weights = np.atleast_2d(np.asarray(each, float))
+        if weights.shape[1:] != kept.shape:
+            raise ModelError(f"A contrast needs a weight for each of the {len(kept)} parameters.")
+        return fit.combination(weights, kept), pd.RangeIndex(len(weights))
+    weights, values, names = np.zeros((len(each), len(fit.kept))), np.zeros(len(each)), []
+    for i, one in enumerate(each):
+        if isinstance(one, str) and one not in fit.index:
+            weights[i, kept], values[i] = linear_hypothesis(one, list(fit.index))
+        else:
+            for name, weight in ({one: 1} if isinstance(one, str) else one).items():
+                if weight:
+                    weights[i, fit.position(name)] = weight
+        names.append(
+            one if isinstance(one, str) else " ".join(f"{w:+g} {name}" for name, w in one.items())
+        )
+    value, gradient = fit.combination(weights)
+    return Quantity(value - values, gradient), pd.Index(names)
+
+
+@checks_keywords
+def contrast(fit: Estimates, hypotheses: Any, level: float = 0.95) -> pd.DataFrame:
+    """Estimate and test linear combinations of the parameters, one by one.
+
+    A hypothesis is text such as "age + 2 * `age[trend]`" or "a - b = 1", a mapping from names to
+    weights, or a row of weights. Several go in a list or a frame.
+    """
+    differences, names = _differences(fit, hypotheses)
+    return explained_table(fit, fit.assess(differences, np.inf), names, level)
+
+
+@checks_keywords
+def wald_test(fit: Estimates, hypotheses: Any) -> pd.Series:
+    """Test the hypotheses of `contrast` jointly."""
+    differences, names = _differences(fit, hypotheses)
+    value, se, gaps = fit.assess(differences, np.inf)
+    explain(gaps, names)
+    result = wald(np.where(np.isnan(se), np.nan, value), fit.cov_factor(differences), fit.df_residual)
+    return pd.Series(result.columns(fit.df_residual), dtype=float)
+
+
+@checks_keywords
+def delta(fit: Estimates, function: Function, level: float = 0.95, *, null: Any = 0) -> pd.DataFrame:
+    """Estimate any function of the parameters, with its standard error by the delta method.
+
+    The function gets the parameters by name, and uses `jax.numpy`. It returns a number, an array
+    or a mapping of numbers, as in `lambda p: jnp.exp(p["age"] + p["age[trend]"])`. The p-value
+    tests the value `null`: give 1 for a ratio.
+    """
+    labels, (values,), (gradients,), read = linearise(function, fit.index, fit.point[None, fit.kept])
+    linear = fit.combination(gradients, np.flatnonzero(fit.kept)[read])
+    quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), linear.gradient)
+    return explained_table(fit, fit.assess(quantity, np.inf), labels, level, null)

@@ -1,0 +1,104 @@
+"""Wald, score and likelihood ratio tests that some parameters are zero, in one fit or many."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from ordjax.fitting.covariance import Gap, Quantity
+from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.fitted import Maximum
+from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Job, Solution
+
+TESTS = ("wald", "score", "lr")
+
+
+class ChiSquare(NamedTuple):
+    statistic: Any
+    df: Any
+
+    def columns(self, df_residual: float = np.inf) -> dict[str, Any]:
+        """With the p-value. For a finite `df_residual` it is that of F = statistic / df."""
+        df, size = np.asarray(self.df), np.maximum(self.statistic, 0)
+        positive = np.where(df > 0, df, np.nan)
+        if np.isfinite(df_residual):
+            p = np.asarray(scipy.special.fdtrc(positive, df_residual, size / positive))
+        else:
+            # One degree of freedom, the usual case, has a form that is many times quicker.
+            p = np.asarray(scipy.special.erfc(np.sqrt(size / 2)))
+            scipy.special.chdtrc(positive, size, out=p, where=df != 1)
+        return {"statistic": self.statistic, "df": df[()], "p": p[()]}
+
+
+def degrees_of_freedom(full: Maximum | Solution, tested: np.ndarray) -> Any:
+    """How many of the tested parameters the full fit estimates."""
+    return (tested & ~full.dropped).sum(-1)
+
+
+def wald(estimate: np.ndarray, factor: np.ndarray, df_residual: float = np.inf) -> ChiSquare:
+    """b' (H H')^- b and the rank, for estimates b (..., count) and factors H (..., count, any)."""
+    with np.errstate(all="ignore"):
+        se = np.linalg.norm(factor, axis=-1)
+        z, scaled = estimate / se, factor / se[..., None]
+    absent = (estimate == 0) & (se == 0)
+    # Scores that sum to zero over the clusters have a covariance of one dimension fewer.
+    known = (np.isfinite(z) | absent).all(-1) & (estimate.shape[-1] <= df_residual)
+    axes, spreads, _ = np.linalg.svd(np.nan_to_num(scaled), full_matrices=False)
+    real = spreads > 1e-10
+    along = np.einsum("...i,...ij->...j", np.where(np.isfinite(z), z, 0), axes)
+    statistic = (real * (along / np.where(real, spreads, 1)) ** 2).sum(-1)
+    df = np.where(known, real.sum(-1), estimate.shape[-1])
+    return ChiSquare(np.where(known, statistic, np.nan)[()], df[()])
+
+
+def wald_of_fit(fit: Estimates, quantity: Quantity) -> ChiSquare:
+    """The test that some quantities are all zero."""
+    lone = fit.assess(quantity).gap == Gap.LONE_CLUSTER
+    estimate = np.where(lone, np.nan, quantity.value)
+    return wald(estimate, fit.cov_factor(quantity), fit.df_residual)
+
+
+def wald_of_parameters(fit: Estimates, tested: np.ndarray) -> ChiSquare:
+    positions = np.flatnonzero(tested & fit.kept)
+    quantity = fit.combination(np.eye(len(positions)), positions)
+    estimate = np.where(np.isnan(fit.errors[positions]), np.nan, quantity.value)
+    return wald(estimate, fit.cov_factor(quantity), fit.df_residual)
+
+
+def wald_of_each(fits: Solution, tested: np.ndarray) -> ChiSquare:
+    """For `detailed` fits of many data sets, each leaving out the parameters that it dropped."""
+    live = ~fits.dropped[:, tested]
+    estimate = np.where(np.isnan(fits.se[:, tested]), np.nan, fits.params[:, tested])
+    factor = np.where(live[..., None], fits.cov_factor[:, tested], 0)
+    statistic = wald(np.where(live, estimate, 0), factor).statistic
+    return ChiSquare(statistic, live.sum(1))
+
+
+def likelihood_ratio(full: Maximum | Solution, restricted: Maximum | Solution) -> Any:
+    """The statistic, or NaN unless both searches reached their maximum."""
+    reached = np.maximum(full.status, restricted.status) < NOT_CONVERGED
+    return np.where(reached, np.maximum(2 * (full.loglik - restricted.loglik), 0), np.nan)[()]
+
+
+def restricted_test(
+    job: Job,
+    batch: Batch,
+    full: Maximum | Solution,
+    tested: np.ndarray,
+    test: str = "lr",
+    start: np.ndarray | None = None,
+) -> tuple[ChiSquare, Solution]:
+    """Refit with the tested parameters at zero, for the "lr" or the "score" test; and that refit.
+
+    `tested` and the `full` fit have a row for each data set, or one for all. What the full fit
+    dropped stays out, so that no aliased column takes a tested one's place.
+    """
+    dropped = np.atleast_2d(full.dropped)
+    restricted = job.solve(batch, start=start, fixed=tested | dropped)
+    if test == "lr":
+        statistic = likelihood_ratio(full, restricted)
+    else:
+        statistic = job.score_statistics(batch, np.nan_to_num(restricted.params), dropped)
+        statistic = np.where(restricted.status == CONVERGED, statistic, np.nan)
+    df = np.broadcast_to(degrees_of_freedom(full, tested), statistic.shape)
+    return ChiSquare(statistic, df), restricted

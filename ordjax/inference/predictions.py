@@ -1,0 +1,213 @@
+"""What a fit says about given rows: probabilities, means and quantiles, with intervals."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from ordjax.core.links import LINKS
+from ordjax.design.names import cell_names, cut_names
+from ordjax.design.outcomes import Outcome
+from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.fitting.covariance import Estimated, Gap
+from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.events import Above, Cells
+from ordjax.fitting.response import Response, link_probability
+from ordjax.inference.points import Points, points
+from ordjax.inference.tables import critical
+
+
+def level_scores(outcome: Outcome, scores: Sequence[float] | None) -> np.ndarray:
+    """The value of each level: as given, or its own number, or its declared rank from 1."""
+    if scores is None:
+        numeric = outcome.levels.dtype.kind in "iufb"
+        return outcome.levels.to_numpy(float) if numeric else np.flatnonzero(outcome.used) + 1.0
+    reported = outcome.as_reported.used
+    if len(scores) != reported.sum():
+        raise ModelError(f"Give a score for each of the {reported.sum()} levels of {outcome.name!r}.")
+    return np.asarray(scores, float)[outcome.used[reported]]
+
+
+def by_reported_cell(outcomes: Sequence[Outcome], values: np.ndarray) -> np.ndarray:
+    """Values (rows, cells) with a zero for each cell that is reported, but that no row had."""
+    if all(outcome.reported is None for outcome in outcomes):
+        return values
+    present = np.ix_(*(outcome.used[outcome.as_reported.used] for outcome in outcomes))
+    table = np.zeros((len(values), *(outcome.as_reported.used.sum() for outcome in outcomes)))
+    table[:, *present] = values.reshape(len(values), *(outcome.used.sum() for outcome in outcomes))
+    return table.reshape(len(values), -1)
+
+
+def _table(
+    at: Points, part: int | None, gaps: np.ndarray, labels: pd.Index | None, **columns: np.ndarray
+) -> pd.DataFrame:
+    """Columns (rows, labels) in long form, with NaN for the rows where the model is not valid."""
+    invalid = at.response.invalid(part)[:, None]
+    at.explain(np.where(invalid, Gap.INVALID, gaps))
+    blank = invalid | (gaps > Gap.LONE_CLUSTER)
+    long = {
+        name: at.among_all(np.where(blank, np.nan, values)).ravel()
+        for name, values in columns.items()
+    }
+    return pd.DataFrame(long, at.index if labels is None else at.crossed(labels))
+
+
+@checks_keywords
+def predict(fit: Estimates, data: Any = None) -> pd.DataFrame:
+    """The probability of each level or cell, for each row of `data` (by default the fit's).
+
+    A row is NaN if it lacks a covariate, lies where the model is not valid, or lies where the
+    fit's data say nothing, as in an empty cell of an interaction.
+    """
+    at = points(fit, data)
+    table, gaps = at.response.raw_probabilities(), at.response.gaps()
+    at.explain(gaps)
+    table[gaps > 0] = np.nan
+    table = by_reported_cell(fit.layout.outcomes, np.maximum(table, 0, out=table))
+    return pd.DataFrame(at.among_all(table), at.index, cell_names(fit.layout), copy=False)
+
+
+@checks_keywords
+def probabilities(
+    fit: Estimates,
+    data: Any = None,
+    kind: str = "level",
+    *,
+    outcome: str | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Probabilities for each row of `data`, with intervals that are symmetric on the logit scale.
+
+    `kind` is "level" or, for two outcomes, its synonym "joint"; "cumulative", for P(Y >= level);
+    "marginal", for one `outcome` of two; or "conditional", for one `outcome` given the other.
+    """
+    two = len(fit.layout.outcomes) == 2
+    choose("kind", kind, ["level", "cumulative", *["joint", "marginal", "conditional"] * two])
+    part = 0 if kind in ("level", "joint") else fit.layout.part(outcome)
+    at, chosen = points(fit, data), fit.layout.outcomes[part]
+    margin, levels = part if kind in ("cumulative", "marginal") else None, chosen.as_reported.levels
+    if kind == "cumulative":
+        labels = pd.Index(cut_names(levels), name=levels.name)
+        results = at.response.of_events(Above(fit.likelihood, part))
+        p, se, gaps = (
+            np.pad(array, [(0, 0), (1, 1)], constant_values=(first, 0))[:, chosen.levels_below[1:-1]]
+            for array, first in zip(results, (1, 0, 0), strict=True)
+        )
+    else:
+        labels = cell_names(fit.layout) if margin is None else levels
+        if kind == "conditional":
+            results = at.response.conditional(part)
+        else:
+            results = at.response.of_events(Cells(fit.likelihood, margin))
+        outcomes = fit.layout.outcomes if margin is None else [chosen]
+        p, se, gaps = (by_reported_cell(outcomes, array) for array in results)
+    with np.errstate(all="ignore"):
+        p = np.clip(p, 0, 1)
+        width = critical(level, fit.df_residual) * np.where(p * (1 - p) > 0, se / (p * (1 - p)), 0)
+        lower, upper = (scipy.special.expit(scipy.special.logit(p) + s * width) for s in (-1, 1))
+    return _table(at, margin, gaps, labels, estimate=p, se=se, lower=lower, upper=upper)
+
+
+@checks_keywords
+def exceedance(
+    fit: Estimates, data: Any, values: Any, *, outcome: str | None = None, level: float = 0.95
+) -> pd.DataFrame:
+    """P(Y >= value) for each row of `data`. For a numeric outcome, a value need not be a level."""
+    part, at = fit.layout.part(outcome), points(fit, data)
+    values, chosen = pd.Index(np.atleast_1d(np.asarray(values, object)).tolist()), fit.layout.outcomes[part]
+    levels, count = chosen.as_reported.levels, fit.likelihood.levels[part]
+    if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
+        positions = levels.searchsorted(values)
+    else:
+        for value in values:
+            choose("level", value, levels)
+        positions = levels.get_indexer(values)
+    cuts = chosen.levels_below[positions] - 1
+    inner = cuts.clip(0, count - 2)
+    argument, se, gaps = at.response.link_arguments(part, np.tile(inner[:, None], len(at.complete)))
+    argument = np.where(cuts < 0, np.inf, np.where(cuts > count - 2, -np.inf, argument))
+    width = critical(level, fit.df_residual) * np.where(cuts == inner, se, 0)
+    ends = np.stack([argument, argument - width, argument + width])
+    p, lower, upper = link_probability(fit.likelihood.margins[part].link, ends)
+    labels = values.rename(levels.name)
+    return _table(at, part, gaps * (cuts == inner), labels, estimate=p, lower=lower, upper=upper)
+
+
+@checks_keywords
+def mean(
+    fit: Estimates,
+    data: Any = None,
+    *,
+    scores: Sequence[float] | None = None,
+    outcome: str | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The mean outcome for each row of `data`. By default, labels score 1, 2, ..."""
+    part, at = fit.layout.part(outcome), points(fit, data)
+    values = level_scores(fit.layout.outcomes[part], scores)
+    rises = Above(fit.likelihood, part, np.diff(values)[None])
+    rise, se, gaps = at.response.of_events(rises)
+    estimate, width = values[0] + rise, critical(level, fit.df_residual) * se
+    lower, upper = estimate - width, estimate + width
+    return _table(at, part, gaps, None, estimate=estimate, se=se, lower=lower, upper=upper)
+
+
+@checks_keywords
+def quantiles(
+    fit: Estimates,
+    data: Any = None,
+    q: Any = 0.5,
+    *,
+    interpolate: bool = False,
+    outcome: str | None = None,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """Quantiles for each row of `data`: the lowest level whose cumulative probability reaches q.
+
+    `interpolate` gives values between the levels of a numeric outcome, as rms does. The interval
+    is Woodruff's: the levels at which the cumulative probability is within its margin of q.
+    """
+    part, q, at = fit.layout.part(outcome), np.atleast_1d(np.asarray(q, float)), points(fit, data)
+    if not ((q > 0) & (q < 1)).all():
+        raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
+    chosen, link, response = fit.layout.outcomes[part], fit.likelihood.margins[part].link, at.response
+    levels, targets = chosen.levels, np.tile(LINKS[link].quantile(1 - q, np)[:, None], response.rows)
+    cuts = response.cuts_above(part, targets).clip(max=len(levels) - 2)
+    _, se, gaps = response.link_arguments(part, cuts)
+    width = critical(level, fit.df_residual) * se.T
+    ends = np.concatenate([targets, targets + width, targets - width])
+    values = codes = response.cuts_above(part, ends)
+    if interpolate:
+        shares = 1 - link_probability(link, ends)
+        values = _interpolated(response, part, shares, codes, level_scores(chosen, None))
+    estimate, lower, upper = (each.T for each in np.split(np.where(np.isnan(ends), np.nan, values), 3))
+    labels = pd.Index(q, name="q")
+    table = _table(at, part, gaps, labels, estimate=estimate, lower=lower, upper=upper)
+    if interpolate:
+        return table
+    codes, dtype = table.fillna(-1).astype(int), pd.CategoricalDtype(levels, ordered=True)
+    as_levels = table.assign(**{c: pd.Categorical.from_codes(codes[c], dtype=dtype) for c in table})
+    return as_levels.astype(float) if levels.dtype.kind in "iuf" else as_levels
+
+
+def _interpolated(
+    response: Response, part: int, q: np.ndarray, codes: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    """Liu, Shepherd, Li and Harrell's (2017) blend of each level with the next.
+
+    The quantile is linear between the two cuts around the level `codes` (count, rows). A cut has
+    the blend of its two levels that its P(below) has of the first and last cuts' P(below).
+    """
+    last = len(values) - 2
+    cuts = np.stack([codes - 1, codes, 0 * codes, 0 * codes + last])
+    *around, first, final = response.above(part, cuts.clip(0, last))[1]
+    knots, blends = [], []
+    for cut, below in zip(cuts, around, strict=False):
+        share = (below - first) / np.maximum(final - first, np.finfo(float).tiny)
+        blend = (1 - share) * values[cut.clip(0)] + share * values[(cut + 1).clip(max=last + 1)]
+        knots.append(np.where(cut < 0, 0, np.where(cut > last, 1, below)))
+        blends.append(blend)
+    along = (q - knots[0]) / np.maximum(knots[1] - knots[0], np.finfo(float).tiny)
+    return blends[0] + along.clip(0, 1) * (blends[1] - blends[0])

@@ -1,0 +1,74 @@
+"""Estimates with their tests and intervals as frames, and the reasons for any gaps in them."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from ordjax.errors import ModelError, listed, warn
+from ordjax.fitting.covariance import Estimated, Gap
+from ordjax.fitting.estimates import Estimates
+
+_REASONS = {
+    Gap.LONE_CLUSTER: "have no standard error: a single cluster determines them, so robust errors "
+    "cannot see how they vary",
+    Gap.SEPARATED: "are NaN: the data are separated, and leave them undetermined",
+    Gap.NOT_ESTIMABLE: "are NaN: the data cannot estimate them, since they rest on an empty cell "
+    "or an aliased column",
+    Gap.INVALID: "are NaN: at their covariates, the model's trend, nominal or association terms "
+    "would give a negative probability",
+    Gap.NO_DERIVATIVE: "are NaN: the variable acts only in steps, or has no finite derivative in "
+    "some rows. Compare two of its values with treatment_effect",
+}
+
+
+def explain(gaps: np.ndarray, labels: pd.Index, noun: str = "results") -> None:
+    """Warn once for each reason among gaps (labels, ...)."""
+    if not gaps.any():
+        return
+    for gap, reason in _REASONS.items():
+        if (affected := (gaps == gap).reshape(len(labels), -1).any(1)).any():
+            names = listed(labels[affected], 10)
+            warn(f"{affected.sum():,} {noun} {reason}. The {noun} are {names}.")
+
+
+def critical(level: float, df_residual: float = np.inf) -> float:
+    """The quantile of a two-sided interval: Student's, or the normal one."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise ModelError(f"level must lie between 0 and 1, as 0.95 does, and not be {level!r}.")
+    if np.isinf(df_residual):
+        return float(scipy.special.ndtri((1 + level) / 2))
+    return float(scipy.special.stdtrit(df_residual, (1 + level) / 2))
+
+
+def two_sided(z: Any, df_residual: float = np.inf) -> Any:
+    """The p-value of an estimate over its standard error."""
+    if np.isinf(df_residual):
+        return scipy.special.erfc(abs(z) / np.sqrt(2))
+    return 2 * scipy.special.stdtr(df_residual, -abs(z))
+
+
+def wald_table(
+    estimate: Any, se: Any, index: pd.Index, level: float, df_residual: float, null: Any = 0
+) -> pd.DataFrame:
+    """Estimates with tests against `null` and intervals."""
+    with np.errstate(all="ignore"):
+        z, margin = np.divide(estimate - null, se), critical(level, df_residual) * se
+    columns = {"estimate": estimate, "se": se, "z": z, "p": two_sided(z, df_residual)}
+    return pd.DataFrame(columns | {"lower": estimate - margin, "upper": estimate + margin}, index)
+
+
+def explained_table(
+    fit: Estimates, results: Estimated, index: pd.Index, level: float, null: Any = 0
+) -> pd.DataFrame:
+    """The `wald_table` of a fit's results, with a warning of any gaps."""
+    explain(results.gap, index)
+    return wald_table(results.value, results.se, index, level, fit.df_residual, null)
+
+
+def as_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    """From a `wald_table` of logarithms."""
+    with np.errstate(over="ignore"):
+        return np.exp(table[["estimate", "lower", "upper"]]).assign(p=table["p"])

@@ -1,0 +1,124 @@
+"""The large-sample power of a test, in an analysis model that need not be the true one.
+
+The estimate b of the tested parameters is then normal about the value that best fits the truth,
+with a sandwich covariance. The test divides it by the model's own covariance V all the same.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ordjax.design.frames import Frame
+from ordjax.design.layout import Layout
+from ordjax.errors import ModelError
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.settings import Settings
+from ordjax.fitting.single import fit_design
+from ordjax.inference.hypotheses import restricted_test
+from ordjax.models import Model
+from ordjax.simulation.samplers import as_batch, design_for, expected_table
+from ordjax.simulation.scenario import Scenario
+
+_TABLE_ROWS = 400_000
+"""Of the expected table of covariates that are drawn."""
+_ERROR, _WORST_ERROR, _MOST_SUBJECTS = 0.02, 0.05, 20_000_000
+"""The Monte Carlo error in sqrt(n) V^-1/2 b that is sought, and the one that is refused; and the
+most covariates drawn to reach the first. The error in the power is at most 0.4 times as large.
+"""
+
+
+class Limit(NamedTuple):
+    """The statistic of n subjects is |sqrt(n) effect + z|^2, for normal z with this covariance."""
+
+    effect: np.ndarray
+    covariance: np.ndarray
+
+    def power(self, n: float, alpha: float) -> float:
+        df, (variances, axes) = len(self.effect), np.linalg.eigh(self.covariance)
+        critical, mean = scipy.special.chdtri(df, alpha), np.sqrt(n) * self.effect @ axes
+        if np.ptp(variances) < 1e-3:
+            scale = variances.mean()
+            return float(1 - scipy.special.chndtr(critical / scale, df, mean @ mean / scale))
+        # A weighted sum of noncentral chi-squares has no closed form. This is within 0.002 of it.
+        z = np.random.default_rng(0).standard_normal((250_000, df)) * np.sqrt(variances.clip(0))
+        return float((((mean + z) ** 2).sum(1) > critical).mean())
+
+    def sample_size(self, power: float, alpha: float) -> float:
+        if (noncentrality := self.effect @ self.effect) < 1e-12:
+            raise ModelError(
+                "The scenario gives that term no effect, so no sample size reaches that power."
+            )
+        if self.power(0, alpha) >= power:
+            return 1.0
+        most = (100 + 10 * np.trace(self.covariance) + 10 * len(self.effect)) / noncentrality
+        return float(scipy.optimize.brentq(lambda n: self.power(n, alpha) - power, 0, most, xtol=1e-3))
+
+
+class LargeSample:
+    """From one fit to the expected table. `select` gives a layout's tested parameters."""
+
+    def __init__(
+        self, scenario: Scenario, model: Model, select: Callable[[Layout], np.ndarray], test: str
+    ) -> None:
+        self._scenario, covariates, shares = scenario, scenario.covariates, scenario.shares
+        if scenario.generator is not None:
+            subjects = max(10_000, _TABLE_ROWS // scenario.truth.likelihood.cells // 1000 * 1000)
+            covariates = scenario.resized(subjects).draw_covariates(np.random.default_rng(0))
+            shares = np.full(subjects, 1 / subjects)
+        frame, probabilities = expected_table(scenario, covariates)
+        design = design_for(scenario, model, frame, (probabilities * shares[:, None]).ravel())
+        self._fit = fit = fit_design(Fitted, design, Settings())
+        tested = select(design.layout) & fit.kept
+        if fit.status not in ("converged", "boundary") or not tested.any():
+            raise ModelError(f"The design cannot estimate that term. {' '.join(fit.notes)}")
+        weights = np.eye(tested.sum())
+        factor = fit.cov_factor(fit.combination(weights, np.flatnonzero(tested)))
+        whitening = np.linalg.inv(np.linalg.cholesky(factor @ factor.T))
+        self._effect = fit.combination(whitening, np.flatnonzero(tested))
+        self._stretch, wald = 1.0, self._effect.value @ self._effect.value
+        if test == "lr" and wald > 1e-9:
+            ratio, _ = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
+            self._stretch = np.sqrt(ratio.statistic[0] / wald)
+        influence = np.nan_to_num(design.among_all(fit.influence_on(self._effect)))
+        influence = influence.reshape(*probabilities.shape, -1)
+        means = np.einsum("rc,rck->rk", probabilities, influence)
+        self._between = means.T * shares @ means
+        total = np.einsum("rc,rck,rcl->kl", probabilities * shares[:, None], influence, influence)
+        self._within = total - self._between
+
+    @cached_property
+    def given_covariates(self) -> Limit:
+        """If every sample had the table's covariates."""
+        return Limit(self._stretch * self._effect.value, self._within)
+
+    def near(self, n: float) -> Limit:
+        """For samples of about n subjects.
+
+        If the model is wrong, the value that fits best depends on a sample's covariates, as it does
+        on a chance imbalance of an omitted one. Its mean and spread come from many draws of them.
+        """
+        spread = np.linalg.eigvalsh(self._between)[-1]
+        if self._scenario.generator is None or spread < 1e-8:
+            return self.given_covariates
+        if n * spread / _MOST_SUBJECTS > _WORST_ERROR**2:
+            raise ModelError(
+                f"With covariates that are drawn and an analysis model that is not the true one, the "
+                f"power of {n:,.0f} subjects is out of reach. Give the covariates as a frame."
+            )
+        size = int(np.clip(n, 1, 2000))
+        count = max(500, min(n * spread / _ERROR**2, _MOST_SUBJECTS) / size)
+        step = max(1, _TABLE_ROWS // self._scenario.truth.likelihood.cells // size)
+        shifts = np.vstack([self._shifts(size, first, step) for first in range(0, int(count), step)])
+        effect = self._stretch * (self._effect.value + shifts.mean(0))
+        return Limit(effect, self._within + size * np.atleast_2d(np.cov(shifts.T)))
+
+    def _shifts(self, size: int, first: int, count: int) -> np.ndarray:
+        """How far each of some draws of covariates moves the effect, to first order."""
+        scenario, rng = self._scenario.resized(size), np.random.default_rng([1, first])
+        frame, probabilities = expected_table(scenario, scenario.draw_covariates(*[rng] * count))
+        influence = self._fit.influence_on(self._effect, as_batch(self._fit.layout, Frame(frame)))
+        weighted = np.where(probabilities.reshape(-1, 1) > 0, influence, 0) * probabilities.reshape(-1, 1)
+        return weighted.reshape(count, -1, influence.shape[1]).sum(1) / size
