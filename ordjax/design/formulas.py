@@ -1,26 +1,26 @@
 """A model's formulas, parsed into terms and the columns that they need."""
 
-import ast
 import builtins
 import re
+from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from formulaic import Formula
+import numpy as np
 from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
 from formulaic.utils.constraints import LinearConstraints
 
 from ordjax.core.kinds import default_scores
+from ordjax.design.expressions import columns_read
+from ordjax.design.frames import Frame
+from ordjax.design.term_parser import check_factors_differ, parse_terms
 from ordjax.errors import ModelError, choose
 from ordjax.models import Association, Cumulative, GlobalOdds, Model
 
-ONE = Term([Factor("1", eval_method="literal")])
-"""The intercept."""
 _FORMULA = re.compile(r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", re.DOTALL)
 """An outcome with or without backticks, and the right-hand side."""
 
@@ -48,8 +48,10 @@ class Parsed(NamedTuple):
 
 def parse(model: Model, unused: tuple[str, ...]) -> Parsed:
     """`unused` are the columns that a "." in a formula may stand for, outcomes aside."""
-    has_dot = re.search(r"[~+( ]\.(?![\w.])", repr(model))
-    return _parse(model, unused if has_dot else ())
+    parts = [*model.margins, model.association] if isinstance(model, GlobalOdds) else [model]
+    texts = [value for part in parts for value in vars(part).values() if isinstance(value, str)]
+    # Without a ".", one parse serves every frame.
+    return _parse(model, unused if "." in "".join(texts) else ())
 
 
 @lru_cache(256)
@@ -64,13 +66,13 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
     sides, notes = [], []
     for margin, (_, right) in zip(model.margins, halves, strict=True):
         sides += [_side(right, margin, columns), _side(margin.scale or "1", None, columns)]
-        if ONE not in _terms(right, columns):
+        if not parse_terms(right, columns)[1]:
             notes.append(
                 f"The intercepts stay in the model, although {margin.formula!r} removes them."
             )
     if isinstance(model, GlobalOdds):
         right = model.association.formula.strip().removeprefix("~")
-        if ONE not in _terms(right, columns):
+        if not parse_terms(right, columns)[1]:
             raise ModelError(
                 f"The association always has a baseline: drop the 0 or -1 from {right!r}."
             )
@@ -85,46 +87,36 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
 
 
 def _halves(formula: str) -> tuple[str, str]:
-    found = _FORMULA.fullmatch(formula)
-    if not found:
+    halves = _FORMULA.fullmatch(formula)
+    if not halves:
         raise ModelError(
             f"The formula {formula!r} must name one outcome column and its covariates, as in "
             '"grade ~ age". '
             "Compute a derived outcome as a column first; for two outcomes, use oj.GlobalOdds."
         )
-    return found[1] or found[2], found[3]
-
-
-def _terms(text: str, columns: tuple[str, ...] = (), ordering: Any = "degree") -> tuple[Term, ...]:
-    parser = DefaultFormulaParser(feature_flags=set())
-    try:
-        context = {"__formulaic_variables_available__": columns}
-        formula: Any = Formula(text, _parser=parser, _ordering=ordering, _context=context)
-    except (FormulaicError, SyntaxError) as error:
-        reason = str(error).split("\n")[0]
-        raise ModelError(
-            f"Cannot read the terms {text.strip()!r}: {reason} Put a column name with spaces or "
-            "symbols in backticks. Random effects such as (1 | id) are not supported: see cluster=."
-        ) from None
-    return tuple(formula)
+    return halves[1] or halves[2], halves[3]
 
 
 def term_named(text: str) -> Term:
     """The one term that a text stands for."""
-    terms = [term for term in _terms(text) if term != ONE]
+    terms = parse_terms(text)[0]
     if len(terms) != 1:
         raise ModelError(f"{text!r} must be a single term.")
     return terms[0]
 
 
-def linear_hypothesis(text: str, names: list[str]) -> tuple[Any, float]:
-    """The weights of the names, and the value, in a text such as "a - 2 * b = 1"."""
+def linear_hypothesis(text: str, names: list[str]) -> tuple[np.ndarray, float]:
+    """The weights (names,) and the value in a text such as "a - 2 * b = 1"."""
     try:
-        parsed = LinearConstraints.from_spec(text, variable_names=names)
-        (weights,), (value,) = parsed.constraint_matrix, parsed.constraint_values
+        # formulaic makes a square matrix of the names that it is given.
+        words = {token.token for token in tokenize(text)}
+        named = [i for i, name in enumerate(names) if name in words]
+        parsed = LinearConstraints.from_spec(text, variable_names=[names[i] for i in named])
+        weights = np.zeros(len(names))
+        (weights[named],), (value,) = parsed.constraint_matrix, parsed.constraint_values
     except KeyError as error:
         choose("parameter", error.args[0], names)
-    except (FormulaicError, ValueError, RuntimeError):
+    except (FormulaicError, ArithmeticError, RuntimeError, SyntaxError, ValueError):
         raise ModelError(
             f'Cannot read {text!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0". '
             "A name with a colon, a space or brackets goes in backticks."
@@ -133,14 +125,14 @@ def linear_hypothesis(text: str, names: list[str]) -> tuple[Any, float]:
 
 
 def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, ...]) -> Side:
-    def named(text: str | None, ordering: str = "degree") -> list[Term]:
-        terms = _terms(text.strip().removeprefix("~"), columns, ordering) if text else ()
-        return [term for term in terms if term != ONE]
+    def named(text: str | None) -> list[Term]:
+        return parse_terms(text.strip().removeprefix("~"), columns)[0] if text else []
 
-    main = named(text)
-    scored = {role: tuple(named(getattr(part, role, None), "none")) for role in default_scores()}
+    main = sorted(named(text), key=_degree)
+    scored = {role: tuple(named(getattr(part, role, None))) for role in default_scores()}
     trend = [term for terms in scored.values() for term in terms]
-    nominal = named(getattr(part, "nominal", None))
+    nominal = sorted(named(getattr(part, "nominal", None)), key=_degree)
+    check_factors_differ(factor for term in main + trend + nominal for factor in term.factors)
     if both := [term for term in trend if term in nominal]:
         raise ModelError(
             f"{label(both[0])!r} is both a trend and a nominal term. A nominal term holds any "
@@ -148,12 +140,27 @@ def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, 
         )
     offsets = [term for term in main if part and len(term.factors) == 1 and _is_offset(term)]
     distinct = dict.fromkeys(term for term in main + trend + nominal if term not in offsets)
-    terms = sorted(distinct, key=lambda term: term.degree)
+    terms = sorted(distinct, key=_degree)
+    check_names_differ(map(label, terms), "terms")
     if misplaced := [term for term in terms + trend + nominal if _is_offset(term)]:
         raise ModelError(
             f"{label(misplaced[0])!r}: an offset must be a term of its own in the main formula."
         )
     return Side(tuple(terms), tuple(scored.items()), tuple(nominal), tuple(offsets))
+
+
+def check_names_differ(names: Iterable[str], what: str) -> None:
+    """Refuse two terms or coded columns of one name, such as a:b and a column `a:b`."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ModelError(
+                f"{count} {what} are named {name!r}. Rename the column or level that gives one of "
+                "them that name."
+            )
+
+
+def _degree(term: Term) -> int:
+    return term.degree
 
 
 def _is_offset(term: Term) -> bool:
@@ -175,30 +182,18 @@ def names_read(factors: Iterable[Factor]) -> set[str]:
     return {name for factor in factors for name in names_in(factor.expr, is_lookup(factor))}
 
 
-@lru_cache(4096)
 def names_in(expression: str, lookup: bool) -> tuple[str, ...]:
-    """The names that a factor reads. formulaic's own list misses the x in center(x)."""
-    if lookup:
-        return (expression,)
-    aliases: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(expression, {}, aliases), mode="eval")))
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    functions = {call.func for call in calls}
-    names = [node for node in nodes if isinstance(node, ast.Name) and node not in functions]
-    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
-    local |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
-    plain = [aliases.get(node.id, node.id) for node in names if node.id not in local]
-    quoted = [ast.literal_eval(c.args[0]) for c in calls if getattr(c.func, "id", "") == "Q"]
-    return tuple(dict.fromkeys(plain + quoted))
+    """The names that a factor reads."""
+    return (expression,) if lookup else columns_read(expression)
 
 
-def variables(sides: tuple[Side, ...], available: Any) -> dict[str, bool]:
+def variables(sides: tuple[Side, ...], available: Frame) -> dict[str, bool]:
     """The columns that the sides read, and for each whether it appears only inside C()."""
-    found: dict[str, bool] = {}
+    only_in_c: dict[str, bool] = {}
     for factor in (factor for side in sides for factor in side.factors):
         inside_c = not is_lookup(factor) and factor.expr.startswith("C(")
         for name in names_in(factor.expr, is_lookup(factor)):
             predefined = name in TRANSFORMS or hasattr(builtins, name)
             if is_lookup(factor) or name in available or not predefined:
-                found[name] = found.get(name, True) and inside_c
-    return found
+                only_in_c[name] = only_in_c.get(name, True) and inside_c
+    return only_in_c

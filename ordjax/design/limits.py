@@ -31,7 +31,15 @@ def check_parameters(sizes: Mapping[str, int], rows: int) -> None:
         raise ModelError(
             f"The model has {total:,} parameters for {rows:,} rows, {sizes[term]:,} of them from "
             f"{term!r}. The limits are {PARAMETERS:,} parameters and {DESIGN_VALUES:,} for their "
-            "product with the rows. Drop that term or merge its levels."
+            "product with the rows. Drop that term, merge its levels or lower its df."
+        )
+
+
+def check_terms(count: int) -> None:
+    if count > PARAMETERS:
+        raise ModelError(
+            f"The formula's interactions make more than {PARAMETERS:,} terms, and the limit is "
+            f"{PARAMETERS:,} parameters. Cross fewer columns."
         )
 
 
