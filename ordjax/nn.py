@@ -9,18 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from ordjax.core.distributions import Ordinal, OrdinalPair
 from ordjax.core.likelihood import Margin
 from ordjax.core.links import LINKS
-from ordjax.core.predictors import Predictor
+from ordjax.core.precision import widened
+from ordjax.core.predictors import Predictor, matmul
 from ordjax.errors import ModelError, choose
 from ordjax.fitting.fitted import Fitted
 
 Network = TypeVar("Network", bound=Callable[[Array], Any])
+Batch = tuple[Array | np.ndarray, ...]
 
 _LEAST_GAP = 1e-4
 """Between intercepts, so that float32 can tell them apart."""
+
+
+def _linear(features: Array, weight: Array) -> Array:
+    """features (..., in_features) @ weight (in_features,), in float32 at least."""
+    return matmul(widened(features), widened(weight))
 
 
 class ProportionalOddsHead(eqx.Module):
@@ -43,10 +51,12 @@ class ProportionalOddsHead(eqx.Module):
 
     @property
     def intercepts(self) -> Array:
-        return self.first - jnp.cumsum(jnp.pad(jax.nn.softplus(self.gaps) + _LEAST_GAP, (1, 0)))
+        """(levels - 1,): each is the one before, less the softplus of its gap."""
+        gaps = jax.nn.softplus(widened(self.gaps)) + _LEAST_GAP
+        return widened(self.first) - jnp.cumsum(jnp.pad(gaps, (1, 0)))
 
     def __call__(self, features: Array) -> Ordinal:
-        return Ordinal(self.intercepts, features @ self.weight, self.link)
+        return Ordinal(self.intercepts, _linear(features, self.weight), self.link)
 
 
 class TrendOddsHead(eqx.Module):
@@ -74,14 +84,15 @@ class TrendOddsHead(eqx.Module):
 
     def __call__(self, features: Array) -> Ordinal:
         intercepts = self.base.intercepts
-        trend = features @ self.trend
+        trend = _linear(features, self.trend)
         scores = jnp.array(self.scores, intercepts.dtype)
         # The share of its gap that the trend closes, at the pair of cuts where that is largest.
-        closed = (trend[..., None] * jnp.diff(scores) / -jnp.diff(intercepts)).max(-1, initial=0)
+        rates = jnp.pad(jnp.diff(scores) / -jnp.diff(intercepts), (1, 0))
+        closed = (trend[..., None] * rates).max(-1)
         excess = jnp.maximum(closed - 0.99, 0)
         trend *= (0.99 + 0.009 * excess / (0.009 + excess)) / (0.99 + excess)
         cuts = intercepts + trend[..., None] * scores
-        return Ordinal(cuts, features @ self.base.weight, self.base.link)
+        return Ordinal(cuts, _linear(features, self.base.weight), self.base.link)
 
 
 _MarginHead = ProportionalOddsHead | TrendOddsHead
@@ -102,7 +113,7 @@ class GlobalOddsHead(eqx.Module):
         self.bias = jnp.zeros(())
 
     def __call__(self, features: Array) -> OrdinalPair:
-        log_odds_ratio = self.bias + features @ self.weight
+        log_odds_ratio = widened(self.bias) + _linear(features, self.weight)
         return OrdinalPair(self.first(features), self.second(features), log_odds_ratio)
 
 
@@ -172,14 +183,19 @@ def _unordered(intercepts: np.ndarray) -> tuple[Array, Array]:
     return jnp.array(intercepts[0], float), jnp.array(gaps + np.log(-np.expm1(-gaps)), float)
 
 
-def loss(model: Callable[[Array], Any], x: Array, y: Array, weights: Array | None = None) -> Array:
+def loss(
+    model: Callable[[Array], Ordinal | OrdinalPair],
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+) -> Array:
     """The mean negative log-likelihood of a model that maps one row of x to a distribution.
 
     Rows whose outcomes are all -1, or whose weight is zero, are masked and may hold anything.
     """
     x, y = jnp.asarray(x), jnp.asarray(y)
     observed = (y >= 0).reshape(len(y), -1).any(1)
-    weights = observed * (1.0 if weights is None else jnp.asarray(weights))
+    weights = observed * (1.0 if weights is None else widened(weights))
 
     def row(x: Array, y: Array, used: Array) -> Array:
         return model(jnp.where(used, x, 0)).log_prob(jnp.where(used, y, -1))
@@ -189,8 +205,8 @@ def loss(model: Callable[[Array], Any], x: Array, y: Array, weights: Array | Non
 
 
 def minibatches(
-    *arrays: Any, size: int, epochs: int = 1, seed: int | None = None
-) -> Iterator[tuple[Any, ...]]:
+    *arrays: Array | np.ndarray, size: int, epochs: int = 1, seed: int | None = None
+) -> Iterator[Batch]:
     """Shuffled batches of the arrays' rows. All have one size, so a batch may span two epochs."""
     if min(size, len(arrays[0])) < 1:
         raise ModelError(f"Batches of size {size} cannot be made of {len(arrays[0])} rows.")
@@ -204,7 +220,7 @@ def minibatches(
 
 
 def train(
-    model: Network, batches: Iterable[tuple[Any, ...]], optimizer: optax.GradientTransformation
+    model: Network, batches: Iterable[Batch], optimizer: optax.GradientTransformation
 ) -> tuple[Network, np.ndarray]:
     """The model after an optax step on each batch (x, y) or (x, y, weights), and each `loss`."""
     state = optimizer.init(eqx.filter(model, eqx.is_inexact_array))
@@ -217,8 +233,8 @@ def train(
 
 @eqx.filter_jit
 def _step(
-    model: Any, state: Any, optimizer: optax.GradientTransformation, batch: tuple[Any, ...]
-) -> Any:
+    model: Network, state: optax.OptState, optimizer: optax.GradientTransformation, batch: Batch
+) -> tuple[Network, optax.OptState, Array]:
     value, gradient = eqx.filter_value_and_grad(loss)(model, *batch)
     updates, state = optimizer.update(gradient, state, eqx.filter(model, eqx.is_inexact_array))
     return eqx.apply_updates(model, updates), state, value

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 from ordjax.core.distributions import Ordinal, OrdinalPair
@@ -28,15 +29,18 @@ class Outcome(Distribution):
 
     @constraints.dependent_property(is_discrete=True)
     def support(self) -> Any:
-        own = self.distribution
-        if isinstance(own, Ordinal):
-            return constraints.integer_interval(-1, own.levels - 1)
+        outcome = self.distribution
+        if isinstance(outcome, Ordinal):
+            return constraints.integer_interval(-1, outcome.levels - 1)
         return constraints.independent(
-            constraints.integer_interval(-1, np.array([own.first.levels, own.second.levels]) - 1), 1
+            constraints.integer_interval(
+                -1, np.array([outcome.first.levels, outcome.second.levels]) - 1
+            ),
+            1,
         )
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.distribution.sample(key, sample_shape)
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Array:
         return self.distribution.log_prob(value)

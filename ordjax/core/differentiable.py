@@ -13,6 +13,7 @@ from ordjax.core.derivatives import CPU_BLOCK, Derivatives, derivatives
 from ordjax.core.families import Family
 from ordjax.core.likelihood import Likelihood, Rows, window
 from ordjax.core.newton import Criterion, Status
+from ordjax.core.precision import full_precision, widened
 from ordjax.core.predictors import matmul
 from ordjax.errors import ModelError
 
@@ -42,12 +43,16 @@ def loglik(
 
 
 @jax.jit
-def _loglik(family: Family, params: Array, x: Any, y: Any, weights: Any) -> Array:
+@full_precision
+def _loglik(
+    family: Family, params: Array, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None
+) -> Array:
     likelihood, rows = _arrange(family, x, y, weights, params)
     return _total(likelihood, _checked(likelihood, params).astype(rows.x.dtype), rows)
 
 
 @jax.jit
+@full_precision
 def probabilities(family: Family, params: ArrayLike, x: ArrayLike) -> Array:
     """Each row's probability of every level, or of every cell with the first outcome slowest.
 
@@ -59,6 +64,7 @@ def probabilities(family: Family, params: ArrayLike, x: ArrayLike) -> Array:
 
 
 @partial(jax.jit, static_argnames="max_iterations")
+@full_precision
 def estimate(
     family: Family,
     x: ArrayLike,
@@ -78,36 +84,39 @@ def estimate(
     sample = lax.stop_gradient(jnp.where(rows.weights[None] != 0, rows.x, jnp.nan)[:, ::stride])
     standard = coordinates.median_scaling(likelihood, sample, linear=ridge is not None)
     units = coordinates.per_parameter(likelihood, standard.scale)
-    stiffness = (0 if ridge is None else ridge) * likelihood.on_covariates * units**2
-    found = _solve(
+    stiffness = (0 if ridge is None else widened(ridge)) * likelihood.on_covariates * units**2
+    solved = _solve(
         likelihood,
         rows._replace(x=standard.apply(rows.x)),
         stiffness.astype(rows.x.dtype),
         max_iterations,
     )
     # Apart from the covariance, so that a gradient of the estimates alone never visits it.
-    params = standard.restore(likelihood, found.params)[0]
-    half = standard.restore(likelihood, found.params, found.cov)[1]
-    cov = standard.restore(likelihood, found.params, half.T)[1]
-    good = found.status == Status.CONVERGED
+    params = standard.restore(likelihood, solved.params)[0]
+    one_sided = standard.restore(likelihood, solved.params, solved.cov)[1]
+    cov = standard.restore(likelihood, solved.params, one_sided.T)[1]
+    good = solved.status == Status.CONVERGED
     params = jnp.where(good, params, lax.stop_gradient(params))
-    return Estimate(params, jnp.where(good, cov, jnp.nan), found.loglik, found.status)
+    return Estimate(params, jnp.where(good, cov, jnp.nan), solved.loglik, solved.status)
 
 
-def _columns(family: Family, x: Any, *others: Any) -> tuple[Likelihood, Array]:
-    x = jnp.asarray(x)
+def _columns(family: Family, x: ArrayLike, *others: Array) -> tuple[Likelihood, Array]:
+    """The likelihood and its x (columns, rows), in the widest of the inputs' types and float32."""
+    x = widened(x)
     if x.ndim != 2:
         raise ModelError(f"x must be (rows, columns), not of shape {x.shape}.")
-    dtype = jnp.result_type(x, *others, 0.0)
-    likelihood, sources = family.bind(x.shape[1])
+    dtype = jnp.result_type(x, *map(widened, others), 0.0)
+    likelihood, sources = jax.tree.map(widened, family).bind(x.shape[1])
     likelihood = jax.tree.map(lambda scores: jnp.asarray(scores, dtype), likelihood)
-    x = x.astype(jnp.promote_types(dtype, jnp.float32)).T
+    x = x.astype(dtype).T
     return likelihood, x if sources == list(range(len(x))) else x[jnp.array(sources, jnp.int32)]
 
 
-def _arrange(family: Family, x: Any, y: Any, weights: Any, *others: Any) -> tuple[Likelihood, Rows]:
+def _arrange(
+    family: Family, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None, *others: Array
+) -> tuple[Likelihood, Rows]:
     likelihood, x = _columns(family, x, *others)
-    count, outcomes, y = x.shape[1], len(likelihood.levels), jnp.asarray(y)
+    count, outcomes, y = x.shape[1], len(likelihood.levels), widened(y)
     weights = jnp.ones(count, x.dtype) if weights is None else jnp.asarray(weights, x.dtype)
     if y.shape != ((count,) if outcomes == 1 else (count, 2)) or weights.shape != (count,):
         raise ModelError(
@@ -167,19 +176,20 @@ def _start(likelihood: Likelihood, rows: Rows) -> Array:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
+@full_precision
 def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> Estimate:
     """The fit in standard coordinates, under the penalty sum(stiffness * params**2) / 2."""
     start, band = _start(likelihood, rows), likelihood.band
-    reach = coordinates.reach(likelihood, abs(rows.x).max(1))
+    max_abs_x = coordinates.reach(likelihood, abs(rows.x).max(1))
     everything, penalty = jnp.ones(likelihood.size, bool), jnp.diag(stiffness[band:])
 
     def maximise(guess: Array, free: Array) -> tuple[Array, Any]:
         criterion = Criterion(
-            free, reach, rows.weights.sum(), penalty, jnp.zeros_like(stiffness[band:])
+            free, max_abs_x, rows.weights.sum(), penalty, jnp.zeros_like(stiffness[band:])
         )
         evaluate = partial(_derivatives, likelihood, rows=rows)
-        endpoint, found = newton.maximise(evaluate, newton.begin(start, guess), criterion, limit)
-        return endpoint.params, (endpoint, found.information)
+        endpoint, last = newton.maximise(evaluate, newton.begin(start, guess), criterion, limit)
+        return endpoint.params, (endpoint, last.information)
 
     # With the association fixed at independence, the maximum is the pair of marginal fits.
     phases: list[Any] = (
@@ -217,12 +227,18 @@ def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> 
 
 
 @_solve.defjvp
-def _solve_jvp(limit: int, primals: Any, tangents: Any) -> tuple[Estimate, Estimate]:
-    """Differentiate the score equation. The rule uses only differentiable results, so it nests."""
-    found = _solve(*primals, limit)
-    good = found.status == Status.CONVERGED
+@full_precision
+def _solve_jvp(
+    limit: int, primals: tuple[Likelihood, Rows, Array], tangents: tuple[Likelihood, Rows, Array]
+) -> tuple[Estimate, Estimate]:
+    """Differentiate the score equation: d params = cov d score, and d cov = -cov d information cov.
+
+    The rule uses only differentiable results, so it nests.
+    """
+    solved = _solve(*primals, limit)
+    good = solved.status == Status.CONVERGED
     # A failed fit is replaced by one without rows, which has finite derivatives and no effect.
-    params = jnp.where(good, found.params, 0)
+    params = jnp.where(good, solved.params, 0)
 
     def cleared(likelihood: Likelihood, rows: Rows) -> Rows:
         missing = jnp.array(likelihood.levels, jnp.int32)[:, None]
@@ -239,17 +255,17 @@ def _solve_jvp(limit: int, primals: Any, tangents: Any) -> tuple[Estimate, Estim
         return value, gradient - stiffness * params
 
     def information(params: Array, likelihood: Likelihood, rows: Rows, stiffness: Array) -> Array:
-        found = _derivatives(
+        at_params = _derivatives(
             likelihood, params, _possible(likelihood, params, cleared(likelihood, rows)), True
         )
-        return found.information.dense() + jnp.diag(stiffness)
+        return at_params.information.dense() + jnp.diag(stiffness)
 
     d_value, d_score = jax.jvp(score, primals, tangents)[1]
-    d_params = matmul(found.cov, d_score)
+    d_params = matmul(solved.cov, d_score)
     d_information = jax.jvp(information, (params, *primals), (d_params, *tangents))[1]
-    return found, Estimate(
+    return solved, Estimate(
         d_params,
-        -matmul(matmul(found.cov, d_information), found.cov),
+        -matmul(matmul(solved.cov, d_information), solved.cov),
         d_value + matmul(primals[2] * params, d_params),
-        jax.custom_derivatives.zero_from_primal(found.status),
+        jax.custom_derivatives.zero_from_primal(solved.status),
     )

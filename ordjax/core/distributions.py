@@ -1,7 +1,5 @@
 """Distributions of ordinal outcomes, from predictors that the caller computes."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -11,6 +9,7 @@ from jax.typing import ArrayLike
 from ordjax.core import cells
 from ordjax.core.likelihood import Place, every_cell, place_of
 from ordjax.core.links import LINKS
+from ordjax.core.precision import widened
 from ordjax.errors import ModelError, choose
 
 
@@ -54,18 +53,19 @@ class Ordinal(eqx.Module):
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         """Codes of shape `shape + self.shape`."""
-        above = LINKS[self.link].sides(self.cuts + self.shift[..., None])[0]
+        above = LINKS[self.link].sides(widened(self.cuts) + widened(self.shift)[..., None])[0]
         return (jax.random.uniform(key, (*shape, *self.shape, 1), above.dtype) < above).sum(-1)
 
     def _interval(self, y: Array, shape: tuple[int, ...]) -> tuple[cells.Interval, Place, Array]:
-        y = jnp.broadcast_to(y, jnp.broadcast_shapes(y.shape, shape))
+        """The predictors at the cuts around y, those cuts, and whether y is a code or -1."""
+        cuts, shift = widened(self.cuts), widened(self.shift)
+        y = jnp.broadcast_to(widened(y), jnp.broadcast_shapes(y.shape, shape))
         codes = y.astype(jnp.int32)
         known = (codes == y) & (codes >= -1) & (codes < self.levels)
         place = place_of(jnp.where(known & (codes >= 0), codes, self.levels), self.levels)
-        dtype = jnp.result_type(self.cuts, self.shift, 0.0)
+        dtype = jnp.result_type(cuts, shift, 0.0)
         ends = (
-            jnp.where(codes < 0, 0, _pick(self.cuts, cut) + self.shift).astype(dtype)
-            for cut in place[:2]
+            jnp.where(codes < 0, 0, _pick(cuts, cut) + shift).astype(dtype) for cut in place[:2]
         )
         return (
             cells.Interval(LINKS[self.link], next(ends), next(ends), place.lowest, place.highest),
@@ -96,8 +96,8 @@ class OrdinalPair(eqx.Module):
     @property
     def shape(self) -> tuple[int, ...]:
         """Of one draw, which has a further axis for the two outcomes."""
-        own = self.log_odds.shape[:-2] if self.per_cut else self.log_odds.shape
-        return jnp.broadcast_shapes(self.first.shape, self.second.shape, own)
+        association = self.log_odds.shape[:-2] if self.per_cut else self.log_odds.shape
+        return jnp.broadcast_shapes(self.first.shape, self.second.shape, association)
 
     @jax.jit
     def log_prob(self, y: ArrayLike) -> Array:
@@ -120,23 +120,25 @@ class OrdinalPair(eqx.Module):
         cell = (jax.random.uniform(key, (*shape, *self.shape, 1), below.dtype) >= below).sum(-1)
         return jnp.stack(jnp.divmod(cell, self.second.levels), -1)
 
-    def _cell(self, y: Array) -> tuple[list[cells.Interval], list[Any], Array]:
+    def _cell(self, y: Array) -> tuple[list[cells.Interval], list[Array], Array]:
+        """Each outcome's interval, the four corners' log odds ratios, and whether y is known."""
         if y.shape[-1:] != (2,):
             raise ModelError(f"y needs a last axis for the two outcomes, but has shape {y.shape}.")
         (a, rows, a_known), (b, columns, b_known) = (
             m._interval(y[..., i], self.shape) for i, m in enumerate((self.first, self.second))
         )
-        corners = [self.log_odds] * 4
+        log_odds = widened(self.log_odds)
+        corners = [log_odds] * 4
         if self.per_cut:
-            flat = self.log_odds.reshape(*self.log_odds.shape[:-2], -1)
+            flat = log_odds.reshape(*log_odds.shape[:-2], -1)
             corners = [
                 _pick(flat, rows[i] * (self.second.levels - 1) + columns[j])
                 for i, j in cells.CORNERS
             ]
-        dtype = jnp.result_type(a.upper, b.upper, self.log_odds)
+        dtype = jnp.result_type(a.upper, b.upper, log_odds)
         levels = [
-            own._replace(upper=own.upper.astype(dtype), lower=own.lower.astype(dtype))
-            for own in (a, b)
+            level._replace(upper=level.upper.astype(dtype), lower=level.lower.astype(dtype))
+            for level in (a, b)
         ]
         both = jnp.broadcast_to((y >= 0).all(-1), rows.upper.shape)
         return (

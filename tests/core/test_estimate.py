@@ -39,10 +39,10 @@ def test_gradients_through_the_fit(x64):
     @jax.jit
     def outputs(point):
         x, weights, scores, ridge = point
-        found = core.estimate(
+        estimate = core.estimate(
             core.CumulativeFamily(4, trend=[0], scores=scores, offset=2), x, Y, weights, ridge=ridge
         )
-        return jnp.concatenate([found.params, found.se, found.loglik[None]])
+        return jnp.concatenate([estimate.params, estimate.se, estimate.loglik[None]])
 
     expected = difference(outputs, point, direction)
     assert_allclose(jax.jvp(outputs, (point,), (direction,))[1], expected, rtol=1e-4, atol=1e-6)
@@ -63,14 +63,14 @@ def test_second_order(x64):
     )
 
 
-def test_a_failed_lane_is_marked_and_leaves_the_others_alone(x64):
+def test_a_failed_data_set_is_marked_and_leaves_the_others_alone(x64):
     separated, lost = np.digitize(X[:, 0], [-1, 0, 1]), np.where(Y == 1, 2, Y)
 
     @jax.jit
     @partial(jax.grad, has_aux=True)
     def total(x, y, counted):
-        found = jax.vmap(lambda y: core.estimate(core.CumulativeFamily(4), x, y))(y)
-        return jnp.where(counted, found.params[:, 3], 0).sum(), found.status
+        estimate = jax.vmap(lambda y: core.estimate(core.CumulativeFamily(4), x, y))(y)
+        return jnp.where(counted, estimate.params[:, 3], 0).sum(), estimate.status
 
     gradient, status = total(X, np.stack([Y, separated, lost]), np.ones(3, bool))
     expected, _ = total(X, np.stack([Y, Y, Y]), np.arange(3) == 0)
@@ -81,10 +81,10 @@ def test_a_failed_lane_is_marked_and_leaves_the_others_alone(x64):
 
 def test_float32_converges_to_its_own_accuracy():
     fit = oj.fit("y ~ a + b", DATA.assign(b=DATA["b"] + 2000))
-    found = core.estimate(*(lambda a: (a.family, a.x, a.y))(fit.arrays()))
-    assert (found.params.dtype, found.status) == (np.float32, core.Status.CONVERGED)
-    assert_allclose(found.params, fit.params, rtol=2e-3)
-    assert_allclose(found.se, fit.se, rtol=2e-3)
+    estimate = core.estimate(*(lambda a: (a.family, a.x, a.y))(fit.arrays()))
+    assert (estimate.params.dtype, estimate.status) == (np.float32, core.Status.CONVERGED)
+    assert_allclose(estimate.params, fit.params, rtol=2e-3)
+    assert_allclose(estimate.se, fit.se, rtol=2e-3)
     assert (
         core.estimate(core.CumulativeFamily(4), X, np.digitize(X[:, 0], [-1, 0, 1])).status
         != core.Status.CONVERGED
@@ -94,7 +94,7 @@ def test_float32_converges_to_its_own_accuracy():
 def test_two_outcomes_equal_the_frame_level_fit(x64):
     fit = oj.fit(PAIR, DATA.assign(z=DATA["z"].mask(DATA.index < 9)))
     family, params, x, y, weights, _ = fit.arrays()
-    found = core.estimate(family, x, y)
-    assert_allclose(found.params, params, rtol=1e-8)
-    assert_allclose(found.cov, fit.cov, rtol=1e-4, atol=1e-8)
+    estimate = core.estimate(family, x, y)
+    assert_allclose(estimate.params, params, rtol=1e-8)
+    assert_allclose(estimate.cov, fit.cov, rtol=1e-4, atol=1e-8)
     assert core.loglik(family, params, x, y, weights) == pytest.approx(fit.loglik)
