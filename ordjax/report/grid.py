@@ -7,12 +7,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-_LATEX = str.maketrans(
-    {c: "\\" + c for c in "&%$#_{}"}
-    | {c: f"{{{c}}}" for c in "[]*"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "`": r"\textasciigrave{}"}
-)
+from ordjax.report.latex import escape
 
 
 def number(value: float, digits: int = 4) -> str:
@@ -78,14 +73,17 @@ class Grid:
         return f"<div>{_html_paragraph(self.lines)}\n{table}\n{_html_paragraph(self.notes)}</div>"
 
     def to_latex(self) -> str:
-        """A tabular for the booktabs package, with the lines above it and the notes below."""
+        """A tabular for the booktabs package, with the lines above it and the notes below.
+
+        A character that pdflatex cannot set is shown by its code point, as in [U+4E2D].
+        """
         columns = len(self.header[0])
 
         def paragraph(text: str) -> str:
-            return text.translate(_LATEX) + r"\par"
+            return escape(text) + r"\par"
 
         def line(row: list[str]) -> str:
-            cells = " & ".join(cell.translate(_LATEX) for cell in row)
+            cells = " & ".join(map(escape, row))
             if len(row) > 1:
                 return rf"{cells} \\"
             return rf"\multicolumn{{{columns}}}{{l}}{{\textit{{{cells}}}}} \\"
