@@ -1,13 +1,18 @@
 """Neural heads, and the adapters against the real libraries."""
 
+import pickle
+
 import jax
 import numpy as np
 import numpyro
 import optax
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.model_selection import GridSearchCV
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -21,7 +26,7 @@ from tests.support import PAIR, TREND, quietly, sample
 DATA = sample(400)
 
 
-def chances(head, x):
+def probabilities(head, x):
     return np.asarray(jax.jit(lambda head, x: head(x).probs())(head, x)).reshape(len(x), -1)
 
 
@@ -34,15 +39,15 @@ def test_heads_are_valid_for_any_weights_and_inputs():
         jax.tree.map(lambda a: rng.normal(0, 2, a.shape).astype("float32"), head),
         rng.standard_cauchy((500, 3)),
     )
-    assert chances(head.first, x).min() >= 0
-    assert chances(head, x).min() > -1e-6
-    assert_allclose(chances(head, x).sum(1), 1, atol=1e-5)
+    assert probabilities(head.first, x).min() >= 0
+    assert probabilities(head, x).min() > -1e-6
+    assert_allclose(probabilities(head, x).sum(1), 1, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["y ~ a + offset(b)", TREND, PAIR])
 def test_a_head_starts_from_a_fit(model):
     fit = oj.fit(model, DATA)
-    assert_allclose(chances(nn.from_fit(fit), fit.arrays(DATA).x), fit.predict(), atol=1e-5)
+    assert_allclose(probabilities(nn.from_fit(fit), fit.arrays(DATA).x), fit.predict(), atol=1e-5)
 
 
 def test_minibatch_training_reaches_newtons_estimate():
@@ -74,6 +79,69 @@ def test_ordered_labels_in_a_grid_search():
         oj.fit("y ~ a + t", DATA).predict().to_numpy()[:, names.argsort()],
         atol=1e-8,
     )
+
+
+NAMES = ["none", "mild", "severe", "grave"]
+FEATURES, RANKS = DATA[["a", "t"]].to_numpy(), DATA["y"].to_numpy()
+WRAPPERS = {
+    "voting": lambda model: VotingClassifier([("ordinal", model)], voting="soft"),
+    "stacking": lambda model: StackingClassifier([("ordinal", model)], cv=KFold(2)),
+    "bagging": lambda model: BaggingClassifier(model, 2, random_state=0),
+    "calibration": lambda model: CalibratedClassifierCV(model, cv=KFold(2), ensemble=False),
+    "search": lambda model: GridSearchCV(model, {"ridge": [1]}, cv=KFold(2)),
+}
+
+
+@pytest.mark.parametrize("levels", [NAMES, [4, 3, 2, 1], [1, 2, 0, 3], [2, 4, 1, 3]], ids=str)
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_stated_levels_inside_a_wrapper(wrapper, levels):
+    stated = WRAPPERS[wrapper](OrdinalClassifier(levels=levels))
+    quietly(stated.fit, FEATURES, np.array(levels)[RANKS])
+    ranked = quietly(WRAPPERS[wrapper](OrdinalClassifier()).fit, FEATURES, RANKS)
+    wanted = ranked.predict_proba(FEATURES)[:, np.argsort(levels)]
+    assert_allclose(stated.predict_proba(FEATURES), wanted, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Number of classes in training fold")
+def test_a_fold_that_lacks_a_class_is_right_or_refused():
+    def predicted(levels, lacking):
+        folds = [(np.flatnonzero(DATA["y"] != lacking), np.arange(400))]
+        model, y = OrdinalClassifier(ridge=0, levels=levels), np.array(levels)[RANKS]
+        return cross_val_predict(model, FEATURES, y, cv=folds, method="predict_proba")
+
+    for levels, lacking in [(NAMES, 1), ([4, 3, 2, 1], 0), ([4, 3, 2, 1], 3)]:
+        wanted = oj.fit("y ~ a + t", DATA.query("y != @lacking")).predict(DATA)
+        wanted = wanted.reindex(columns=np.argsort(levels), fill_value=0)
+        assert_allclose(predicted(levels, lacking), wanted, atol=1e-8)
+    for levels, lacking in [(NAMES, 2), ([1, 3, 2, 4], 0)]:
+        with pytest.raises(oj.DataError, match="order is unknown"):
+            predicted(levels, lacking)
+
+
+def test_classes_outside_the_levels_are_refused():
+    with pytest.raises(oj.DataError, match="'grave'"):
+        OrdinalClassifier(levels=NAMES[:3]).fit(FEATURES, np.array(NAMES)[RANKS])
+
+
+def test_a_polars_enum_gives_the_order():
+    y = pl.Series(np.array(NAMES)[RANKS], dtype=pl.Enum(NAMES))
+    classifier = OrdinalClassifier(ridge=0).fit(FEATURES, y)
+    assert list(classifier.levels_) == NAMES
+    assert_allclose([*classifier.intercept_, *classifier.coef_], oj.fit("y ~ a + t", DATA).params)
+
+
+def test_a_classifier_keeps_nothing_of_the_callers():
+    x, y, weights = FEATURES.copy(), RANKS.copy(), np.ones(400)
+    classifier = OrdinalClassifier().fit(x, y, weights)
+    before = pickle.dumps(classifier)
+    x[:], y[:], weights[:] = 0, 0, 0
+    assert pickle.dumps(classifier) == before
+
+
+def test_sample_weights_may_be_fractions():
+    counts = RANKS % 2 + 1
+    classifier = OrdinalClassifier(ridge=0).fit(FEATURES, RANKS, counts / 7)
+    assert_allclose(classifier.coef_, oj.fit("y ~ a + t", DATA, weights=counts).params[3:], 1e-6)
 
 
 def test_numpyros_posterior_under_flat_priors_matches_the_fit():
