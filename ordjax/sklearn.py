@@ -58,7 +58,10 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         frame = self._frame(features)
         model = Cumulative(f"y ~ {' + '.join(frame)}", link=self.link)
         self._fit = fit(
-            model, frame.assign(y=self._ranks[codes]), weights, penalty=Ridge(self.ridge)
+            model,
+            frame.assign(y=self._ranks[codes]),
+            fractional_weights=weights,
+            penalty=Ridge(self.ridge),
         )
         self.levels_ = self.classes_[order[self._fit.layout.outcomes[0].levels]]
         self.intercept_, slopes = np.split(self._fit.point, [len(self.levels_) - 1])
