@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ordjax.backend import resources
 from ordjax.backend.kernel import KernelConfig
 from ordjax.backend.padding import Padding, pad, split
@@ -49,6 +51,31 @@ class ExecutionPlan(NamedTuple):
         """Do data sets advance together, so that each waits for the slowest?"""
         return self.config.width > 1
 
+    @property
+    def feeding_threads(self) -> int | None:
+        """How many threads prepare chunks: all on a CPU (None), and a few to keep a GPU fed."""
+        return None if self.on_cpu else 4
+
+    def chunk_size(self, count: int, size: int) -> int:
+        """How many of `count` data sets of about `size` rows a thread should take at a time.
+
+        On a CPU a chunk stays within the memory budget, and every thread gets as many chunks.
+        """
+        if not self.on_cpu:
+            return self.lanes * len(self.devices)
+        likelihood, threads, size = self.padding.original, resources.threads(), max(size, 1)
+        shared = self.needs_every_level
+        # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
+        numbers = 6 * size * (4 if shared else likelihood.columns + 4)
+        numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
+        # Each chunk costs milliseconds of Python, during which the other threads may have to wait.
+        wanted = max(1_000_000 // size, 2 * self.lanes) if shared else max(500_000 // size, 1)
+        per_device = min(wanted, max(4 * self.lanes, 1024))
+        most = min(resources.memory() / threads / (8 * numbers), len(self.devices) * per_device)
+        chunks = max(-(-count // max(int(most), 1)), min(threads, count * size // 20_000), 1)
+        step = -(-count // (-(-chunks // threads) * threads if chunks > 1 else 1))
+        return max(step + -step % self.config.width, 1)
+
     def for_remainder(self, size: int, count: int) -> "ExecutionPlan":
         """The plan for the `count` data sets of `size` rows that a first pass leaves over."""
         if not self.needs_every_level:
@@ -66,6 +93,14 @@ def are_cpus(devices: tuple[Any, ...]) -> bool:
 
 def power_of_two(at_least: float) -> int:
     return 1 << math.ceil(math.log2(max(at_least, 1)))
+
+
+def row_order(likelihood: Likelihood, y: np.ndarray) -> np.ndarray | None:
+    """A faster order for the rows of one data set, or None. y is (outcomes, rows).
+
+    Sorted by outcome, the rows reach the sums of their many levels without leaving the cache.
+    """
+    return np.argsort(y[0]) if 16 * likelihood.band > y.shape[1] >= 20_000 else None
 
 
 def plan_for(
