@@ -4,9 +4,8 @@ Each is compiled for one buffer of numbers and knows nothing of formulas or leve
 models with the same links share a compilation.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, cached_property, partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -17,97 +16,113 @@ from jax import Array, lax
 
 from ordjax.backend import resources
 from ordjax.backend.compiling import jit
-from ordjax.backend.kernel import aligned
+from ordjax.backend.packing import aligned
 from ordjax.core import cells, jets, validity
 from ordjax.core.derivatives import CPU_BLOCK
-from ordjax.core.likelihood import Likelihood, Place, RowModel
+from ordjax.core.jets import Jet
+from ordjax.core.likelihood import LevelMaps, Likelihood, Place, RowModel
 from ordjax.core.links import LINKS
 
-ROOM = 8 * CPU_BLOCK
+BUFFER = 8 * CPU_BLOCK
 """The elements that one call takes."""
 
+_Function = Callable[[Any, Array], list[Array]]
+"""From a static argument and a block (inputs, elements) to its results, each (elements)."""
+_Arrays = Sequence[np.ndarray] | np.ndarray
 
-class Jets:
-    """A function of some slots with its derivatives in them, which are on the first axes."""
+
+class StackedJet:
+    """A `Jet` in NumPy: `value` (...), `first` (slots, ...) and `second` (slots, slots, ...)."""
 
     def __init__(self, stacked: np.ndarray, slots: int) -> None:
         self.stacked = stacked
-        """The value, the gradient, and the Hessian's `pairs`."""
+        """On a first axis: the value, the gradient, and the Hessian's upper triangle."""
         self.value, self.first = stacked[0], stacked[1 : 1 + slots]
 
     @cached_property
     def second(self) -> np.ndarray:
-        count = len(self.first)
-        index = np.empty((count, count), int)
-        for i, (a, b) in enumerate(pairs(count), 1 + count):
+        slots = len(self.first)
+        index = np.empty((slots, slots), int)
+        for i, (a, b) in enumerate(_upper_triangle(slots), 1 + slots):
             index[a, b] = index[b, a] = i
         return self.stacked[index]
 
+    def as_jet(self) -> Jet:
+        slots = len(self.first)
+        second = zip(_upper_triangle(slots), self.stacked[1 + slots :], strict=True)
+        return Jet(self.value, dict(enumerate(self.first)), dict(second))
 
-def pairs(slots: int) -> list[tuple[int, int]]:
-    """The order of the Hessian's entries."""
+
+def _upper_triangle(slots: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(slots), 2))
 
 
-def log_probability(form: RowModel, slots: Any, places: list[Place]) -> Jets:
-    stacked = _apply(_log_probability, form, [*_ends(places), *slots], ROOM // len(places))
-    return Jets(stacked, len(slots))
+def log_probability(model: RowModel, slots: _Arrays, places: list[Place]) -> StackedJet:
+    """The log-probability of each row's level or cell."""
+    return log_probability_between(model, slots, _ends(places))
 
 
-def above(link: str, slots: Sequence[Any]) -> Jets:
+def log_probability_between(model: RowModel, slots: _Arrays, ends: _Arrays) -> StackedJet:
+    """The same, from the `Place.ends` of one outcome after another."""
+    stacked = _apply(_log_probability, model, [*ends, *slots], BUFFER // len(model.links))
+    return StackedJet(stacked, len(slots))
+
+
+def above(link: str, slots: _Arrays) -> StackedJet:
     """The probability of being above a cut, from the location there and any log scale."""
-    return Jets(_apply(_above, link, slots, 4 * ROOM), len(slots))
+    return StackedJet(_apply(_above, link, slots, 4 * BUFFER), len(slots))
 
 
-def probability(form: RowModel, slots: Sequence[Any], places: list[Place]) -> np.ndarray:
-    """Negative where the slots are not valid."""
-    return _apply(_probability, form, [*_ends(places), *slots], 4 * ROOM)[0]
+def probability(model: RowModel, slots: _Arrays, places: list[Place]) -> np.ndarray:
+    """The probability of each row's level or cell; negative where the slots are not valid."""
+    return _apply(_probability, model, [*_ends(places), *slots], 4 * BUFFER)[0]
 
 
 def sides(link: str, argument: np.ndarray) -> np.ndarray:
     """The link's distribution function and its complement, on a first axis."""
-    return _apply(_sides, link, [argument], 4 * ROOM)
+    return _apply(_sides, link, [argument], 4 * BUFFER)
 
 
 def slack(
-    likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: Any = None
+    likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: LevelMaps | None = None
 ) -> np.ndarray:
-    """`validity.slack`."""
+    """`validity.slack`, (parts, rows)."""
 
     def quadrants(links: tuple[str, ...], *arguments: np.ndarray) -> np.ndarray:
-        return _apply(_quadrants, links, arguments, ROOM)[0]
+        return _apply(_quadrants, links, arguments, BUFFER)[0]
 
     with np.errstate(all="ignore"):
         return validity.slack(likelihood, params, x, level_maps, quadrants)
 
 
 def _ends(places: list[Place]) -> list[np.ndarray]:
-    return [end for place in places for end in (place.lowest, place.highest)]
+    return [end for place in places for end in place.ends]
 
 
-def _split(form: RowModel, block: Array) -> tuple[list[Array], list[tuple[Array, Array]]]:
-    ends = [(block[2 * i] > 0, block[2 * i + 1] > 0) for i in range(len(form.links))]
+def _slots_and_ends(model: RowModel, block: Array) -> tuple[list[Array], list[tuple[Array, Array]]]:
+    ends = [(block[2 * i] > 0, block[2 * i + 1] > 0) for i in range(len(model.links))]
     return list(block[2 * len(ends) :]), ends
 
 
 def _flat(jet: Any) -> list[Array]:
     slots = len(jet.first)
-    return [jet.value, *(jet.first[a] for a in range(slots)), *map(jet.second.get, pairs(slots))]
+    second = (jet.second[pair] for pair in _upper_triangle(slots))
+    return [jet.value, *(jet.first[slot] for slot in range(slots)), *second]
 
 
-def _log_probability(form: RowModel, block: Array) -> list[Array]:
-    return _flat(form.jet(*_split(form, block)))
+def _log_probability(model: RowModel, block: Array) -> list[Array]:
+    return _flat(model.jet(*_slots_and_ends(model, block)))
 
 
 def _above(link: str, block: Array) -> list[Array]:
-    def chance(location: Array, log_scale: Any = 0.0) -> Array:
+    def exceedance(location: Array, log_scale: Array | float = 0.0) -> Array:
         return LINKS[link].sides(location * jnp.exp(-log_scale))[0]
 
-    return _flat(jets.stage(chance, *map(jets.variable, block, range(len(block)))))
+    return _flat(jets.stage(exceedance, *map(jets.variable, block, range(len(block)))))
 
 
-def _probability(form: RowModel, block: Array) -> list[Array]:
-    return [cells.probability(*form.cell(*_split(form, block))).value()]
+def _probability(model: RowModel, block: Array) -> list[Array]:
+    return [cells.probability(*model.cell(*_slots_and_ends(model, block))).value()]
 
 
 def _sides(link: str, block: Array) -> list[Array]:
@@ -118,48 +133,47 @@ def _quadrants(links: tuple[str, ...], block: Array) -> list[Array]:
     return [validity.quadrants(links, block[0], block[1], block[2])]
 
 
-@cache
-def _compiled(function: Callable[[Any, Array], list[Array]], static: Any) -> Any:
-    def results(block: Array) -> Array:
+def _blockwise(function: _Function, static: Hashable, buffer: Array, blocks: Array) -> Array:
+    """The results (outputs, elements) for the first `blocks` blocks of a buffer."""
+
+    @jax.jit(inline=True)  # So that it is traced once.
+    def evaluate(block: Array) -> Array:
         # XLA does not vectorise arithmetic that it has fused into a concatenation.
         return jnp.stack(jets.pin(function(static, block)))
 
-    def blockwise(buffer: Array, blocks: Array) -> Array:
-        traced_once = jax.jit(results, inline=True)
+    def add_block(i: Array, results: Array) -> Array:
+        block = lax.dynamic_slice_in_dim(
+            buffer, i * CPU_BLOCK, CPU_BLOCK, 1, allow_negative_indices=False
+        )
+        return lax.dynamic_update_slice_in_dim(
+            results, evaluate(block), i * CPU_BLOCK, 1, allow_negative_indices=False
+        )
 
-        def add_block(i: Array, done: Array) -> Array:
-            block = lax.dynamic_slice_in_dim(
-                buffer, i * CPU_BLOCK, CPU_BLOCK, 1, allow_negative_indices=False
-            )
-            return lax.dynamic_update_slice_in_dim(
-                done, traced_once(block), i * CPU_BLOCK, 1, allow_negative_indices=False
-            )
-
-        count = len(traced_once.eval_shape(buffer[:, :CPU_BLOCK]))
-        return lax.fori_loop(0, blocks, add_block, jnp.zeros((count, buffer.shape[1])))
-
-    return jit(blockwise, small=False)
+    outputs = len(evaluate.eval_shape(buffer[:, :CPU_BLOCK]))
+    return lax.fori_loop(0, blocks, add_block, jnp.zeros((outputs, buffer.shape[1])))
 
 
-def _apply(function: Any, static: Any, arrays: Sequence[Any], room: int) -> np.ndarray:
+@cache
+def _compiled(function: _Function, static: Hashable) -> Callable[..., Array]:
+    return jit(partial(_blockwise, function, static), small=False)
+
+
+def _apply(function: _Function, static: Hashable, arrays: _Arrays, capacity: int) -> np.ndarray:
     """A function's results, on a first axis, for arrays that broadcast together.
 
-    One call takes up to `room` elements.
+    One call takes up to `capacity` elements.
     """
     shape, compiled = np.broadcast(*arrays).shape, _compiled(function, static)
-    size = math.prod(shape)
-    flat = [
-        np.broadcast_to(array, shape).ravel() if array.shape != shape else array.ravel()
-        for array in arrays
-    ]
-    counts = [min(room, size - first) for first in range(0, max(size, 1), room)]
-    buffers, results = aligned(len(counts), (len(arrays), room)), []
+    flat = [(a if a.shape == shape else np.broadcast_to(a, shape)).ravel() for a in arrays]
+    firsts = range(0, max(len(flat[0]), 1), capacity)
+    calls = []
     with resources.locally():
-        for i, (buffer, count) in enumerate(zip(buffers, counts, strict=True)):
-            for row, values in zip(buffer, flat, strict=True):
-                row[:count] = values[i * room : i * room + count]
+        for first, buffer in zip(firsts, aligned(len(firsts), (len(flat), capacity)), strict=True):
+            count = min(capacity, len(flat[0]) - first)
             buffer[:, count : count + CPU_BLOCK] = 0
+            for row, values in zip(buffer[:, :count], flat, strict=True):
+                row[:] = values[first : first + count]
             # The call runs while the next buffer is filled.
-            results.append(compiled(buffer, -(-count // CPU_BLOCK)))
-    parts = [np.asarray(result)[:, :count] for result, count in zip(results, counts, strict=True)]
+            calls.append((compiled(buffer, -(-count // CPU_BLOCK)), count))
+    parts = [np.asarray(results)[:, :count] for results, count in calls]
     return np.concatenate(parts, 1).reshape(len(parts[0]), *shape)

@@ -1,8 +1,15 @@
-"""The shapes in which work is handed to the compiled kernel."""
+"""Routing: which backend runs a job, and in which shapes. `_ROUTES` is the table.
 
+The times behind the thresholds are warm CPU times on one thread, with 5 covariates and 4 levels
+unless stated. `plan_for(route=...)` forces a route. None was measured on an accelerator.
+"""
+
+import enum
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ordjax.backend import resources
@@ -11,20 +18,44 @@ from ordjax.backend.padding import Padding, pad, split
 from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.likelihood import Likelihood
 
-_SMALL_LANE, _SMALL_JOB, _SMALL_REFITS = 15_000, 150_000, 600_000
-"""Up to so many rows the wait is for compilation, not arithmetic: in a data set, in all, and in
-all refits of the same rows, whose own kernel takes longest to compile.
-"""
-_PASSING_JOB, _TILED_NUMBERS = 1_000_000, 40_000_000
-"""The most rows of a one_off model in `NumpyBackend`, and the most numbers in any design there."""
+# THRESHOLDS
+SMALL_SIZE = 15_000
+SMALL_JOB = 150_000
+SMALL_REFITS = 600_000
+ONE_OFF_JOB = 1_000_000
+ONE_OFF_COUNT = 16
+NUMPY_NUMBERS = 40_000_000
+COMMON_COLUMNS = 15
+FEW_PARAMETERS = 40
+IN_STEP_SIZE = 320
+IN_STEP_COUNT = 256
+SHARED_COUNT = 64
+SHARED_SIZE = 100_000
 SHARD_ROWS = 8000
-"""The fewest rows that are worth a thread or a device of their own."""
-_FEW_PARAMETERS, _SHORT_LANE = 40, 320
-"""Up to so many parameters and rows, lanes gain from advancing in step."""
+# END
+ROWS_PER_LEVEL = 16
+"""With fewer, returning a band's sums costs more than the rows do, so they are not sharded."""
+
+
+class Route(enum.Enum):
+    ACCELERATOR = enum.auto()
+    """A kernel in which as many data sets advance in step as the memory allows."""
+    SHARED_DESIGN = enum.auto()
+    """Refits of the same rows in step, with one matrix product for the Hessians of a group."""
+    IN_STEP = enum.auto()
+    """Short data sets in groups, which share the cost of each operation's dispatch."""
+    NUMPY = enum.auto()
+    """No kernel: `NumpyBackend`."""
+    SHARDED = enum.auto()
+    """Long data sets in shards, which a kernel evaluates side by side: `ShardedBackend`."""
+    PADDED = enum.auto()
+    """`IN_TURN`, with the model rounded up to a shape that many models share."""
+    IN_TURN = enum.auto()
+    """One data set after another, each of which stays in the cache and stops when it is done."""
 
 
 class ExecutionPlan(NamedTuple):
-    """One call takes up to `lanes` data sets and `rows` rows per device.
+    """One call of the kernel takes up to `lanes` data sets and `rows` rows per device.
 
     On a CPU these hardly depend on the data, so one compilation serves very different sizes.
     """
@@ -32,10 +63,9 @@ class ExecutionPlan(NamedTuple):
     config: KernelConfig
     lanes: int
     rows: int
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
     padding: Padding
-    tiled: bool = False
-    """Does the job run in `NumpyBackend`, without a kernel?"""
+    route: Route = Route.IN_TURN
 
     @property
     def on_cpu(self) -> bool:
@@ -52,9 +82,22 @@ class ExecutionPlan(NamedTuple):
         return self.config.width > 1
 
     @property
+    def workers(self) -> int:
+        """How many shards can be evaluated at once."""
+        return len(self.devices) * (resources.threads() if self.on_cpu else 1)
+
+    @property
     def feeding_threads(self) -> int | None:
         """How many threads prepare chunks: all on a CPU (None), and a few to keep a GPU fed."""
         return None if self.on_cpu else 4
+
+    def needs_shards(self, count: int, size: int) -> bool:
+        """Are `count` data sets of up to `size` rows too long for the kernel, or for one worker?
+
+        This is asked of every batch, since a plan also serves pilot fits and fits with added rows.
+        """
+        worth_sharing = size >= max(2 * SHARD_ROWS, ROWS_PER_LEVEL * self.padding.likelihood.band)
+        return size > self.rows or (count == 1 and worth_sharing and self.workers > 1)
 
     def chunk_size(self, count: int, size: int) -> int:
         """How many of `count` data sets of about `size` rows a thread should take at a time.
@@ -80,19 +123,109 @@ class ExecutionPlan(NamedTuple):
         """The plan for the `count` data sets of `size` rows that a first pass leaves over."""
         if not self.needs_every_level:
             return self
-        return plan_for(self.padding.original, size, min(count, 255))
-
-    def splits(self, size: int) -> bool:
-        """Should several workers share a lone data set? Each would return all the levels."""
-        return size >= max(2 * SHARD_ROWS, 16 * self.padding.likelihood.band)
+        return plan_for(self.padding.original, size, min(count, IN_STEP_COUNT - 1))
 
 
-def are_cpus(devices: tuple[Any, ...]) -> bool:
-    return devices[0].platform == "cpu"
+class _Job(NamedTuple):
+    """The arguments of `plan_for`, and what routing asks of them."""
+
+    likelihood: Likelihood
+    size: int
+    datasets: int
+    varying_columns: tuple[int, ...] | None
+    one_off: bool
+    devices: tuple[jax.Device, ...]
+
+    @property
+    def rows(self) -> int:
+        return self.size * self.datasets
+
+    @property
+    def is_proportional(self) -> bool:
+        model = self.likelihood
+        return len(model.predictors) == 1 and not model.can_be_invalid and not model.band
+
+    @property
+    def has_few_parameters(self) -> bool:
+        return self.likelihood.size <= FEW_PARAMETERS and not self.likelihood.band
+
+    @property
+    def is_many_and_short(self) -> bool:
+        short = self.size <= IN_STEP_SIZE
+        return short and self.datasets >= IN_STEP_COUNT and self.has_few_parameters
+
+    @property
+    def is_small(self) -> bool:
+        """Is the wait for compilation, and not for arithmetic?"""
+        return (
+            self.rows <= (SMALL_JOB if self.varying_columns is None else SMALL_REFITS)
+            and (self.size <= SMALL_SIZE or self.is_proportional)
+            and not self.is_many_and_short
+        )
+
+    @property
+    def shares_design(self) -> bool:
+        return (
+            self.varying_columns is not None
+            and self.datasets >= SHARED_COUNT
+            and self.size <= SHARED_SIZE
+            and self.has_few_parameters
+            and not self.is_small
+            and not self.likelihood.can_have_several_maxima
+        )
+
+    @property
+    def suits_numpy(self) -> bool:
+        model, one_outcome = self.likelihood, self.likelihood.association is None
+        if len(self.devices) > 1 or model.band or self.rows * model.size > NUMPY_NUMBERS:
+            return False
+        if one_outcome and model.can_have_several_maxima:  # Its many starts take many steps.
+            return False
+        if self.is_proportional:
+            is_common = 0 < model.columns <= COMMON_COLUMNS
+            return self.is_small and self.size <= SMALL_SIZE and not is_common
+        if self.is_small:
+            return not (self.one_off and one_outcome and self.datasets >= ONE_OFF_COUNT)
+        return self.one_off and self.rows <= ONE_OFF_JOB
 
 
-def power_of_two(at_least: float) -> int:
-    return 1 << math.ceil(math.log2(max(at_least, 1)))
+_ROUTES: dict[Route, Callable[[_Job], bool]] = {
+    Route.ACCELERATOR: lambda job: not are_cpus(job.devices),
+    Route.SHARED_DESIGN: lambda job: job.shares_design,
+    Route.IN_STEP: lambda job: job.is_many_and_short,
+    Route.NUMPY: lambda job: job.suits_numpy,
+    Route.SHARDED: lambda job: _in_turn(job, job.is_small).needs_shards(job.datasets, job.size),
+    Route.PADDED: lambda job: job.is_small,
+    Route.IN_TURN: lambda job: True,
+}
+"""A job takes the first route whose condition holds."""
+
+
+def plan_for(
+    likelihood: Likelihood,
+    size: int,
+    count: int,
+    varying_columns: tuple[int, ...] | None = None,
+    one_off: bool = False,
+    route: Route | None = None,
+) -> ExecutionPlan:
+    """The plan for `count` data sets of up to `size` rows each.
+
+    If they all have that size and share y, `varying_columns` holds the rows of x that differ. A
+    `one_off` model is a variant that a check fits once, whose kernel would serve nothing else.
+    A `route` overrides the table, so that routes can be compared.
+    """
+    job = _Job(likelihood, size, count, varying_columns, one_off, resources.devices(size * count))
+    match route := route or next(route for route, applies in _ROUTES.items() if applies(job)):
+        case Route.ACCELERATOR:
+            plan = _on_accelerator(job)
+        case Route.SHARED_DESIGN | Route.IN_STEP:
+            plan = _in_step(job, varying_columns if route is Route.SHARED_DESIGN else None)
+        case Route.NUMPY | Route.SHARDED:  # The first needs a kernel too, for Firth's fits.
+            plan = _in_turn(job, job.is_small)
+        case _:
+            plan = _in_turn(job, route is Route.PADDED)
+    return plan._replace(route=route)
 
 
 def row_order(likelihood: Likelihood, y: np.ndarray) -> np.ndarray | None:
@@ -100,69 +233,18 @@ def row_order(likelihood: Likelihood, y: np.ndarray) -> np.ndarray | None:
 
     Sorted by outcome, the rows reach the sums of their many levels without leaving the cache.
     """
-    return np.argsort(y[0]) if 16 * likelihood.band > y.shape[1] >= 20_000 else None
+    return np.argsort(y[0]) if ROWS_PER_LEVEL * likelihood.band > y.shape[1] >= 20_000 else None
 
 
-def plan_for(
-    likelihood: Likelihood,
-    size: int,
-    lanes: int,
-    varying_columns: tuple[int, ...] | None = None,
-    one_off: bool = False,
-) -> ExecutionPlan:
-    """The plan for that many data sets of up to `size` rows each.
-
-    If they all have that size and share y, `varying_columns` holds the rows of x that they do not share.
-    A `one_off` model is a variant that a check fits once, whose kernel would serve nothing else.
-    """
-    devices = resources.devices(size * lanes)
-    few = likelihood.size <= _FEW_PARAMETERS and not likelihood.band
-    in_step = few and size <= _SHORT_LANE and lanes >= 256
-    small = (
-        size * lanes <= (_SMALL_JOB if varying_columns is None else _SMALL_REFITS) and not in_step
-    )
-    small &= size <= _SMALL_LANE or _is_proportional(likelihood)
-    if small or not few or lanes < 64 or size > 100_000 or likelihood.can_have_several_maxima:
-        varying_columns = None
-    padding = (
-        pad(likelihood, generously=small)
-        if varying_columns is None
-        else split(likelihood, varying_columns)
-    )
-    if not are_cpus(devices):
-        return ExecutionPlan(
-            *_wide(padding.likelihood, size, lanes / len(devices), varying_columns),
-            devices,
-            padding,
-        )
-    if in_step or varying_columns is not None:
-        return ExecutionPlan(*_in_step(padding.likelihood, size, varying_columns), devices, padding)
-    tiled = len(devices) == 1 and _goes_in_tiles(likelihood, size, lanes, small, one_off)
-    return ExecutionPlan(*_in_turn(padding.likelihood, size, small), devices, padding, tiled)
+def are_cpus(devices: tuple[jax.Device, ...]) -> bool:
+    return devices[0].platform == "cpu"
 
 
-def _is_proportional(likelihood: Likelihood) -> bool:
-    return len(likelihood.predictors) == 1 and not likelihood.can_be_invalid and not likelihood.band
+def power_of_two(at_least: float) -> int:
+    return 1 << math.ceil(math.log2(max(at_least, 1)))
 
 
-def _goes_in_tiles(
-    likelihood: Likelihood, size: int, lanes: int, small: bool, one_off: bool
-) -> bool:
-    """A kernel is up to twice as quick as `NumpyBackend`, but takes seconds to compile."""
-    rows, single = size * lanes, likelihood.association is None
-    if likelihood.band or rows * likelihood.size > _TILED_NUMBERS:
-        return False
-    if single and likelihood.can_have_several_maxima:  # Its many starts take many steps.
-        return False
-    # The commonest models share their padded kernel widely, and so do the checks of many terms.
-    if _is_proportional(likelihood):
-        return small and size <= _SMALL_LANE and not 0 < likelihood.columns <= 15
-    if one_off and small and single and lanes >= 16:
-        return False
-    return small or (one_off and rows <= _PASSING_JOB)
-
-
-def _numbers_per_lane(likelihood: Likelihood) -> int:
+def _numbers_per_dataset(likelihood: Likelihood) -> int:
     """About how many go into and come out of the kernel."""
     return 3 * likelihood.size * (likelihood.size - likelihood.band + 4)
 
@@ -172,39 +254,44 @@ def _cheap_rows(likelihood: Likelihood) -> int:
     return max(8192, 480_000 // max(likelihood.columns, 6))
 
 
-def _in_turn(likelihood: Likelihood, size: int, small: bool) -> tuple[KernelConfig, int, int]:
-    """On a CPU, one data set at a time stays in the cache and stops as soon as it is done."""
-    whole = power_of_two(size) if 16 * likelihood.band > size > SHARD_ROWS else 0
-    lanes = min(max(50_000 // _numbers_per_lane(likelihood), 1), 160)
-    return KernelConfig(CPU_BLOCK, 1, small), lanes, max(_cheap_rows(likelihood), whole)
+def _in_turn(job: _Job, small: bool) -> ExecutionPlan:
+    padding = pad(job.likelihood, generously=small)
+    padded = padding.likelihood
+    capacity = min(max(50_000 // _numbers_per_dataset(padded), 1), 160)
+    whole = power_of_two(job.size) if ROWS_PER_LEVEL * padded.band > job.size > SHARD_ROWS else 0
+    config, rows = KernelConfig(CPU_BLOCK, 1, small), max(_cheap_rows(padded), whole)
+    return ExecutionPlan(config, capacity, rows, job.devices, padding)
 
 
-def _in_step(
-    likelihood: Likelihood, size: int, varying_columns: tuple[int, ...] | None
-) -> tuple[KernelConfig, int, int]:
-    """Small groups share the cost of each operation's dispatch, and perhaps their products."""
-    longest = 64 if varying_columns is None or size < 200 else 120
+def _padding(job: _Job, varying_columns: tuple[int, ...] | None) -> Padding:
+    if varying_columns is None:
+        return pad(job.likelihood, generously=job.is_small)
+    return split(job.likelihood, varying_columns)
+
+
+def _in_step(job: _Job, varying_columns: tuple[int, ...] | None) -> ExecutionPlan:
+    padding, shared, size = _padding(job, varying_columns), varying_columns is not None, job.size
+    longest = 120 if shared and size >= 200 else 64
     block = next((step for step in (8, 12, 20, 32, 48) if step >= size), longest)
-    width = power_of_two((400 if varying_columns is None else 2048) / block)
+    width = power_of_two((2048 if shared else 400) / block)
     groups, room = 2, max(power_of_two(size), 2048)
-    if size <= _SHORT_LANE:
-        groups = min(max(250_000 // _numbers_per_lane(likelihood) // width, 1), 16)
+    if size <= IN_STEP_SIZE:
+        groups = min(max(250_000 // _numbers_per_dataset(padding.likelihood) // width, 1), 16)
         room = power_of_two(size)
-    rows = _cheap_rows(likelihood) if varying_columns is None else groups * width * room
-    return KernelConfig(block, width, varying_columns=varying_columns), groups * width, rows
+    rows = groups * width * room if shared else _cheap_rows(padding.likelihood)
+    config = KernelConfig(block, width, varying_columns=varying_columns)
+    return ExecutionPlan(config, groups * width, rows, job.devices, padding)
 
 
-def _wide(
-    likelihood: Likelihood, size: int, lanes: float, varying_columns: tuple[int, ...] | None
-) -> tuple[KernelConfig, int, int]:
-    """An accelerator takes whole data sets, and as many at once as the memory budget allows."""
-    per_row = 8 * (4 * (likelihood.size - likelihood.band) + 60 * len(likelihood.margins) ** 2)
-    rows = power_of_two(resources.memory() / per_row / 2)
-    block = min(power_of_two(max(size, 8)), rows)
-    fitting = power_of_two(resources.memory() / _numbers_per_lane(likelihood) / 64)
-    width = min(power_of_two(lanes), rows // block, fitting)
-    return (
-        KernelConfig(block, width, varying_columns=varying_columns),
-        width,
-        max(width * block, min(power_of_two(size), 1 << 26)),
-    )
+def _on_accelerator(job: _Job) -> ExecutionPlan:
+    varying_columns = job.varying_columns if job.shares_design else None
+    padding, memory = _padding(job, varying_columns), resources.memory()
+    padded = padding.likelihood
+    bytes_per_row = 8 * (4 * (padded.size - padded.band) + 60 * len(padded.margins) ** 2)
+    most_rows = power_of_two(memory / bytes_per_row / 2)
+    block = min(power_of_two(max(job.size, 8)), most_rows)
+    most_datasets = power_of_two(memory / _numbers_per_dataset(padded) / 64)
+    width = min(power_of_two(job.datasets / len(job.devices)), most_rows // block, most_datasets)
+    rows = max(width * block, min(power_of_two(job.size), 1 << 26))
+    config = KernelConfig(block, width, varying_columns=varying_columns)
+    return ExecutionPlan(config, width, rows, job.devices, padding)

@@ -1,32 +1,36 @@
-"""What a backend is asked to maximise, and what it answers. Arrays lead with a data set axis."""
+"""What a backend is asked to maximise, and what it answers.
 
-from typing import Any, NamedTuple
+Outside the kernel, every array leads with an axis of problems, which the shapes here leave out.
+"""
+
+from typing import Generic, NamedTuple
 
 from ordjax.core import validity
+from ordjax.core.arrays import ArrayT
 from ordjax.core.derivatives import Derivatives
 from ordjax.core.newton import Criterion, NewtonResult
 
 
-class Problem(NamedTuple):
+class Problem(NamedTuple, Generic[ArrayT]):
     """One maximisation."""
 
-    start: Any
-    """Parameters at which the likelihood is finite."""
-    guess: Any
-    """Parameters to try first."""
+    start: ArrayT
+    """(parameters): a point at which the likelihood is finite."""
+    guess: ArrayT
+    """(parameters): the point to try first."""
     criterion: Criterion
-    level_maps: tuple[Any, ...]
-    """Each outcome's `level_map`."""
+    level_maps: tuple[ArrayT, ...]
+    """Each outcome's `level_map`, (3, levels + 1)."""
 
 
-class SolveResult(NamedTuple):
+class SolveResult(NamedTuple, Generic[ArrayT]):
     endpoint: NewtonResult
     derivatives: Derivatives
     """At the last point tried, without the penalty."""
-    slack: Any
-    """The least `validity.slack` of each part."""
+    slack: ArrayT
+    """(parts): `validity.least` at the endpoint."""
 
     @property
-    def invalid(self) -> Any:
-        """Per part: has some row a negative probability?"""
+    def invalid(self) -> ArrayT:
+        """(parts): has some row a negative probability?"""
         return self.slack < -validity.rounding(float)

@@ -1,90 +1,118 @@
-"""Newton's method a round at a time, for derivatives that are summed outside a compiled kernel."""
+"""Newton's loop in Python around a compiled step, for derivatives summed outside a kernel."""
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ordjax.backend import kernel, resources
+from ordjax.backend import packing, resources
 from ordjax.backend.compiling import jit
-from ordjax.backend.kernel import length, pack, unpack
+from ordjax.backend.packing import Record, aligned, pack, packed_length, unpack
 from ordjax.backend.problem import Problem
 from ordjax.core import newton
+from ordjax.core.arrays import AnyArray
 from ordjax.core.derivatives import Derivatives
 from ordjax.core.newton import NewtonResult, NewtonState
+
+
+class _StepInput(NamedTuple):
+    state: NewtonState
+    problem: Problem
+    derivatives: Derivatives
+
+
+class _StepOutput(NamedTuple):
+    state: NewtonState
+    running: AnyArray
+    trial: AnyArray
+    endpoint: NewtonResult
 
 
 def maximise_in_rounds(
     evaluate: Callable[[np.ndarray, np.ndarray], Derivatives], problems: Problem, limit: int
 ) -> tuple[NewtonResult, Derivatives]:
-    """`newton.maximise` for each order. `evaluate` takes the lanes still running, and a point each.
+    """`newton.maximise` for each problem.
 
-    The parameters are padded to a few sizes, so that most models share the compiled step.
+    `evaluate` takes the indices of the problems still running, and a point for each. The
+    parameters are padded to a few sizes, so that most models share the compiled step.
     """
-    (count, size), rest = problems.start.shape, problems.criterion.linear_term.shape[1]
-    band, wide = size - rest, 24 if rest <= 24 else -(-rest // 64) * 64
-    step, width, given, returned = _step(band + wide, band)
-    searching = length(given[0])
-    state, results = np.zeros((count, length(given))), np.empty((count, length(returned)))
-    _, padded, found = unpack(state, _as_floats(band + wide, band))
-    _fill(padded, slice(None), problems._replace(level_maps=()))
-    lanes, trials = np.arange(count), problems.guess
-    buffer = kernel.aligned(1, (width, state.shape[1]))[0]
+    (count, size), dense = problems.start.shape, problems.criterion.linear_term.shape[1]
+    band = size - dense
+    padded = band + (24 if dense <= 24 else -(-dense // 64) * 64)
+    input_like, output_like = _templates(padded, band)
+    inputs = np.zeros((count, packed_length(input_like)))
+    outputs = np.empty((count, packed_length(output_like)))
+    given, unpadded = unpack(inputs, _as_floats(padded, band)), packing.result_template(size, band)
+    problem_views = _corners(given.problem, packing.problem_template(size, band))
+    _fill(problem_views, slice(None), problems._replace(level_maps=()))
+    derivatives = _corners(given.derivatives, unpadded.derivatives)
+    step, capacity = _step(padded, band), max(1, 20_000 // inputs.shape[1])
+    buffer = aligned(1, (capacity, inputs.shape[1]))[0]
+    # Both records begin with the state, and the output goes on with `running` and `trial`.
+    flag = packed_length(input_like.state)
+    state, trial = slice(flag), slice(flag + 1, flag + 1 + size)
+    running, trials = np.arange(count), problems.guess
     with resources.locally():
-        while len(lanes):
-            _fill(found, lanes, evaluate(lanes, trials))
-            for own in (lanes[i : i + width] for i in range(0, len(lanes), width)):
-                buffer[: len(own)] = state[own]
-                results[own] = np.asarray(step(buffer, len(own), limit))[: len(own)]
-            state[lanes, :searching] = results[lanes, :searching]
-            lanes = lanes[results[lanes, searching] > 0]
-            trials = results[lanes, searching + 1 : searching + 1 + size]
-    exact = kernel.templates(size, band, ())[1]
-    return jax.tree.map(
-        lambda array, like: array[:, *map(slice, like.shape)],
-        (unpack(results, returned)[-1], found),
-        (exact.endpoint, exact.derivatives),
+        while len(running):
+            _fill(derivatives, running, evaluate(running, trials))
+            for part in (running[i : i + capacity] for i in range(0, len(running), capacity)):
+                buffer[: len(part)] = inputs[part]
+                outputs[part] = np.asarray(step(buffer, len(part), limit))[: len(part)]
+            inputs[running, state] = outputs[running, state]
+            running = running[outputs[running, flag] > 0]
+            trials = outputs[running, trial]
+    endpoint = unpack(outputs[:, -packed_length(output_like.endpoint) :], output_like.endpoint)
+    return _corners(endpoint, unpadded.endpoint), derivatives
+
+
+def _corners(padded: Record, template: Record) -> Record:
+    """Views of each array's leading corner, of the shape that the template has for one problem."""
+    return jax.tree.map(lambda array, like: array[:, *map(slice, like.shape)], padded, template)
+
+
+def _fill(views: Record, index: np.ndarray | slice, record: Record) -> None:
+    for view, values in zip(jax.tree.leaves(views), jax.tree.leaves(record), strict=True):
+        view[index] = values
+
+
+@cache
+def _templates(size: int, band: int) -> tuple[_StepInput, _StepOutput]:
+    problem, result = packing.problem_template(size, band), packing.result_template(size, band)
+    vector, scalar, count = problem.start, result.endpoint.objective, result.endpoint.iterations
+    flag = np.zeros((), bool)
+    state = NewtonState(vector, scalar, vector, scalar, scalar, count, flag, count)
+    return (
+        _StepInput(state, problem, result.derivatives),
+        _StepOutput(state, flag, vector, result.endpoint),
     )
 
 
-def _fill(padded: Any, lanes: Any, values: Any) -> None:
-    for wide, own in zip(jax.tree.leaves(padded), jax.tree.leaves(values), strict=True):
-        wide[lanes, *map(slice, own.shape[1:])] = own
-
-
 @cache
-def _templates(size: int, band: int) -> tuple[Any, Any]:
-    """What a step is given, and what it returns."""
-    order, report = kernel.templates(size, band, ())
-    point, real, whole, flag = order.start, np.float64(0), np.int32(0), np.False_
-    search: Any = NewtonState(*(point, real, point, real, real, whole, flag, whole))  # type: ignore[arg-type]
-    return (search, order, report.derivatives), (search, flag, point, report.endpoint)
-
-
-@cache
-def _as_floats(size: int, band: int) -> Any:
-    """Templates under which `unpack` gives views, which can be written to."""
+def _as_floats(size: int, band: int) -> _StepInput:
+    """A template under which `unpack` gives only views, which can be written to."""
     return jax.tree.map(lambda like: np.broadcast_to(0.0, like.shape), _templates(size, band)[0])
 
 
 @cache
-def _step(size: int, band: int) -> tuple[Any, int, Any, Any]:
-    given, returned = _templates(size, band)
-    width = max(1, 20_000 // length(given))
-    return jit(partial(_advance, given, returned)), width, given, returned
+def _step(size: int, band: int) -> Callable[..., Array]:
+    return jit(partial(_advance, size, band))
 
 
-def _advance(given: Any, returned: Any, packed: Array, count: Array, limit: Array) -> Array:
-    def one(lane: Array, results: Array) -> Array:
-        search, order, found = unpack(packed[lane], given)
-        fresh = newton.begin(order.start, order.guess)
-        search = jax.tree.map(partial(jnp.where, search.iterations == 0), fresh, search)
-        search, factor = newton.advance(search, found, order.criterion)
-        answer = search, search.running(limit), search.trial, newton.finish(search, factor)
-        return results.at[lane].set(pack(answer, (), jnp))
+def _advance(size: int, band: int, packed: Array, count: Array, limit: Array) -> Array:
+    """From the first `count` packed `_StepInput`s to their packed `_StepOutput`s."""
+    input_like, output_like = _templates(size, band)
 
-    return lax.fori_loop(0, count, one, jnp.zeros((len(packed), length(returned))))
+    def advance_one(index: Array, outputs: Array) -> Array:
+        state, problem, derivatives = unpack(packed[index], input_like)
+        initial = newton.begin(problem.start, problem.guess)
+        state = jax.tree.map(partial(jnp.where, state.iterations == 0), initial, state)
+        state, factor = newton.advance(state, derivatives, problem.criterion)
+        output = _StepOutput(state, state.running(limit), state.trial, newton.finish(state, factor))
+        return outputs.at[index].set(pack(output, ()))
+
+    empty = jnp.zeros((len(packed), packed_length(output_like)))
+    return lax.fori_loop(0, count, advance_one, empty)

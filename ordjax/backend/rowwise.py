@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from ordjax.backend import elementwise, resources
-from ordjax.backend.slots import slot_jacobian
-from ordjax.core.likelihood import Likelihood, Place
+from ordjax.backend.batch import Columns
+from ordjax.core.jacobian import Jacobian, few_groups
+from ordjax.core.likelihood import LevelMaps, Likelihood, Place
 
 _NUMBERS = 400_000
 """About how many a block holds: enough to outweigh Python's share of the time."""
@@ -22,7 +23,7 @@ def in_blocks(function: Callable[..., Any], *arrays: Any, per_row: int) -> Itera
     numbers the function holds for each row.
     """
     size, step = arrays[-1].shape[-1], max(1, _NUMBERS // per_row)
-    step -= step % elementwise.ROOM if step > elementwise.ROOM else 0
+    step -= step % elementwise.BUFFER if step > elementwise.BUFFER else 0
 
     def call(first: int) -> Any:
         span = slice(first, min(first + step, size))
@@ -46,9 +47,9 @@ def map_rows(function: Callable[..., Any], *arrays: Any, per_row: int) -> Any:
 
 
 def least_slack(
-    likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: Any = None
+    likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: LevelMaps | None = None
 ) -> np.ndarray:
-    """Each row's least `validity.slack`."""
+    """Each row's `validity.slack` in the part where it is least."""
     slack = partial(elementwise.slack, likelihood, params, level_maps=level_maps)
     per_row = 4 * min(likelihood.cells, 100) + len(x)
     return map_rows(slack, x, per_row=per_row).min(0)
@@ -57,14 +58,17 @@ def least_slack(
 class Scores(NamedTuple):
     """Gradients with the rows on the last axis."""
 
-    dense: Any
+    dense: np.ndarray
     """In the parameters past the band."""
-    band: Any
+    band: np.ndarray
     """In the intercepts at a row's upper and lower cut, if there is a band."""
 
 
 class RowJets:
-    """Each row's log-probability, with its derivatives in the slots and in the parameters."""
+    """Each row's log-probability, with its gradient g and its Hessian H in the slots.
+
+    The methods carry those to the parameters, by the row's `Jacobian` J.
+    """
 
     def __init__(
         self, likelihood: Likelihood, params: np.ndarray, x: np.ndarray, places: list[Place]
@@ -74,31 +78,30 @@ class RowJets:
         self.jets = elementwise.log_probability(likelihood.row_model, self.slots, places)
 
     def scores(self, in_slots: np.ndarray | None = None) -> Scores:
-        """The gradients, or whatever else is given as derivatives (..., slots, rows)."""
-        likelihood, wired = self._likelihood, slot_jacobian(self._likelihood)
+        """The gradients J'g, or J'u for other derivatives u (..., slots, rows) in the slots."""
+        band, size = self._likelihood.band, self._likelihood.size
         in_slots = self.jets.first if in_slots is None else in_slots
-        *lead, _, rows = in_slots.shape
-        dense = np.zeros((*lead, likelihood.size - likelihood.band, rows))
-        for channel, span in zip(wired.channels, wired.spans, strict=True):
-            slope = in_slots[..., channel.slots, :].sum(-2, keepdims=True)
-            dense[..., wired.params[span] - likelihood.band, :] += slope * self._design[span]
-        return Scores(dense, in_slots[..., : 2 if likelihood.band else 0, :])
+        dense = self._jacobian.transposed_times(in_slots, range(band, size))
+        return Scores(dense, in_slots[..., : 2 if band else 0, :])
 
     def moves(self, directions: np.ndarray) -> np.ndarray:
-        """How the slots move along directions (count, parameters) that are zero in any band."""
-        return slot_jacobian(self._likelihood).moves(directions, self._design)
+        """J v (count, slots, rows), for directions v (count, parameters), zero in any band."""
+        moves = np.zeros((len(directions), *self.slots.shape))
+        for slot, move in self._jacobian.times(directions).items():
+            moves[:, slot] = move
+        return moves
 
     def along(self, directions: np.ndarray) -> Scores:
-        """The derivatives of the gradients along such directions."""
+        """J'HJ v: the derivatives of the gradients along such directions."""
         return self.scores(np.einsum("abn,dbn->dan", self.jets.second, self.moves(directions)))
 
     @cached_property
-    def _design(self) -> np.ndarray:
-        return slot_jacobian(self._likelihood).design(self._likelihood, self._x, self._places)
+    def _jacobian(self) -> Jacobian:
+        return Jacobian.at(self._likelihood, few_groups(self._likelihood), self._x, self._places)
 
 
 def scores_along(
-    likelihood: Likelihood, params: np.ndarray, directions: np.ndarray, x: Any, y: np.ndarray
+    likelihood: Likelihood, params: np.ndarray, directions: np.ndarray, x: Columns, y: np.ndarray
 ) -> tuple[Scores, Scores]:
     """The rows' gradients, and their derivatives in some directions."""
 

@@ -5,7 +5,7 @@ which those probabilities are smallest, and with their common order of magnitude
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,13 +17,15 @@ from ordjax.core.jets import Number, value_of
 from ordjax.core.links import Link
 
 CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+"""Of a cell: each outcome's upper (0) or lower (1) cut."""
 
 
 class Scaled(NamedTuple):
     """The number `mantissa * exp(exponent)`."""
 
     mantissa: Any
-    exponent: Any
+    """An array, or a jet if the predictors are jets."""
+    exponent: Array
 
     def value(self) -> Array:
         return self.mantissa * jnp.exp(self.exponent)
@@ -34,6 +36,7 @@ class Interval(NamedTuple):
 
     link: Link
     upper: Any
+    """The link's argument at the cut of P(Y >= level): an array or a jet, as is `lower`."""
     lower: Any
     lowest: Array
     """Where `upper` stands for +inf."""
@@ -56,6 +59,7 @@ def log_probability(levels: Sequence[Interval], association: Sequence[Number] = 
 
 
 def _level(level: Interval) -> Scaled:
+    """G(upper) - G(lower), or the same from 1 - G where that is the smaller side."""
     flip = level.lowest | (~level.highest & (value_of(level.upper) + value_of(level.lower) > 0))
     sign = jnp.where(flip, -1.0, 1.0).astype(value_of(level.upper).dtype)
     mantissas, exponent = _oriented(level, flip, (sign, -sign))
@@ -71,16 +75,20 @@ def _oriented(
     # Both must lie in the tail, which for crossed cuts does not follow from the larger one.
     positive = level.lowest | (cuts[0] >= 0), ~level.highest & (cuts[1] >= 0)
     small_side = (positive[0] == flip) & (positive[1] == flip)
-    order = link.tail(larger).order
-    exponent = jnp.where(small_side & (order < math.log(jnp.finfo(order.dtype).eps)), order, 0)
+    rough_log = link.tail(larger).rough_log
+    exponent = jnp.where(
+        small_side & (rough_log < math.log(jnp.finfo(rough_log.dtype).eps)), rough_log, 0
+    )
 
-    def mantissa_near(cut: Array, infinite: Array, is_upper: Any, sign: Array) -> Any:
+    def mantissa_near(
+        cut: Array, infinite: Array, is_upper: Array | bool, sign: Array
+    ) -> Callable[[Array], Array]:
         """All choices are made here among constants, which keeps them out of the derivatives."""
-        order = lax.stop_gradient(link.tail(cut).order)
-        flipped, common = (jnp.broadcast_to(own, cut.shape) for own in (flip, exponent))
+        rough_log = lax.stop_gradient(link.tail(cut).rough_log)
+        flipped, common = (jnp.broadcast_to(array, cut.shape) for array in (flip, exponent))
         in_tail = jnp.where(infinite, is_upper, cut >= 0) == flipped
         # Only crossed cuts can be so far above the unit; their negative difference stays finite.
-        unit = jnp.where(infinite, 0, jnp.where(order - common > 30, order - 30, common))
+        unit = jnp.where(infinite, 0, jnp.where(rough_log - common > 30, rough_log - 30, common))
         factor = jnp.where(infinite, 0, jnp.where(in_tail, sign, -sign))
         if isinstance(level.upper, jets.Jet):
             unit, factor = jets.pin((unit, factor))
@@ -89,7 +97,7 @@ def _oriented(
     infinite, signs = (level.lowest, level.highest), signs or (jnp.ones_like(larger),) * 2
     if not isinstance(level.upper, jets.Jet):  # Kept apart, the two cuts fuse into one pass.
         each = zip(cuts, infinite, (True, False), signs, strict=True)
-        return [mantissa_near(*own)(own[0]) for own in each], exponent
+        return [mantissa_near(cut, end, side, sign)(cut) for cut, end, side, sign in each], exponent
     mantissa = mantissa_near(
         jets.stack(cuts), jets.stack(infinite), _is_upper(flip), jets.stack(signs)
     )
@@ -116,6 +124,7 @@ def _sides(level: Interval) -> _Sides:
 
 
 def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> Scaled:
+    """The alternating sum over the corners of the probabilities of their quadrants."""
     sides = _sides(first), _sides(second)
     log_odds = lax.stop_gradient(jets.stack(association))
     flips = _least_probable_quadrant(*sides, log_odds)
@@ -136,8 +145,8 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
     )
 
     def corner(u: Array, v: Array, log_odds: Array) -> Array:
-        chances = u * u_unit[None], u_rest, v * v_unit[None], v_rest
-        return signs * u * v * dependence(*chances, reversal[None] * log_odds)
+        probabilities = u * u_unit[None], u_rest, v * v_unit[None], v_rest
+        return signs * u * v * dependence(*probabilities, reversal[None] * log_odds)
 
     calls = [(us[i], vs[j], psi) for (i, j), psi in zip(CORNERS, association, strict=True)]
     return Scaled(jets.total(jets.stage_each(corner, calls)), u_exponent + v_exponent)

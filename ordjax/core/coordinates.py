@@ -4,24 +4,26 @@ Fits run in these, so that nothing depends on the covariates' units. The functio
 JAX arrays, with any leading axes for data sets.
 """
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import numpy as np
 
+from ordjax.core.arrays import ArrayT, namespace
+from ordjax.core.jets import total_of
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
 from ordjax.core.predictors import Predictor, Term
 
 
-class Coordinates(NamedTuple):
+class Coordinates(NamedTuple, Generic[ArrayT]):
     """A standard column j is the sum over i of (x[i] - centre[i]) * scale[i] * mix[i, j]."""
 
-    centre: Any
-    scale: Any
-    mix: Any = None
+    centre: ArrayT
+    scale: ArrayT
+    mix: ArrayT | None = None
     """None for no mixing. A term's columns mix only with each other and with nominal ones."""
 
-    def apply(self, x: Any) -> Any:
+    def apply(self, x: ArrayT) -> ArrayT:
         """The standard form of x (..., columns, rows)."""
         x = x - self.centre[..., None]
         x *= self.scale[..., None]
@@ -32,57 +34,50 @@ class Coordinates(NamedTuple):
         return Coordinates(-self.centre * self.scale, 1 / self.scale)
 
     def restore(
-        self, likelihood: Likelihood, params: Any, directions: Any = None
-    ) -> tuple[Any, Any]:
+        self, likelihood: Likelihood, params: ArrayT, directions: ArrayT | None = None
+    ) -> tuple[ArrayT, ArrayT]:
         """Map parameters (..., size) back, and directions (..., size, count) by the Jacobian."""
-        xp = params.__array_namespace__()
+        xp = namespace(params)
         vectors = params[..., None, :]
         if directions is not None:
             vectors = xp.concatenate([vectors, directions.mT], axis=-2)
-        restored = {id(p): self._linear(p, vectors) for p in likelihood.predictors}
+        restored = {p: self._linear(p, vectors) for p in likelihood.predictors}
         for margin in likelihood.margins:
             if margin.scale is not None:
                 # Moving the scale's origin multiplies the whole location by a factor.
-                shift = (
-                    restored[id(margin.scale)] @ _own(self.centre, margin.scale.terms[0])[..., None]
-                )
-                location = restored[id(margin.location)]
+                centre = _of_term(self.centre, margin.scale.terms[0])
+                shift = restored[margin.scale] @ centre[..., None]
+                location = restored[margin.location]
                 moved = location[..., 1:, :] + shift[..., 1:, :] * location[..., :1, :]
                 location = xp.concatenate([location[..., :1, :], moved], axis=-2)
-                restored[id(margin.location)] = location * xp.exp(shift[..., :1, :])
+                restored[margin.location] = location * xp.exp(shift[..., :1, :])
         vectors = xp.concatenate(list(restored.values()), axis=-1)
         return vectors[..., 0, :], vectors[..., 1:, :].mT
 
-    def _linear(self, predictor: Predictor, vectors: Any) -> Any:
-        xp, terms = vectors.__array_namespace__(), predictor.terms
-        blocks = []
-        for term in terms:
-            block = term.coefficients(vectors)
-            if term.columns and self.mix is not None:
-                block = sum(
-                    _own(_own(self.mix, other).mT, term).mT[..., None, :, :]
-                    @ (
-                        block
-                        if other is term
-                        else _per_cut(other, other.coefficients(vectors), term)
-                    )
-                    for other in terms
-                    if other is term or mixes(term, other)
-                )
-            blocks.append(
-                block * _own(self.scale, term)[..., None, :, None] if term.columns else block
-            )
+    def _linear(self, predictor: Predictor, vectors: ArrayT) -> ArrayT:
+        """Undo the mixing, scaling and centring for a predictor's share of vectors (..., size)."""
+        terms = predictor.terms
+        blocks = [self._unscaled(term, terms, vectors) for term in terms]
         for term, block in zip(terms[1:], blocks[1:], strict=True):
             if term.columns and _spans(terms[0], term):
-                shift = _own(self.centre, term)[..., None, None, :] @ block
+                shift = _of_term(self.centre, term)[..., None, None, :] @ block
                 blocks[0] = blocks[0] - _per_cut(term, shift, terms[0])
-        return xp.concatenate(
-            [
-                block.reshape(*block.shape[:-2], len(t.params))
-                for t, block in zip(terms, blocks, strict=True)
-            ],
-            axis=-1,
-        )
+        flat = [b.reshape(*b.shape[:-2], len(t.params)) for t, b in zip(terms, blocks, strict=True)]
+        return namespace(vectors).concatenate(flat, axis=-1)
+
+    def _unscaled(self, term: Term, terms: tuple[Term, ...], vectors: ArrayT) -> ArrayT:
+        """A term's coefficients (..., columns, width) on its centred but otherwise raw columns."""
+        block = term.coefficients(vectors)
+        if term.columns is None:
+            return block
+        if self.mix is not None:
+            block = total_of(
+                _of_term(_of_term(self.mix, other).mT, term).mT[..., None, :, :]
+                @ (block if other is term else _per_cut(other, other.coefficients(vectors), term))
+                for other in terms
+                if other is term or mixes(term, other)
+            )
+        return block * _of_term(self.scale, term)[..., None, :, None]
 
 
 def mixes(source: Term, target: Term) -> bool:
@@ -91,17 +86,18 @@ def mixes(source: Term, target: Term) -> bool:
 
 
 def _spans(intercept: Term, term: Term) -> bool:
+    """Can the intercepts absorb a constant added to the term's columns?"""
     return intercept.variation == "each" or intercept.variation == term.variation == "uniform"
 
 
-def _per_cut(term: Term, block: Any, onto: Term) -> Any:
+def _per_cut(term: Term, block: ArrayT, onto: Term) -> ArrayT:
     """A block of the term's parameters, written as parameters of a term that spans it."""
     if term.variation == "scored":
         return block @ term.scores
-    return block.__array_namespace__().broadcast_to(block, (*block.shape[:-1], onto.width))
+    return namespace(block).broadcast_to(block, (*block.shape[:-1], onto.width))
 
 
-def _own(per_column: Any, term: Term) -> Any:
+def _of_term(per_column: ArrayT, term: Term) -> ArrayT:
     assert term.columns is not None
     return per_column[..., term.columns.start : term.columns.stop]
 
@@ -123,13 +119,13 @@ def movable(likelihood: Likelihood, *, linear: bool = False) -> tuple[np.ndarray
     return centred, scaled
 
 
-def median_scaling(likelihood: Likelihood, sample: Any, *, linear: bool = False) -> Coordinates:
+def median_scaling(likelihood: Likelihood, sample: ArrayT, *, linear: bool = False) -> Coordinates:
     """Coordinates from the medians of a sample (..., columns, rows), in which NaN is no row.
 
     Unlike means, these describe the bulk of the rows whatever the outliers are. The scale comes
     from the deviations that are not zero, so a dummy keeps its own.
     """
-    xp = sample.__array_namespace__()
+    xp = namespace(sample)
     centred, scaled = movable(likelihood, linear=linear)
     centre = xp.where(centred, _median(sample), 0)
     deviation = abs(sample - centre[..., None])
@@ -139,25 +135,25 @@ def median_scaling(likelihood: Likelihood, sample: Any, *, linear: bool = False)
     return Coordinates(centre, 1 / xp.where(scaled & (spread > 0), spread, 1))
 
 
-def _median(values: Any) -> Any:
+def _median(values: ArrayT) -> ArrayT:
     """The lower median of the values that are not NaN, or zero if there are none."""
-    xp = values.__array_namespace__()
+    xp = namespace(values)
     middle = xp.maximum((~xp.isnan(values)).sum(-1, keepdims=True) - 1, 0) // 2
     median = xp.take_along_axis(xp.sort(values, axis=-1), middle, axis=-1)[..., 0]
     return xp.where(xp.isnan(median), 0, median)
 
 
-def per_parameter(likelihood: Likelihood, per_column: Any) -> Any:
+def per_parameter(likelihood: Likelihood, per_column: ArrayT) -> ArrayT:
     """Give each parameter its column's value (..., columns), and 1 if it has no column."""
-    xp = per_column.__array_namespace__()
+    xp = namespace(per_column)
     one = xp.ones((*per_column.shape[:-1], 1), per_column.dtype)
     source = [np.repeat(term.columns or [-1], term.width) for term in likelihood.terms]
     return xp.concatenate([per_column, one], axis=-1)[..., np.concatenate(source)]
 
 
-def reach(likelihood: Likelihood, largest: Any) -> Any:
-    """`Criterion.max_abs_x`, from the largest absolute value (..., columns) of each standard column."""
-    xp = largest.__array_namespace__()
+def reach(likelihood: Likelihood, largest: ArrayT) -> ArrayT:
+    """`Criterion.max_abs_x`, from each standard column's largest absolute value (..., columns)."""
+    xp = namespace(largest)
     scores = [
         xp.tile(abs(t.scores).max(-1), t.count)
         if t.variation == "scored"
@@ -167,26 +163,17 @@ def reach(likelihood: Likelihood, largest: Any) -> Any:
     return per_parameter(likelihood, largest) * xp.concatenate(scores).astype(largest.dtype)
 
 
-def start(likelihood: Likelihood, counts: list[Any], typical: Any) -> Any:
+def start(likelihood: Likelihood, counts: list[ArrayT], typical: ArrayT) -> ArrayT:
     """The maximum without covariates, from each outcome's weight per level (..., levels).
 
     `typical` holds a typical value of each column, which serves to allow for offsets.
     """
-    xp, parts = counts[0].__array_namespace__(), []
+    xp, dtype, lead = namespace(counts[0]), counts[0].dtype, counts[0].shape[:-1]
+    values = {term: xp.zeros((*lead, len(term.params)), dtype) for term in likelihood.terms}
+    floor = xp.finfo(dtype).eps ** 0.6  # Keeps the cuts finite and apart.
     for margin, count in zip(likelihood.margins, counts, strict=True):
-        floor = xp.finfo(count.dtype).eps ** 0.6  # keeps the cuts finite and apart
-        shares = (
-            count / xp.maximum(count.sum(-1, keepdims=True), xp.finfo(count.dtype).tiny) + floor
-        )
+        shares = count / xp.maximum(count.sum(-1, keepdims=True), xp.finfo(dtype).tiny) + floor
         above = 1 - xp.cumsum(shares, axis=-1)[..., :-1] / shares.sum(-1, keepdims=True)
         offset = 0 if margin.location.offset is None else typical[..., margin.location.offset, None]
-        parts.append((margin.location.terms[0], LINKS[margin.link].quantile(above, xp) - offset))
-    intercepts = {id(term): values for term, values in parts}
-    lead = counts[0].shape[:-1]
-    return xp.concatenate(
-        [
-            intercepts.get(id(t), xp.zeros((*lead, len(t.params)), counts[0].dtype))
-            for t in likelihood.terms
-        ],
-        axis=-1,
-    )
+        values[margin.location.terms[0]] = LINKS[margin.link].quantile(above, xp) - offset
+    return xp.concatenate(list(values.values()), axis=-1)

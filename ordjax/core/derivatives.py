@@ -1,40 +1,43 @@
-"""The log-likelihood with its exact gradient and Hessian, a block of rows at a time.
+"""The log-likelihood with its exact gradient and Hessian in compiled code, by blocks of rows.
 
-Autodiff gives each row's derivatives in its few predictors, called slots here. The predictors are
-linear in the parameters, so sums carry those derivatives over: matrix products for the terms on
-covariates, and sums per cell for the intercepts, whose cost thus does not grow with the levels.
+Autodiff gives each row's derivatives in its slots, and `assembly` carries them to the parameters.
+The intercepts' part is summed per cell instead, so that its cost does not grow with the levels.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial, reduce
-from operator import add
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ordjax.core import jets
+from ordjax.core import assembly, jets
+from ordjax.core.arrays import ArrayT, matmul
+from ordjax.core.assembly import Placement, padded_size, table_indices
 from ordjax.core.information import Information
-from ordjax.core.jets import times
-from ordjax.core.likelihood import Likelihood, Rows, every_cell
-from ordjax.core.predictors import matmul
-from ordjax.core.scheme import Group, Scheme, Slots, params_of, scheme_for, slots_of
+from ordjax.core.jacobian import Factors, Jacobian, TermGroup, fine_groups
+from ordjax.core.jets import Jet
+from ordjax.core.likelihood import LevelMaps, Likelihood, Place, Rows, every_cell
 
 CPU_BLOCK = 504
 """Rows per block that stay in a core's cache. At 512, a block's columns would collide in it."""
+_FEW_INTERCEPTS = 12
+"""Up to so many, their Hessian with the other terms is cheaper by matrix products than per cell."""
 
 
-class Derivatives(NamedTuple):
-    loglik: Any
-    gradient: Any
+class Derivatives(NamedTuple, Generic[ArrayT]):
+    loglik: ArrayT
+    gradient: ArrayT
     information: Information
+    """Minus the Hessian."""
 
 
 class _Sums(NamedTuple):
     loglik: Array
     products: list[Array]
+    """Each group's `assembly.cross_product`."""
     per_cell: Array
     """Per cell and intercept slot: the gradient, then the Hessian with any groups and the slots."""
 
@@ -44,222 +47,121 @@ def derivatives(
     params: Array,
     block: Callable[[Array], Rows],
     blocks: Array | int,
-    level_maps: tuple[Array, ...] | None = None,
-    own: tuple[int, ...] | None = None,
+    level_maps: LevelMaps | None = None,
+    varying_columns: tuple[int, ...] | None = None,
 ) -> Derivatives:
-    """The sums over `block(0)` to `block(blocks - 1)`. With `own`, their x is a `SharedX`."""
-    scheme, zeros = scheme_for(likelihood, own), partial(jnp.zeros, dtype=params.dtype)
-    codes = every_cell(tuple(levels + 1 for levels in likelihood.levels))
-    cuts = likelihood.cuts(likelihood.places(jnp.asarray(codes), level_maps))
-    targets = jnp.stack(
-        [g.params[0] + cut for g in scheme.intercepts for cut in cuts[g.predictor]], 1
-    )
-    cell_count, slots = targets.shape
-    sums = _Sums(
+    """Summed over `block(0)` to `block(blocks - 1)`. With `varying_columns`, x is a `SharedX`."""
+    band, size = likelihood.band, likelihood.size - likelihood.band
+    groups, intercepts = fine_groups(likelihood, varying_columns)
+    few = sum(len(group.params) for group in intercepts) <= _FEW_INTERCEPTS
+    in_products, in_cells = (groups + intercepts, []) if few else (groups, groups)
+    shared = varying_columns is not None
+
+    def add_block(index: Array, sums: _Sums) -> _Sums:
+        rows = jets.pin(block(index))
+        places = likelihood.places(rows.y, level_maps)
+        jet = _weighted(likelihood, row_jet(likelihood, params, rows.x, places), rows, shared)
+        designs = Jacobian.at(likelihood, in_products, rows.x, places).designs
+        products = [
+            product + assembly.cross_product(jet, designs[i:], pairwise=shared)
+            for i, product in enumerate(sums.products)
+        ]
+        slots: list[Factors] = [{slot: 1} for group in intercepts for slot in group.slots]
+        pieces = []
+        for slot in slots:
+            pieces += assembly.row_terms(jet, slot, designs[: len(in_cells)])
+            pieces += [assembly.curvature(jet, slot, other)[None] for other in slots]
+        cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
+        per_cell = _add_per_cell(sums.per_cell, cell, pieces, shared)
+        return _Sums(sums.loglik + matmul(rows.weights, jet.value), products, per_cell)
+
+    placements = [
+        assembly.place_product(in_products[i:], band, size, padded=True) for i in range(len(groups))
+    ]
+    targets = _intercepts_of_cells(likelihood, intercepts, level_maps)
+    (cell_count, slot_count), others = targets.shape, [size, *table_indices(in_cells, band)]
+    zeros = partial(jnp.zeros, dtype=params.dtype)
+    empty = _Sums(
         zeros(()),
-        [
-            zeros((_padded(1 + len(params_of(scheme.below(i)))), _padded(len(group.params))))
-            for i, group in enumerate(scheme.groups)
-        ],
-        zeros((cell_count, slots * (1 + len(params_of(scheme.per_cell)) + slots))),
+        [zeros((placement.rows.size, placement.columns.size)) for placement in placements],
+        zeros((cell_count, slot_count * (len(others) + slot_count))),
     )
-    sums = lax.fori_loop(
-        0,
-        blocks,
-        lambda i, sums: _add_block(sums, likelihood, scheme, params, block(i), level_maps),
-        sums,
+    loglik, parts, per_cell = lax.fori_loop(0, blocks, add_block, empty)
+    per_cell = per_cell.reshape(cell_count, slot_count, -1)
+    if not band:
+        placements, parts = [*placements, _place_cells(targets, others)], [*parts, per_cell]
+    gradient, hessian = zeros(0), zeros((0, 0))
+    if size:
+        gradient, hessian = assembly.Table.of(placements, size, jnp).assemble(parts)
+    head = _band_rows(per_cell, targets, others, band) if band else zeros((0, 3 + size))
+    return Derivatives(
+        loglik,
+        jnp.concatenate([head[:, 2], gradient]),
+        Information(-head[:, 0], -head[:, 1], -head[:, 3:], -hessian),
     )
-    return _assemble(likelihood, scheme, sums, targets)
 
 
-def row_derivatives(
-    likelihood: Likelihood, params: Array, rows: Rows, level_maps: tuple[Array, ...] | None = None
-) -> tuple[Any, list[list[Array]]]:
-    """Each row's log-probability as a jet in its slots, and the cut of each slot."""
-    places = likelihood.places(rows.y, level_maps)
-    slots = jets.pin(likelihood.slots(params, rows.x, places))
-    return likelihood.row_model.jet(slots, [place[2:] for place in places]), likelihood.cuts(places)
+def row_jet(likelihood: Likelihood, params: Array, x: Array, places: list[Place]) -> Jet:
+    """Each row's log-probability, with its derivatives in the slots."""
+    slots = jets.pin(likelihood.slots(params, x, places))
+    return likelihood.row_model.jet(slots, [place.ends for place in places])
 
 
-def _padded(size: int) -> int:
-    """XLA's matrix products are much faster in multiples of four."""
-    return -(-size // 4) * 4
-
-
-def _stack(pieces: list[Array]) -> Array:
-    rows = sum(map(len, pieces))
-    filler = jnp.zeros((_padded(rows) - rows, pieces[0].shape[1]), pieces[0].dtype)
-    # XLA does not vectorise arithmetic that it has fused into a concatenation.
-    return jnp.concatenate([*jets.pin(pieces), filler])
-
-
-def _sum(arrays: Iterable[Array]) -> Array:
-    return reduce(add, arrays)
-
-
-def _add_block(
-    sums: _Sums, likelihood: Likelihood, scheme: Scheme, params: Array, rows: Rows, level_maps: Any
-) -> _Sums:
-    rows = jets.pin(rows)
-    row, cuts = row_derivatives(likelihood, params, rows, level_maps)
-    if scheme.intercepts[0].shared and likelihood.can_be_invalid:
-        # Lanes that share y cannot blank their weightless rows, which may be impossible.
-        row = jax.tree.map(lambda d: jnp.where(rows.weights != 0, d, 0), row)
-    first, second = jax.tree.map(lambda d: d * rows.weights, (row.first, row.second))
+def _weighted(likelihood: Likelihood, jet: Jet, rows: Rows, shared: bool) -> Jet:
+    """The jet with its derivatives, but not its value, times the rows' weights."""
+    if shared and likelihood.can_be_invalid:
+        # Data sets that share y cannot blank their weightless rows, which may be impossible.
+        jet = jax.tree.map(lambda d: jnp.where(rows.weights != 0, d, 0), jet)
+    first, second = jax.tree.map(lambda d: d * rows.weights, (jet.first, jet.second))
     if likelihood.association is not None:  # These are then long sums, and are used many times.
         first, second = jets.pin((first, second))
-
-    def curvature(one: Slots, other: Slots) -> Array:
-        pairs = ((a, b) for a in one for b in other)
-        return _sum(times(times(second[min(a, b), max(a, b)], one[a]), other[b]) for a, b in pairs)[
-            None
-        ]
-
-    def slope(slots: Slots) -> Array:
-        return _sum(times(first[slot], factor) for slot, factor in slots.items())
-
-    def against(slots: Slots, groups: list[Group]) -> list[Array]:
-        """Per row, the gradient in these slots and their Hessian with the groups' parameters."""
-        crossed = (
-            _sum(curvature(slots, other) * design for other, design in group.channels(rows.x, cuts))
-            for group in groups
-        )
-        return [slope(slots)[None], *crossed]
-
-    def across_lanes(slots: Slots, design: Array, group: Group, groups: list[Group]) -> Array:
-        """The product of `against` with a design, in the order that suits shared designs."""
-        crossed = (
-            _sum(
-                _contract(
-                    curvature(slots, other)[0],
-                    (left, below.shared),
-                    (design, group.shared),
-                    below is group and other.keys() == slots.keys(),
-                )
-                for other, left in below.channels(rows.x, cuts)
-            )
-            for below in groups
-        )
-        return jnp.concatenate([matmul(jets.pin(slope(slots)), design.T)[None], *crossed])
-
-    products = list(sums.products)
-    for i, group in enumerate(scheme.groups):
-        for own, design in group.channels(rows.x, cuts):
-            if scheme.intercepts[0].shared:
-                products[i] += _filled(
-                    across_lanes(own, design, group, scheme.below(i)), products[i].shape
-                )
-            else:
-                products[i] += matmul(_stack(against(own, scheme.below(i))), _stack([design]).T)
-    slots = [{slot: 1} for group in scheme.intercepts for slot in slots_of(cuts, group.predictor)]
-    pieces = [
-        piece
-        for slot in slots
-        for piece in (*against(slot, scheme.per_cell), *(curvature(slot, other) for other in slots))
-    ]
-    cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-    per_cell = _add_per_cell(sums.per_cell, cell, pieces, scheme.intercepts[0].shared)
-    return _Sums(sums.loglik + matmul(rows.weights, row.value), products, per_cell)
+    return Jet(jet.value, first, second)
 
 
-def _contract(
-    weights: Array, one: tuple[Array, bool], other: tuple[Array, bool], same: bool
+def _intercepts_of_cells(
+    likelihood: Likelihood, intercepts: list[TermGroup], level_maps: LevelMaps | None
 ) -> Array:
-    """The weighted sum of the products of two designs' rows; each comes with whether it is shared.
-
-    What the lanes share is multiplied first, so that `vmap` makes one matrix product of the rest.
-    """
-    (a, a_shared), (b, b_shared) = one, other
-    if not a_shared:
-        return matmul(jets.pin(a * weights[None]), b.T)
-    if not b_shared:
-        return matmul(jets.pin(b * weights[None]), a.T).T
-    if not same:
-        return matmul(
-            jets.pin(weights), (a[:, None] * b[None]).reshape(-1, len(weights)).T
-        ).reshape(len(a), len(b))
-    i, j = np.triu_indices(len(a))
-    pair = np.empty((len(a), len(a)), np.int32)
-    pair[i, j] = pair[j, i] = np.arange(len(i))
-    return matmul(jets.pin(weights), (a[i] * a[j]).T)[pair]
-
-
-def _filled(matrix: Array, shape: tuple[int, ...]) -> Array:
-    return jnp.pad(matrix, [(0, full - own) for full, own in zip(shape, matrix.shape, strict=True)])
+    """The parameter (cells, intercept slots) that each slot reads. Missing is a level here."""
+    codes = jnp.asarray(every_cell(tuple(levels + 1 for levels in likelihood.levels)))
+    cuts = likelihood.slot_cuts(likelihood.places(codes, level_maps))
+    return jnp.stack([g.params[0] + cuts[slot] for g in intercepts for slot in g.slots], 1)
 
 
 def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool) -> Array:
+    """Add each row's values, which the pieces (values, rows) hold, to the totals of its cell."""
+
     def scatter() -> Array:
         return _add_at(totals, cell, jnp.concatenate(jets.pin(pieces)).T)
 
     def product() -> Array:
-        members = jax.nn.one_hot(cell, _padded(len(totals)), dtype=totals.dtype, axis=0)
+        members = jax.nn.one_hot(cell, padded_size(len(totals)), dtype=totals.dtype, axis=0)
         if not shared:
             return totals + matmul(members, jnp.concatenate(pieces).T)[: len(totals)]
-        sums = [
-            matmul(row, members.T) for row in jets.pin([row for piece in pieces for row in piece])
-        ]
-        return totals + jets.stack(sums).T[: len(totals)]
+        values = jets.pin([value for piece in pieces for value in piece])
+        return totals + jets.stack([matmul(value, members.T) for value in values]).T[: len(totals)]
 
     if len(totals) > 64:
         return scatter()
+    if shared and len(totals) <= 8:
+        return product()
     # On a GPU, rows that scatter to the same few cells would queue for them.
-    return (
-        product()
-        if shared and len(totals) <= 8
-        else lax.platform_dependent(cpu=scatter, default=product)
-    )
+    return lax.platform_dependent(cpu=scatter, default=product)
 
 
-def _assemble(likelihood: Likelihood, scheme: Scheme, sums: _Sums, targets: Array) -> Derivatives:
-    """Put the sums in their places. `targets` is the parameter of each cell's intercept slots."""
-    band, size, slots = likelihood.band, likelihood.size - likelihood.band, targets.shape[1]
-    per_cell = sums.per_cell.reshape(*targets.shape, -1)
-    # Everything is scattered into a table whose sum with its transpose is the Hessian, bordered by
-    # the gradient. Blocks that are symmetric already count half. Padding falls outside.
-    gradient, outside, entries = size, size + 1, []
+def _place_cells(targets: Array, others: list[int]) -> Placement:
+    """For the sums per cell: each slot's row has the columns `others`, then the cell's slots."""
+    columns = jnp.broadcast_to(jnp.array(others, jnp.int32), (len(targets), len(others)))
+    shares = np.repeat([1, 0.5], [len(others), targets.shape[1]])[None, None]
+    return Placement(targets[..., None], jnp.concatenate([columns, targets], 1)[:, None], shares)
 
-    def padded(first: list[int], groups: list[Group], length: int = 0) -> Array:
-        indices = first + [index - band for index in params_of(groups)]
-        return jnp.array(indices + [outside] * (length - len(indices)), jnp.int32)
 
-    for i, (group, product) in enumerate(zip(scheme.groups, sums.products, strict=True)):
-        rows, columns = (
-            padded([gradient], scheme.below(i), len(product)),
-            padded([], [group], product.shape[1]),
-        )
-        halves = np.where(np.isin(np.arange(len(product)) - 1, range(len(group.params))), 0.5, 1)
-        entries.append((rows[:, None], columns[None], halves[:, None], product))
-    if not band:
-        others = jnp.broadcast_to(
-            padded([gradient], scheme.per_cell), per_cell[:, 0, :-slots].shape
-        )
-        halves = np.repeat([1, 0.5], [others.shape[1], slots])[None, None]
-        entries.append(
-            (targets[..., None], jnp.concatenate([others, targets], 1)[:, None], halves, per_cell)
-        )
-    table = jnp.zeros((size + 2) ** 2, per_cell.dtype)
-    if entries:
-        at = jnp.concatenate(
-            [(rows * (size + 2) + columns).ravel() for rows, columns, *_ in entries]
-        )
-        values = [(sums * halves.astype(sums.dtype)).ravel() for *_, halves, sums in entries]
-        table = _add_at(table, at, jnp.concatenate(values))
-    table = table.reshape(size + 2, size + 2)
-    table += table.T
-
-    # In the band, a level's upper cut is beside its lower one.
-    head = jnp.zeros((band, 3 + size), per_cell.dtype)
-    if band:
-        order = 1 + np.argsort(params_of(scheme.groups)).astype(int)
-        own = [per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)]
-        rows = jnp.concatenate([jnp.stack(own, 1), per_cell[..., :1], per_cell[..., order]], 2)
-        head = _add_at(head, targets, rows)
-    return Derivatives(
-        sums.loglik,
-        jnp.concatenate([head[:, 2], table[gradient, :size]]),
-        Information(-head[:, 0], -head[:, 1], -head[:, 3:], -table[:size, :size]),
-    )
+def _band_rows(per_cell: Array, targets: Array, others: list[int], band: int) -> Array:
+    """Per intercept: the Hessian's diagonal and off-diagonal, the gradient, and the border."""
+    # A level's upper cut is beside its lower one, and holds the entry that joins them.
+    upper, lower = per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)
+    border = per_cell[..., 1 + np.argsort(others[1:]).astype(int)]
+    rows = jnp.concatenate([jnp.stack([upper, lower], 1), per_cell[..., :1], border], 2)
+    return _add_at(jnp.zeros((band, rows.shape[2]), rows.dtype), targets, rows)
 
 
 def _add_at(totals: Array, index: Array, values: Array) -> Array:

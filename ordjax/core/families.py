@@ -7,7 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ordjax.core.arrays import AnyArray
 from ordjax.core.kinds import KINDS, Variation, default_scores
 from ordjax.core.likelihood import Likelihood, Margin
 from ordjax.core.links import LINKS
@@ -21,11 +23,11 @@ def _indices(columns: Sequence[int] | None) -> tuple[int, ...] | None:
     return None if columns is None else tuple(map(int, columns))
 
 
-def _array(values: Any) -> Any:
+def _array(values: ArrayLike | None) -> AnyArray | None:
     return values if values is None or isinstance(values, jax.Array) else np.asarray(values, float)
 
 
-def _runs(columns: Sequence[int], scores: Any) -> list[tuple[Sequence[int], Any]]:
+def _runs(columns: Sequence[int], scores: AnyArray) -> list[tuple[Sequence[int], AnyArray]]:
     """The trend columns in runs that are known to share their scores."""
     if scores.ndim == 1:
         return [(columns, scores)]
@@ -37,7 +39,7 @@ def _runs(columns: Sequence[int], scores: Any) -> list[tuple[Sequence[int], Any]
     return [([columns[i] for i in run], scores[run[0]]) for run in members]
 
 
-class _Layout:
+class _Allocator:
     """Hands out consecutive parameters and rows of x, and records which column fills each row."""
 
     def __init__(self, available: int) -> None:
@@ -56,7 +58,7 @@ class _Layout:
         role: str,
         columns: Sequence[int] | None,
         width: int = 1,
-        scores: Any = None,
+        scores: AnyArray | None = None,
         variation: Variation | None = None,
     ) -> list[Term]:
         """The term, or nothing if it would have no parameters."""
@@ -105,24 +107,26 @@ class CumulativeFamily(eqx.Module):
 
     def bind(self, columns: int) -> tuple[Likelihood, list[int]]:
         """The likelihood for an x of that many columns, and the columns that it reads, in order."""
-        layout = _Layout(columns)
-        return Likelihood((self._margin(layout),)), layout.sources
+        allocator = _Allocator(columns)
+        return Likelihood((self._margin(allocator),)), allocator.sources
 
-    def _margin(self, layout: _Layout) -> Margin:
+    def _margin(self, allocator: _Allocator) -> Margin:
         cuts, slopes = self.levels - 1, self.columns
         if slopes is None:
-            slopes = [c for c in range(layout.available) if c not in (*self.nominal, self.offset)]
+            slopes = [
+                c for c in range(allocator.available) if c not in (*self.nominal, self.offset)
+            ]
         scores = default_scores(cuts) | ({} if self.scores is None else {"trend": self.scores})
         scored = dict.fromkeys(column for role in scores for column in getattr(self, role))
-        terms = layout.term("intercept", None, cuts)
-        terms += layout.term("slope", [*slopes, *(c for c in scored if c not in slopes)])
+        terms = allocator.term("intercept", None, cuts)
+        terms += allocator.term("slope", [*slopes, *(c for c in scored if c not in slopes)])
         for role, rows in scores.items():
-            for columns, own in _runs(getattr(self, role), rows):
-                terms += layout.term(role, columns, scores=own[None])
-        terms += layout.term("nominal", self.nominal, cuts)
-        location = layout.predictor(cuts, terms, self.offset)
-        scale = layout.term("scale", self.scale)
-        return Margin(self.link, location, layout.predictor(1, scale) if scale else None)
+            for columns, shared in _runs(getattr(self, role), rows):
+                terms += allocator.term(role, columns, scores=shared[None])
+        terms += allocator.term("nominal", self.nominal, cuts)
+        location = allocator.predictor(cuts, terms, self.offset)
+        scale = allocator.term("scale", self.scale)
+        return Margin(self.link, location, allocator.predictor(1, scale) if scale else None)
 
 
 class GlobalOddsFamily(eqx.Module):
@@ -156,21 +160,21 @@ class GlobalOddsFamily(eqx.Module):
 
     def bind(self, columns: int) -> tuple[Likelihood, list[int]]:
         """The likelihood for an x of that many columns, and the columns that it reads, in order."""
-        layout = _Layout(columns)
-        margins = self.first._margin(layout), self.second._margin(layout)
+        allocator = _Allocator(columns)
+        margins = self.first._margin(allocator), self.second._margin(allocator)
         cuts = (self.first.levels - 1) * (self.second.levels - 1)
         if self.baseline == "free":
-            terms = layout.term("intercept", None, cuts)
+            terms = allocator.term("intercept", None, cuts)
         else:
             scores = self._baseline_scores()
-            terms = layout.term("intercept", None, variation="uniform")
-            terms += layout.term("baseline", None, len(scores), scores)
-        terms += layout.term("slope", self.columns)
-        terms += layout.term("nominal", self.nominal, cuts)
-        return Likelihood(margins, layout.predictor(cuts, terms, self.offset)), layout.sources
+            terms = allocator.term("intercept", None, variation="uniform")
+            terms += allocator.term("baseline", None, len(scores), scores)
+        terms += allocator.term("slope", self.columns)
+        terms += allocator.term("nominal", self.nominal, cuts)
+        return Likelihood(margins, allocator.predictor(cuts, terms, self.offset)), allocator.sources
 
-    def _baseline_scores(self) -> Any:
-        """How each parameter beyond the constant varies over the pairs of cuts."""
+    def _baseline_scores(self) -> AnyArray:
+        """(parameters beyond the constant, pairs of cuts): how each varies over the pairs."""
         rows, columns = self.first.levels - 1, self.second.levels - 1
         if self.baseline == "trend":
             v, w = self.scores or (np.arange(1.0, rows + 1), np.arange(1.0, columns + 1))

@@ -4,47 +4,47 @@ With many levels, the intercepts' block is tridiagonal and is stored as a band. 
 is empty and `dense_block` is the whole matrix. Everything here is linear in the band's length.
 """
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ordjax.core.arrays import ArrayT, matmul
 from ordjax.core.lapack import cholesky, solve_lower
-from ordjax.core.predictors import matmul
 
 
-class Information(NamedTuple):
+class Information(NamedTuple, Generic[ArrayT]):
     """The symmetric matrix [[band, border], [border', dense_block]]."""
 
-    diagonal: Any
-    off_diagonal: Any
-    """off_diagonal[i] joins i to the next parameter of the band that is free."""
-    border: Any
-    dense_block: Any
+    diagonal: ArrayT
+    """(band)."""
+    off_diagonal: ArrayT
+    """(band): entry i joins i to the next parameter of the band that is free."""
+    border: ArrayT
+    """(band, other parameters)."""
+    dense_block: ArrayT
 
     def main_diagonal(self) -> Array:
         return jnp.concatenate([self.diagonal, jnp.diagonal(self.dense_block)])
 
     def dense(self) -> Array:
         """The whole matrix, when every parameter of the band is free."""
-        off_diagonal = (
-            jnp.eye(len(self.diagonal), k=1, dtype=self.dense_block.dtype)
-            * self.off_diagonal[:, None]
-        )
-        band = jnp.diag(self.diagonal) + off_diagonal + off_diagonal.T
+        above = jnp.eye(len(self.diagonal), k=1, dtype=self.diagonal.dtype)
+        above *= self.off_diagonal[:, None]
+        band = jnp.diag(self.diagonal) + above + above.T
         return jnp.block([[band, self.border], [self.border.T, self.dense_block]])
 
     def factor(self, free: Array, ridge: Array) -> "Factor":
         """Factor the matrix of the free parameters, with `ridge` added to its diagonal."""
         band = len(self.diagonal)
-        head, rest, added = free[:band], free[band:], jnp.where(free, ridge, 1)
-        dense_block = jnp.where(rest[:, None] & rest[None], self.dense_block, 0) + jnp.diag(
-            added[band:]
-        )
-        factored, coupling = Band(self.diagonal, self.off_diagonal, head), self.border
+        in_band, in_block, added = free[:band], free[band:], jnp.where(free, ridge, 1)
+        dense_block = jnp.where(in_block[:, None] & in_block[None], self.dense_block, 0)
+        dense_block += jnp.diag(added[band:])
+        factored = Band(self.diagonal, self.off_diagonal, in_band)
+        coupling: Array = self.border
         if band:
-            factored = factor_band(self.diagonal + added[:band], self.off_diagonal, head)
-            border = jnp.where(rest[None], self.border, 0)
+            factored = factor_band(self.diagonal + added[:band], self.off_diagonal, in_band)
+            border = jnp.where(in_block[None], self.border, 0)
             coupling = factored.solve(border)
             dense_block -= matmul(border.T, coupling)
         return Factor(factored, coupling, cholesky(dense_block))
@@ -53,11 +53,15 @@ class Information(NamedTuple):
 class Band(NamedTuple):
     """A tridiagonal matrix as L D L', in which parameters that are not free are skipped."""
 
-    pivots: Any
-    ratios: Any
-    free: Any
+    pivots: Array
+    """The diagonal of D."""
+    ratios: Array
+    """The subdiagonal of L."""
+    free: Array
 
     def solve(self, matrix: Array) -> Array:
+        """band^-1 matrix, by a forward and a backward substitution."""
+
         def down(carried: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
             value, pivot, ratio, free = row
             solved = value - carried
@@ -97,9 +101,9 @@ class Factor(NamedTuple):
     """A factored `Information`. It holds NaN unless the matrix is positive definite."""
 
     band: Band
-    coupling: Any
+    coupling: Array
     """band^-1 border."""
-    lower: Any
+    lower: Array
     """The Cholesky factor of the band's Schur complement."""
 
     def is_definite(self) -> Array:

@@ -6,8 +6,10 @@ chain rule joins them. Given plain arrays, every function below is plain evaluat
 likelihood is written once for both uses.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial, reduce
 from itertools import product
+from operator import add
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +23,8 @@ class Jet(NamedTuple):
 
     value: Array
     first: dict[int, Any]
-    second: dict[tuple[int, int], Any]
+    """Arrays, or the integer 1 for a variable's derivative in itself."""
+    second: dict[tuple[int, int], Array]
     """Keyed by (a, b) with a <= b."""
 
 
@@ -116,7 +119,7 @@ def stage_each(function: Callable[..., Array], calls: Sequence[Sequence[Number]]
 
 def total(numbers: Sequence[Number]) -> Number:
     """The sum of numbers."""
-    value = sum(map(value_of, numbers[1:]), value_of(numbers[0]))
+    value = total_of(map(value_of, numbers))
     if not isinstance(numbers[0], Jet):
         return value
     return _chain(Jet(value, dict.fromkeys(range(len(numbers)), 1), {}), numbers)
@@ -142,6 +145,7 @@ def _differentiate(function: Callable[..., Array], values: Sequence[Array]) -> J
 
 
 def _chain(outer: Jet, inner: Sequence[Any]) -> Jet:
+    """The chain rule for f(u): first f_i u_ia, and second f_i u_iab + f_ij u_ia u_jb."""
     first: dict[int, Any] = {}
     second: dict[tuple[int, int], Any] = {}
     for i, slope in outer.first.items():
@@ -160,6 +164,10 @@ def _chain(outer: Jet, inner: Sequence[Any]) -> Jet:
 def times(a: Any, b: Any) -> Any:
     """Multiply, without tracing a product by the constant one."""
     return b if isinstance(a, int) else a if isinstance(b, int) else a * b
+
+
+total_of: Callable[[Iterable[Any]], Any] = partial(reduce, add)
+"""`sum`, without a first addition to zero."""
 
 
 def _add(sums: dict[Any, Any], key: Hashable, term: Any) -> None:

@@ -1,10 +1,11 @@
 """A family bound to the columns of a design: from parameters and rows to probabilities."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise, repeat
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,59 +14,64 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from ordjax.core import cells
+from ordjax.core.arrays import AnyArray, ArrayT, namespace, take
+from ordjax.core.cells import Interval
 from ordjax.core.jets import Jet, Number, stage, variable
 from ordjax.core.links import LINKS
-from ordjax.core.predictors import STATIC, Predictor, Term, namespace, take
+from ordjax.core.predictors import STATIC, Predictor, Term
 
 BANDED_FROM = 32
 """The number of levels from which a tridiagonal solve beats a dense one."""
 
+LevelMaps = Sequence[AnyArray]
+"""Each outcome's `level_map`."""
 
-class Rows(NamedTuple):
-    """Data with the rows on the last axis. An outcome's code is its level count where missing."""
+
+class Rows(NamedTuple, Generic[ArrayT]):
+    """Data with the rows on the last axis, and any data sets on the first."""
 
     x: Any
-    y: Any
-    weights: Any
+    """An array (columns, rows), or in the kernel a `SharedX`."""
+    y: ArrayT
+    """(outcomes, rows): codes from zero, and the number of levels where an outcome is missing."""
+    weights: ArrayT
 
-    def used(self, likelihood: "Likelihood") -> Any:
-        """Which have weight and an outcome."""
+    def used(self, likelihood: "Likelihood") -> ArrayT:
+        """Which rows have weight and an outcome."""
         return (self.y < np.array(likelihood.levels)[:, None]).any(-2) & (self.weights > 0)
 
 
 @register_dataclass
 @dataclass(frozen=True)
 class SharedX:
-    """An x for use under `vmap`, in which the lanes share all columns but their `own`.
+    """An x for use under `vmap`, in which the data sets share all but a few columns.
 
-    Each of those is a term by itself, and is kept under its row of x.
+    Each of those is a term by itself, and is kept as (1, rows) under its row of x.
     """
 
-    shared: Any
-    own: dict[int, Any]
+    shared: AnyArray
+    varying: Mapping[int, AnyArray]
 
-    def __getitem__(self, rows: slice | int) -> Array:
-        return (
-            self.own[rows.start]
-            if isinstance(rows, slice) and rows.start in self.own
-            else self.shared[rows]
-        )
+    def __getitem__(self, rows: slice | int) -> AnyArray:
+        if isinstance(rows, slice) and rows.start in self.varying:
+            return self.varying[rows.start]
+        return self.shared[rows]
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.shared.shape
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.shared.dtype
 
 
 def window(
     likelihood: "Likelihood",
     rows: Rows,
-    starts: Any,
-    size: Any,
-    index: Any,
+    starts: Array | Sequence[int],
+    size: Array | int,
+    index: Array,
     block: int,
     keep_weightless: bool = False,
 ) -> Rows:
@@ -73,49 +79,66 @@ def window(
 
     Rows past its end become rows whose outcomes are missing, and so do rows of no weight, which
     may be impossible. The arrays must extend to the end of the last block. With a `SharedX`, what
-    the lanes share, y included, begins at zero.
+    the data sets share, y included, begins at zero.
     """
     first = (index * block).astype(jnp.int32)
     inside = jnp.arange(block, dtype=jnp.int32) < size - first
 
-    def read(array: Array, start: Any, fill: Any = 0, where: Array = inside) -> Array:
+    def read(
+        array: AnyArray, start: Array | int, fill: AnyArray | int = 0, where: Array = inside
+    ) -> Array:
         values = lax.dynamic_slice_in_dim(
             array, start + first, block, -1, allow_negative_indices=False
         )
         return jnp.where(jnp.broadcast_to(where, values.shape), values, fill)
 
-    weights, missing = read(rows.weights, starts[2]), np.array(likelihood.levels, np.int32)[:, None]
+    (in_x, in_y, in_weights), missing = starts, np.array(likelihood.levels, np.int32)[:, None]
+    weights = read(rows.weights, in_weights)
     if isinstance(rows.x, SharedX):
-        x = SharedX(
-            read(rows.x.shared, 0), {row: read(own, starts[0]) for row, own in rows.x.own.items()}
-        )
-        return Rows(x, read(rows.y, 0, missing), weights)
-    return Rows(
-        read(rows.x, starts[0]),
-        read(rows.y, starts[1], missing, inside if keep_weightless else weights != 0),
-        weights,
-    )
+        shared = read(rows.x.shared, 0)
+        varying = {row: read(column, in_x) for row, column in rows.x.varying.items()}
+        return Rows(SharedX(shared, varying), read(rows.y, 0, missing), weights)
+    x, kept = read(rows.x, in_x), inside if keep_weightless else weights != 0
+    return Rows(x, read(rows.y, in_y, missing, kept), weights)
 
 
-class Place(NamedTuple):
-    """Where each row's level lies among the cuts of one outcome."""
+class Place(NamedTuple, Generic[ArrayT]):
+    """The cuts of one outcome between which each row's level lies. Cut i is that of P(Y > i)."""
 
-    upper: Any
-    lower: Any
-    lowest: Any
-    highest: Any
+    upper: ArrayT
+    """The cut of P(Y >= level)."""
+    lower: ArrayT
+    """The cut of P(Y > level)."""
+    lowest: ArrayT
+    """Where there is no upper cut, so that P(Y >= level) is one."""
+    highest: ArrayT
+    """Where there is no lower cut, so that P(Y > level) is zero."""
+
+    @property
+    def cuts(self) -> tuple[ArrayT, ArrayT]:
+        return self.upper, self.lower
+
+    @property
+    def ends(self) -> tuple[ArrayT, ArrayT]:
+        return self.lowest, self.highest
+
+    @property
+    def is_certain(self) -> ArrayT:
+        """Where it spans all levels, as a missing outcome and an absent level do."""
+        return self.lowest & self.highest
 
 
-def place_between(floor: Any, ceiling: Any, levels: int) -> Place:
+def place_between(floor: AnyArray, ceiling: AnyArray, levels: int) -> Place:
     """The place of the event floor <= Y < ceiling."""
     xp = namespace(floor, ceiling)
     upper, lower = xp.maximum(floor - 1, 0), xp.minimum(ceiling - 1, levels - 2)
-    return Place(upper, lower, floor == 0, ceiling == levels)
+    return Place(upper, lower, xp.equal(floor, 0), xp.equal(ceiling, levels))
 
 
-def place_of(y: Any, levels: int, level_maps: Any = None) -> Place:
-    if level_maps is not None:
-        floor, ceiling = take(level_maps[:2], y)
+def place_of(y: AnyArray, levels: int, merged: AnyArray | None = None) -> Place:
+    """The place of each code, under the `level_map` `merged` if the data lack some levels."""
+    if merged is not None:
+        floor, ceiling = take(merged[:2], y)
         return place_between(floor, ceiling, levels)
     xp = namespace(y)
     return place_between(xp.where(y == levels, 0, y), xp.minimum(y + 1, levels), levels)
@@ -133,15 +156,15 @@ class RowModel(NamedTuple):
 
     def cell(
         self, slots: Sequence[Number], ends: Sequence[Sequence[Array]]
-    ) -> tuple[list[cells.Interval], list[Number]]:
-        """The arguments of the functions in `cells`. `ends` are each `Place`'s last two fields."""
+    ) -> tuple[list[Interval], list[Number]]:
+        """The arguments of the functions in `cells`. `ends` are each outcome's `Place.ends`."""
         remaining, levels = iter(slots), []
         for link, scaled, (lowest, highest) in zip(self.links, self.scaled, ends, strict=True):
             cuts = [next(remaining), next(remaining)]
             if scaled:
                 log_scale = next(remaining)
                 cuts = [stage(lambda c, s: c * jnp.exp(-s), cut, log_scale) for cut in cuts]
-            levels.append(cells.Interval(LINKS[link], cuts[0], cuts[1], lowest, highest))
+            levels.append(Interval(LINKS[link], cuts[0], cuts[1], lowest, highest))
         association = list(remaining)
         return levels, association * 4 if len(association) == 1 else association
 
@@ -169,15 +192,16 @@ class Margin:
         """Can its cuts be out of order in some rows and not in others?"""
         return any(t.variation != "uniform" and t.columns for t in self.location.terms)
 
-    def at_every_cut(self, params: Any, x: Any) -> Any:
+    def at_every_cut(self, params: AnyArray, x: ArrayT) -> ArrayT:
         """The link's argument, as (cuts, rows)."""
         return self.rescaled(self.location.at_every_cut(params, x), params, x)
 
-    def at_cut(self, params: Any, x: Any, cut: Any) -> Any:
+    def at_cut(self, params: AnyArray, x: ArrayT, cut: AnyArray) -> ArrayT:
         """The link's argument at each row's own cut."""
         return self.rescaled(self.location.values(params, x, [cut])[0][None], params, x)[0]
 
-    def rescaled(self, location: Any, params: Any, x: Any) -> Any:
+    def rescaled(self, location: ArrayT, params: AnyArray, x: ArrayT) -> ArrayT:
+        """A location (..., rows) divided by each row's scale."""
         if self.scale is None:
             return location
         return location * namespace(location).exp(-self.scale.at_every_cut(params, x))
@@ -202,6 +226,7 @@ class Likelihood:
 
     @cached_property
     def size(self) -> int:
+        """The number of parameters."""
         return sum(len(term.params) for term in self.terms)
 
     @cached_property
@@ -213,10 +238,8 @@ class Likelihood:
     @cached_property
     def marginal(self) -> np.ndarray:
         """Which parameters belong to the margins."""
-        joint = (
-            0 if self.association is None else sum(len(t.params) for t in self.association.terms)
-        )
-        return np.arange(self.size) < self.size - joint
+        first_joint = self.association.terms[0].params[0] if self.association else self.size
+        return np.arange(self.size) < first_joint
 
     @cached_property
     def on_covariates(self) -> np.ndarray:
@@ -226,6 +249,11 @@ class Likelihood:
     @cached_property
     def levels(self) -> tuple[int, ...]:
         return tuple(margin.levels for margin in self.margins)
+
+    @property
+    def parts(self) -> int:
+        """How many margins and associations it has."""
+        return len(self.margins) + (self.association is not None)
 
     @cached_property
     def cells(self) -> int:
@@ -261,48 +289,56 @@ class Likelihood:
         """Which parameters belong to terms of one kind."""
         return np.concatenate([np.full(len(t.params), t.role == role) for t in self.terms])
 
-    def places(self, y: Any, level_maps: tuple[Any, ...] | None = None) -> list[Place]:
+    def places(self, y: AnyArray, level_maps: LevelMaps | None = None) -> list[Place]:
         """Place the rows among the cuts, with `level_map` where data lack some levels."""
-        return list(map(place_of, y, self.levels, level_maps or [None] * len(self.levels)))
+        return list(map(place_of, y, self.levels, level_maps or repeat(None)))
 
     def cuts(self, places: list[Place]) -> list[list[Any]]:
         """For each predictor, the cuts at which the rows' probabilities need it."""
         cuts = []
         for margin, place in zip(self.margins, places, strict=True):
-            cuts.append([place.upper, place.lower])
+            cuts.append(list(place.cuts))
             if margin.scale is not None:
                 cuts.append([place.upper])
         if self.association is not None:
-            first, second = places
+            first, second = (place.cuts for place in places)
             corners = [first[i] * (self.levels[1] - 1) + second[j] for i, j in cells.CORNERS]
             cuts.append(corners if self.association.varies else corners[:1])
         return cuts
 
-    def slots(self, params: Any, x: Any, places: list[Place]) -> list[Any]:
+    def slot_cuts(self, places: list[Place]) -> list[Any]:
+        """`cuts` as one list, which has an entry for each slot."""
+        return [cut for cuts in self.cuts(places) for cut in cuts]
+
+    @cached_property
+    def slot_ranges(self) -> list[range]:
+        """Which slots are each predictor's."""
+        counts = map(len, self.cuts([Place(*np.zeros(4, int))] * len(self.margins)))
+        return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+
+    def slots(self, params: AnyArray, x: ArrayT, places: list[Place]) -> list[ArrayT]:
         """Each row's slots: see `RowModel`."""
         pairs = zip(self.predictors, self.cuts(places), strict=True)
         return [value for predictor, cuts in pairs for value in predictor.values(params, x, cuts)]
 
-    def _cell(self, params: Array, x: Array, places: list[Place]) -> tuple[Any, Any]:
-        return self.row_model.cell(self.slots(params, x, places), [place[2:] for place in places])
+    def _cell(
+        self, params: Array, x: Array, places: list[Place]
+    ) -> tuple[list[Interval], list[Number]]:
+        return self.row_model.cell(self.slots(params, x, places), [place.ends for place in places])
 
     def log_probability(self, params: Array, x: Array, y: Array) -> Array:
         """Each row's log-probability of its outcome."""
-        places = self.places(y)
-        return cells.log_probability(*self._cell(params, x, places))
+        return cells.log_probability(*self._cell(params, x, self.places(y)))
 
-    def probabilities(
-        self, params: Array, x: Array, level_maps: tuple[Array, ...] | None = None
-    ) -> Array:
+    def probabilities(self, params: Array, x: Array, level_maps: LevelMaps | None = None) -> Array:
         """The probability of every level or cell, as (cells, rows); negative where not valid."""
 
-        def at(cell: Any) -> Array:
-            places = self.places(
-                jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1])), level_maps
-            )
-            found = cells.probability(*self._cell(params, x, places)).value()
-            absent = jnp.stack([place.lowest & place.highest for place in places]).any(0)
-            return jnp.where(absent, 0, found)
+        def at(cell: AnyArray) -> Array:
+            y = jnp.broadcast_to(cell[:, None], (len(cell), x.shape[1]))
+            places = self.places(y, level_maps)
+            probability = cells.probability(*self._cell(params, x, places)).value()
+            absent = jnp.stack([place.is_certain for place in places]).any(0)
+            return jnp.where(absent, 0, probability)
 
         every = every_cell(self.levels).T
         return jax.vmap(at)(every) if len(every) <= 64 else lax.map(at, every)

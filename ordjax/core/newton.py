@@ -1,20 +1,20 @@
 """Damped Newton's method: the one solver of every model.
 
-A search alternates two things: someone evaluates the derivatives at `search.trial`, and `advance`
-turns them into the next search. `maximise` is that loop for `jit`.
+It alternates two things: a driver evaluates the derivatives at `state.trial`, and `advance` turns
+them into the next state. `maximise` is that loop for `jit`.
 """
 
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from ordjax.core.arrays import ArrayT, matmul
 from ordjax.core.derivatives import Derivatives
 from ordjax.core.information import Factor
-from ordjax.core.predictors import matmul
 
 
 class Status(enum.IntEnum):
@@ -30,35 +30,40 @@ class Status(enum.IntEnum):
     """It converged, but some row has a negative probability at a level or cell."""
 
 
-class Criterion(NamedTuple):
-    """What is maximised besides the data: loglik + linear_term'b - b' penalty b / 2, b past the band."""
+class Criterion(NamedTuple, Generic[ArrayT]):
+    """The objective, loglik + linear_term'b - b' penalty b / 2, and the scales of its tolerances.
 
-    free: Any
-    max_abs_x: Any
-    """The most that a unit change of each parameter moves any row's predictor."""
-    weight: Any
-    """The sum of the weights, against which gains are judged."""
-    penalty: Any
-    linear_term: Any
-    negligible: Any = 0
-    """A gain below this, or near rounding, ends the search as flat unless it is shrinking fast."""
+    Here b holds the parameters past the band.
+    """
+
+    free: ArrayT
+    """(parameters): which may move."""
+    max_abs_x: ArrayT
+    """(parameters): the most that a unit change of each moves any row's predictor."""
+    weight: ArrayT
+    """The sum of the weights, against which the decrement is judged."""
+    penalty: ArrayT
+    linear_term: ArrayT
+    negligible: ArrayT = 0  # type: ignore[assignment]
+    """A decrement below this, or near rounding, counts as stalled unless it is shrinking fast."""
 
 
-class NewtonState(NamedTuple):
-    params: Array
+class NewtonState(NamedTuple, Generic[ArrayT]):
+    params: ArrayT
     """The best point so far."""
-    objective: Array
-    step: Array
-    decrement: Array
-    """Twice the rise that the last full step promised."""
-    damping: Array
-    stalled_steps: Array
-    """How many steps in a row gained next to nothing without closing in."""
-    converged: Array
-    iterations: Array
+    objective: ArrayT
+    step: ArrayT
+    decrement: ArrayT
+    """step'gradient: twice the rise that the last full step promised."""
+    damping: ArrayT
+    """The multiple of its own diagonal that made the information positive definite."""
+    stalled_steps: ArrayT
+    """How many steps in a row had a negligible decrement without converging."""
+    converged: ArrayT
+    iterations: ArrayT
 
     @property
-    def trial(self) -> Array:
+    def trial(self) -> ArrayT:
         return self.params + self.step
 
     @property
@@ -66,26 +71,28 @@ class NewtonState(NamedTuple):
         unconverged = jnp.where(self.stalled_steps >= _PATIENCE, Status.FLAT, Status.UNFINISHED)
         return jnp.where(self.converged, Status.CONVERGED, unconverged).astype(jnp.int32)
 
-    def running(self, limit: Any) -> Array:
+    def running(self, limit: Array | int) -> ArrayT:
         return ~self.converged & (self.stalled_steps < _PATIENCE) & (self.iterations < limit)
 
 
-class NewtonResult(NamedTuple):
-    """The end of a search."""
+class NewtonResult(NamedTuple, Generic[ArrayT]):
+    """Where Newton's method stopped, which is a maximum only if `status` says so."""
 
-    params: Any
-    step: Any
-    """What the search would have tried next."""
-    objective: Any
-    status: Any
-    iterations: Any
-    damping: Any
-    cov_factor: Any
-    """With `band_variance`, the inverse information: see `Factor.cov_factor`."""
-    band_variance: Any
+    params: ArrayT
+    step: ArrayT
+    """What it would have tried next."""
+    objective: ArrayT
+    status: ArrayT
+    iterations: ArrayT
+    damping: ArrayT
+    cov_factor: ArrayT
+    """(parameters, those past the band): see `Factor.cov_factor`."""
+    band_variance: ArrayT
+    """The diagonal of the band's own inverse."""
 
 
 _PATIENCE = 3
+"""So many stalled steps end a search as flat."""
 
 
 def begin(start: Array, guess: Array) -> NewtonState:
@@ -96,15 +103,15 @@ def begin(start: Array, guess: Array) -> NewtonState:
 
 
 def advance(
-    search: NewtonState, found: Derivatives, criterion: Criterion
+    state: NewtonState, derivatives: Derivatives, criterion: Criterion
 ) -> tuple[NewtonState, Factor]:
     """Accept the trial and take Newton's step from it, or else shorten the step that led there."""
-    eps = float(jnp.finfo(search.params.dtype).eps)
+    eps = float(jnp.finfo(state.params.dtype).eps)
     tolerance = 1e-6 if eps < 1e-10 else 1e-3
-    trial = search.trial
-    objective, gradient, information = _penalised(found, trial, criterion)
-    sound = jnp.isfinite(objective + information.main_diagonal().sum())
-    accepted = sound & (objective >= search.objective - eps**0.75 * abs(search.objective))
+    trial = state.trial
+    objective, gradient, information = _penalised(derivatives, trial, criterion)
+    finite = jnp.isfinite(objective + information.main_diagonal().sum())
+    accepted = finite & (objective >= state.objective - eps**0.75 * abs(state.objective))
 
     scale = abs(information.main_diagonal()) + criterion.weight
     damping, factor = _definite(
@@ -114,14 +121,11 @@ def advance(
     step = factor.solve(gradient)
     decrement = matmul(step, gradient)
     # Small in every row's predictor, so the Hessian in hand is the one at the maximum.
-    small = abs(step) * criterion.max_abs_x <= tolerance * jnp.maximum(
-        1, abs(trial) * criterion.max_abs_x
-    )
-    converged = (
-        accepted & small.all() & (decrement <= tolerance**2 * criterion.weight) & (damping == 0)
-    )
+    change, effect = abs(step) * criterion.max_abs_x, abs(trial) * criterion.max_abs_x
+    small = (change <= tolerance * jnp.maximum(1, effect)).all()
+    converged = accepted & small & (decrement <= tolerance**2 * criterion.weight) & (damping == 0)
     slight = decrement <= jnp.maximum(criterion.negligible, 500 * eps * criterion.weight)
-    creeps = slight & ((decrement >= search.decrement / 8) | (damping > 0))
+    stalled = slight & ((decrement >= state.decrement / 8) | (damping > 0))
     longest = jnp.maximum(8, abs(trial).max())
     moved = NewtonState(
         trial,
@@ -129,55 +133,59 @@ def advance(
         step * jnp.minimum(1, longest / abs(step).max()),
         decrement,
         damping,
-        jnp.where(creeps, search.stalled_steps + 1, 0),
+        jnp.where(stalled, state.stalled_steps + 1, 0),
         converged,
-        search.iterations,
+        state.iterations,
     )
-    shortened = search._replace(step=search.step / 3)
-    search = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), moved, shortened)
-    return search._replace(iterations=search.iterations + 1), factor
+    shortened = state._replace(step=state.step / 3)
+    state = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), moved, shortened)
+    return state._replace(iterations=state.iterations + 1), factor
 
 
-def finish(search: NewtonState, factor: Factor) -> NewtonResult:
+def finish(state: NewtonState, factor: Factor) -> NewtonResult:
     """Take the last, negligible step. The factor is that of the last trial."""
     return NewtonResult(
-        jnp.where(search.converged, search.trial, search.params),
-        jnp.where(search.converged, 0, search.step),
-        search.objective + jnp.where(search.converged, search.decrement / 2, 0),
-        search.status,
-        search.iterations,
-        search.damping,
+        jnp.where(state.converged, state.trial, state.params),
+        jnp.where(state.converged, 0, state.step),
+        state.objective + jnp.where(state.converged, state.decrement / 2, 0),
+        state.status,
+        state.iterations,
+        state.damping,
         factor.cov_factor(),
         factor.band.inverse_diagonal(),
     )
 
 
 def maximise(
-    evaluate: Callable[[Array], Derivatives], search: NewtonState, criterion: Criterion, limit: Any
+    evaluate: Callable[[Array], Derivatives],
+    state: NewtonState,
+    criterion: Criterion,
+    limit: Array | int,
 ) -> tuple[NewtonResult, Derivatives]:
-    """Run a search for at most `limit` evaluations; also return the last of them."""
+    """Iterate for at most `limit` evaluations; also return the last of them."""
 
     @jax.jit(inline=True)
-    def iterate(search: NewtonState) -> tuple[NewtonState, Factor, Derivatives]:
-        found = evaluate(search.trial)
-        return *advance(search, found, criterion), found
+    def iterate(state: NewtonState) -> tuple[NewtonState, Factor, Derivatives]:
+        derivatives = evaluate(state.trial)
+        return *advance(state, derivatives, criterion), derivatives
 
-    unset = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), iterate.eval_shape(search))
-    search, factor, found = lax.while_loop(
-        lambda state: state[0].running(limit),
-        lambda state: iterate(state[0]),
-        (search, unset[1], unset[2]),
+    _, factor, derivatives = _zeros_like(iterate.eval_shape(state))
+    state, factor, derivatives = lax.while_loop(
+        lambda carry: carry[0].running(limit),
+        lambda carry: iterate(carry[0]),
+        (state, factor, derivatives),
     )
-    return finish(search, factor), found
+    return finish(state, factor), derivatives
 
 
-def _penalised(found: Derivatives, params: Array, criterion: Criterion) -> Derivatives:
+def _penalised(derivatives: Derivatives, params: Array, criterion: Criterion) -> Derivatives:
     band = len(params) - len(criterion.linear_term)
-    pull = matmul(criterion.penalty, params[band:])
+    dense, (loglik, gradient, information) = params[band:], derivatives
+    shrinkage = matmul(criterion.penalty, dense)
     return Derivatives(
-        found.loglik + matmul(criterion.linear_term - pull / 2, params[band:]),
-        found.gradient + jnp.pad(criterion.linear_term - pull, (band, 0)),
-        found.information._replace(dense_block=found.information.dense_block + criterion.penalty),
+        loglik + matmul(criterion.linear_term - shrinkage / 2, dense),
+        gradient + jnp.pad(criterion.linear_term - shrinkage, (band, 0)),
+        information._replace(dense_block=information.dense_block + criterion.penalty),
     )
 
 
@@ -185,14 +193,19 @@ def _definite(factor: Callable[[Array], Factor], wanted: Array, eps: float) -> t
     """The least damping, in powers of ten from none, under which the information factors."""
     factor = jax.jit(factor, inline=True)
 
-    def failed(state: tuple[Array, Array, Factor]) -> Array:
-        damping, following, factored = state
+    def failed(carry: tuple[Array, Array, Factor]) -> Array:
+        damping, following, factored = carry
         return (following == 0) | (wanted & ~factored.is_definite() & (damping < 1 / eps))
 
-    def retry(state: tuple[Array, Array, Factor]) -> tuple[Array, Array, Factor]:
-        return state[1], jnp.maximum(10 * state[1], 4 * eps), factor(state[1])
+    def retry(carry: tuple[Array, Array, Factor]) -> tuple[Array, Array, Factor]:
+        _, damping, _ = carry
+        return damping, jnp.maximum(10 * damping, 4 * eps), factor(damping)
 
     zero = jnp.zeros((), jnp.float64 if eps < 1e-10 else jnp.float32)
-    unset = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), jax.eval_shape(factor, zero))
+    unset = _zeros_like(jax.eval_shape(factor, zero))
     damping, _, factored = lax.while_loop(failed, retry, (zero, zero, unset))
     return damping, factored
+
+
+def _zeros_like(shapes: Any) -> Any:
+    return jax.tree.map(lambda array: jnp.zeros(array.shape, array.dtype), shapes)

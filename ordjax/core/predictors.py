@@ -1,30 +1,20 @@
 """Linear predictors that vary over cuts. Their terms differ only in how they vary.
 
-Given NumPy arrays they compute in NumPy, which needs no compilation for each new formula.
+Throughout, x is (columns, rows), and a `cut` holds the number of a cut for each row.
 """
 
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
 
+from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, take
 from ordjax.core.kinds import Variation
 
 STATIC = {"static": True}
 """Marks a field as part of a pytree's structure."""
-
-
-def namespace(*arrays: Any) -> Any:
-    """NumPy if all the arrays are its own, and else JAX's version of it."""
-    return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
-
-
-def matmul(a: Any, b: Any) -> Any:
-    """A product in the inputs' own precision, which a GPU would lower for float32."""
-    return a @ b if namespace(a, b) is np else jnp.matmul(a, b, precision="highest")
 
 
 @register_dataclass
@@ -44,6 +34,7 @@ class Term:
     """Its rows of x, or None for the constant one."""
     params: range = field(metadata=STATIC)
     scores: Any = None
+    """For a scored term, an array (width, cuts)."""
 
     @cached_property
     def count(self) -> int:
@@ -58,51 +49,55 @@ class Term:
         """Do its columns have a parameter at each cut, so that it spans any other term on them?"""
         return self.variation == "each" and self.columns is not None
 
-    def coefficients(self, params: Any) -> Any:
+    def coefficients(self, params: ArrayT) -> ArrayT:
         """Its parameters as (..., columns, width)."""
-        own = params[..., self.params.start : self.params.stop]
-        return own.reshape(*own.shape[:-1], self.count, self.width)
+        flat = params[..., self.params.start : self.params.stop]
+        return flat.reshape(*flat.shape[:-1], self.count, self.width)
 
-    def covariates(self, x: Any) -> Any:
+    def covariates(self, x: ArrayT) -> ArrayT:
+        """Its rows of x."""
         if self.columns is None:
-            return namespace(x).ones((1, x.shape[1]), x.dtype)
+            return namespace(x).ones((1, *x.shape[1:]), x.dtype)
         return x[self.columns.start : self.columns.stop]
 
-    def value(self, params: Any, x: Any, cut: Any) -> Any:
+    def value(self, params: AnyArray, x: ArrayT, cut: AnyArray) -> ArrayT:
         """Its contribution to each row's predictor at that row's cut."""
         coefficients = self.coefficients(params)
         if self.variation == "each":
             return (take(coefficients, cut) * self.covariates(x)).sum(0)
         effects = matmul(coefficients.T, self.covariates(x))
-        return effects[0] if self.variation == "uniform" else (effects * self._at(cut, x)).sum(0)
+        return (
+            effects[0] if self.variation == "uniform" else (effects * self._weights(cut, x)).sum(0)
+        )
 
-    def table(self, params: Any) -> Any:
+    def table(self, params: ArrayT) -> ArrayT:
         """The coefficient (..., columns, cuts) of each column at each cut; one cut if uniform."""
         coefficients = self.coefficients(params)
         return coefficients @ self.scores if self.variation == "scored" else coefficients
 
-    def transposed(self, per_cut: Any) -> Any:
+    def transposed(self, per_cut: ArrayT) -> ArrayT:
         """The transpose of `table`: from (..., cuts, rows) to (..., width, rows)."""
         if self.variation == "uniform":
             return per_cut.sum(-2, keepdims=True)
         return self.scores @ per_cut if self.variation == "scored" else per_cut
 
-    def design(self, x: Any, cut: Any) -> Any:
+    def design(self, x: ArrayT, cut: AnyArray) -> ArrayT:
         """The matrix (parameters, rows) whose product with the parameters is `value`."""
         if self.variation == "uniform":
             return self.covariates(x)
         if self.columns is None:
-            return self._at(cut, x)
-        design = self.covariates(x)[:, None] * self._at(cut, x)
-        return design.reshape(len(self.params), len(cut))
+            return self._weights(cut, x)
+        design = self.covariates(x)[:, None] * self._weights(cut, x)
+        return design.reshape(len(self.params), *cut.shape)
 
-    def _at(self, cut: Any, x: Any) -> Any:
+    def _weights(self, cut: AnyArray, x: ArrayT) -> ArrayT:
+        """The weights (width, rows) of a column's parameters at each row's cut."""
         xp = namespace(cut, x)
         if self.variation != "each":
             return take(xp.asarray(self.scores, x.dtype), cut)
-        chosen = xp.arange(self.width, dtype=cut.dtype)[:, None] == cut[None]
+        chosen = xp.arange(self.width, dtype=cut.dtype).reshape(-1, *[1] * cut.ndim) == cut[None]
         # XLA vectorises a choice between numbers, but not a conversion.
-        return (chosen if xp is np else jnp.where(chosen, 1.0, 0.0)).astype(x.dtype)
+        return xp.asarray(chosen if xp is np else xp.where(chosen, 1.0, 0.0), x.dtype)
 
 
 @register_dataclass
@@ -118,22 +113,15 @@ class Predictor:
     def varies(self) -> bool:
         return any(term.variation != "uniform" for term in self.terms)
 
-    def at_every_cut(self, params: Any, x: Any) -> Any:
+    def at_every_cut(self, params: AnyArray, x: ArrayT) -> ArrayT:
         """The predictor as (cuts, rows)."""
         total: Any = sum(matmul(term.table(params).T, term.covariates(x)) for term in self.terms)
         total += 0 if self.offset is None else x[self.offset][None]
         return namespace(total).broadcast_to(total, (self.cuts, x.shape[1]))
 
-    def values(self, params: Any, x: Any, cuts: list[Any]) -> list[Any]:
+    def values(self, params: AnyArray, x: ArrayT, cuts: list[AnyArray]) -> list[ArrayT]:
         """The predictor at each of the given cuts, which are numbered per row."""
         uniform = (t.value(params, x, cuts[0]) for t in self.terms if t.variation == "uniform")
-        shared = sum(uniform, 0 if self.offset is None else x[self.offset])
+        shared: Any = sum(uniform, 0 if self.offset is None else x[self.offset])
         varying = [term for term in self.terms if term.variation != "uniform"]
         return [sum((term.value(params, x, cut) for term in varying), shared) for cut in cuts]
-
-
-def take(table: Any, cut: Any) -> Any:
-    """The table's columns at indices known to be in range."""
-    if namespace(table, cut) is np:
-        return table.take(cut, axis=1)
-    return table.at[:, cut].get(mode="promise_in_bounds", wrap_negative_indices=False)

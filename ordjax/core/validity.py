@@ -1,17 +1,16 @@
-"""How far each row is from having a negative probability at some level or cell."""
+"""Slack: how far each row is from having a negative probability at some level or cell."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace
 from ordjax.core.cells import dependence
-from ordjax.core.likelihood import Likelihood, Margin
+from ordjax.core.likelihood import LevelMaps, Likelihood, Margin, Rows
 from ordjax.core.links import LINKS
-from ordjax.core.predictors import matmul, namespace
 
 
 def rounding(dtype: DTypeLike) -> float:
@@ -27,20 +26,18 @@ def quadrants(links: tuple[str, ...], first: Array, second: Array, log_odds: Arr
 
 def slack(
     likelihood: Likelihood,
-    params: Any,
-    x: Any,
-    level_maps: tuple[Any, ...] | None = None,
-    quadrants: Callable[..., Any] = quadrants,
-) -> Any:
+    params: AnyArray,
+    x: ArrayT,
+    level_maps: LevelMaps | None = None,
+    quadrants: Callable[..., AnyArray] = quadrants,
+) -> ArrayT:
     """Per row: each margin's least gap between cuts, then the association's least cell.
 
     The result is (parts, rows), and infinite for a part that cannot be invalid. NumPy arrays come
     with a compiled form of `quadrants`.
     """
     xp, association = namespace(params, x), likelihood.association
-    edges = (
-        [b[2] for b in level_maps] if level_maps else [xp.arange(n + 1) for n in likelihood.levels]
-    )
+    edges = [maps[2] for maps in level_maps or ()] or [xp.arange(n + 1) for n in likelihood.levels]
     safe = xp.full(x.shape[1], np.inf, x.dtype)
     parts = [
         _least_gap(margin, params, x, edge) if margin.can_cross else safe
@@ -52,17 +49,24 @@ def slack(
     return xp.stack(parts)
 
 
-def _cut(edge: Any, margin: Margin) -> Any:
+def least(likelihood: Likelihood, by_row: ArrayT, rows: Rows) -> ArrayT:
+    """A data set's slack (parts): the least `slack` of the rows that are in use."""
+    return namespace(by_row).where(rows.used(likelihood)[None], by_row, np.inf).min(1)
+
+
+def _cut(edge: AnyArray, margin: Margin) -> AnyArray:
+    """The cut of P(Y >= edge), or the nearest if that is certain or impossible."""
     return (edge - 1).clip(0, margin.levels - 2)
 
 
-def _least_gap(margin: Margin, params: Any, x: Any, edge: Any) -> Any:
+def _least_gap(margin: Margin, params: AnyArray, x: ArrayT, edge: AnyArray) -> ArrayT:
+    """The least of location(upper cut) - location(lower cut) over the levels in the data."""
     xp = namespace(params, x)
     upper, lower = _cut(edge[:-1], margin), _cut(edge[1:], margin)
     inner = (edge[:-1] > 0) & (edge[1:] < margin.levels) & (upper != lower)
     intercept, *terms = (term for term in margin.location.terms if term.variation != "uniform")
 
-    def steps(table: Any) -> Any:
+    def steps(table: AnyArray) -> ArrayT:
         return xp.where(inner[None], table[:, upper] - table[:, lower], 0)
 
     base = xp.where(inner, steps(intercept.table(params))[0], np.inf)
@@ -78,8 +82,13 @@ def _least_gap(margin: Margin, params: Any, x: Any, edge: Any) -> Any:
 
 
 def _least_cell(
-    likelihood: Likelihood, params: Any, x: Any, edges: list[Any], quadrants: Callable[..., Any]
-) -> Any:
+    likelihood: Likelihood,
+    params: AnyArray,
+    x: ArrayT,
+    edges: list[AnyArray],
+    quadrants: Callable[..., AnyArray],
+) -> ArrayT:
+    """The least probability of a cell of the levels in the data."""
     xp, arguments, cuts = namespace(params, x), [], []
     for margin, edge in zip(likelihood.margins, edges, strict=True):
         cuts.append(_cut(edge, margin))

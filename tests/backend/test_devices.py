@@ -12,6 +12,9 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax.backend import kernel, plan
+from ordjax.backend.packing import packed_length, problem_template
+from ordjax.backend.plan import Route
+from ordjax.core.likelihood import Rows, SharedX
 from tests.support import PAIR, TREND, quietly, sample
 
 
@@ -55,12 +58,12 @@ def test_small_models_and_their_follow_up_calls_share_compilations(caplog):
     ],
     ids=["one outcome", "two"],
 )
-def test_tiles_and_kernels_agree(model, monkeypatch):
+def test_numpy_and_the_kernel_give_the_same_fits(model, monkeypatch):
     data = sample(1500).assign(w=lambda d: d.index % 3, set=lambda d: d.index % 4 > 0)
     data = data[(data["y"] != 1) | data["set"]].assign(z=lambda d: d["z"].mask(d.index < 40))
     results = []
-    for tiled in (True, False):
-        monkeypatch.setattr(plan, "_goes_in_tiles", lambda *_, tiled=tiled: tiled)
+    for route in (Route.NUMPY, Route.PADDED):
+        monkeypatch.setattr(plan, "_ROUTES", {route: lambda job: True})
         results.append(quietly(oj.fit_many, model, data, "set", weights="w"))
     assert set(results[0].status) <= {"converged", "boundary"}
     assert list(results[0].status) == list(results[1].status)
@@ -99,8 +102,8 @@ with ordjax.using(jax.devices()):
         os.environ | {"JAX_PLATFORMS": "cpu"},
     )
     processes = [
-        subprocess.Popen([sys.executable, "-c", script, path, *own], env=environment)
-        for path, own in zip(paths, arguments, strict=True)
+        subprocess.Popen([sys.executable, "-c", script, path, *extra], env=environment)
+        for path, extra in zip(paths, arguments, strict=True)
     ]
     try:
         assert [process.wait(240) for process in processes] == [0] * len(processes)
@@ -110,10 +113,12 @@ with ordjax.using(jax.devices()):
     return [np.load(path) for path in paths]
 
 
+@pytest.mark.slow
 def test_several_devices(tmp_path):
     assert_allclose(*elsewhere(tmp_path, ""), work(), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"127.0.0.1:{server.getsockname()[1]}"
@@ -142,7 +147,7 @@ def test_threads_and_memory_do_not_change_the_results():
 
 
 @pytest.mark.parametrize(
-    ("model", "own", "firth"),
+    ("model", "varying", "firth"),
     [
         ("y ~ a", None, False),
         (TREND, (0,), False),
@@ -152,25 +157,22 @@ def test_threads_and_memory_do_not_change_the_results():
         ("y ~ a", None, True),
     ],
 )
-def test_every_kernel_lowers_for_cuda(model, own, firth, x64, monkeypatch):
-    from ordjax.core.likelihood import Rows, SharedX
-
+def test_every_kernel_lowers_for_cuda(model, varying, firth, x64, monkeypatch):
     likelihood = oj.fit(model, sample()).likelihood
     monkeypatch.setattr(plan, "are_cpus", lambda _: False)
-    chosen = plan.plan_for(likelihood, 500, 4096, own)
+    chosen = plan.plan_for(likelihood, 500, 4096, varying)
     padded, x = chosen.padding.likelihood, np.zeros((chosen.padding.likelihood.columns, 1024))
     rows = Rows(
-        x if own is None else SharedX(x, dict.fromkeys(own, x[:1])),
+        x if varying is None else SharedX(x, dict.fromkeys(varying, x[:1])),
         np.zeros((len(padded.levels), 1024), np.int32),
         x[0],
     )
-    orders = np.zeros(
-        (chosen.lanes, kernel.length(kernel.templates(padded.size, padded.band, padded.levels)[0]))
-    )
-    climb = kernel.compiled(chosen.config._replace(firth=firth), None)
-    lowered = climb.trace(padded, rows, orders, np.zeros((chosen.lanes + 1, 4), np.int32)).lower(
-        lowering_platforms=("cuda",)
-    )
+    template = problem_template(padded.size, padded.band, padded.levels)
+    problems = np.zeros((chosen.lanes, packed_length(template)))
+    maximise = kernel.compiled(chosen.config._replace(firth=firth), None)
+    lowered = maximise.trace(
+        padded, rows, problems, np.zeros((chosen.lanes + 1, 4), np.int32)
+    ).lower(lowering_platforms=("cuda",))
     assert chosen.config.width >= 256
     assert "stablehlo.while" in lowered.as_text()
     assert "lapack" not in lowered.as_text()

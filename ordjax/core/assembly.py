@@ -1,0 +1,165 @@
+"""The chain rule from the rows' slots to the parameters, for NumPy and JAX arrays alike.
+
+If a row's weighted log-probability has the gradient g and the Hessian H in its slots, the
+log-likelihood has the gradient sum(J'g) and the Hessian sum(J'HJ), since the slots are linear in
+the parameters. NumPy arrays may have an axis of data sets, which then leads in the sums.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ordjax.core import jets
+from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, sum_at
+from ordjax.core.jacobian import Factors, GroupDesigns, SlotDesign, TermGroup, has_one_dataset
+from ordjax.core.jets import Jet, times, total_of
+
+
+def slope(jet: Jet, factors: Factors) -> AnyArray:
+    """Each row's f'g."""
+    return total_of([times(jet.first[slot], factor) for slot, factor in factors.items()])
+
+
+def curvature(jet: Jet, one: Factors, other: Factors) -> AnyArray:
+    """Each row's one' H other."""
+    terms = []
+    for a, left in one.items():
+        for b, right in other.items():
+            entry = jet.second[(a, b) if a <= b else (b, a)]
+            terms.append(times(times(entry, left), right))
+    return total_of(terms)
+
+
+def row_terms(jet: Jet, factors: Factors, designs: GroupDesigns) -> list[Any]:
+    """Each row's f'g as (1, rows), then its f'HJ as (parameters, rows) for each of some groups."""
+    return [slope(jet, factors)[None]] + [
+        total_of([curvature(jet, factors, other.factors)[None] * other.matrix for other in group])
+        for group in designs
+    ]
+
+
+def cross_product(jet: Jet, designs: GroupDesigns, pairwise: bool) -> Any:
+    """The first group's gradient, and beneath it the Hessian of each of the groups with the first.
+
+    That is (1 + all their parameters, its parameters), and in JAX is padded to `padded_size`.
+    It takes one matrix product for each design of the first group, or `pairwise` one for each pair
+    of designs, which gains from those that data sets share.
+    """
+    product = _pairwise_product if pairwise else _stacked_product
+    return total_of([product(jet, design, designs) for design in designs[0]])
+
+
+def _stacked_product(jet: Jet, design: SlotDesign, designs: GroupDesigns) -> AnyArray:
+    return _row_sums(_stack(row_terms(jet, design.factors, designs)), _stack([design.matrix]))
+
+
+def _pairwise_product(jet: Jet, design: SlotDesign, designs: GroupDesigns) -> AnyArray:
+    gradient = _weighted_sums(slope(jet, design.factors), design.matrix)[..., None, :]
+    hessians = (total_of([_pair(jet, other, design) for other in group]) for group in designs)
+    product = namespace(gradient).concatenate([gradient, *hessians], axis=-2)
+    if isinstance(product, np.ndarray):
+        return product
+    return jnp.pad(product, [(0, padded_size(size) - size) for size in product.shape])
+
+
+def padded_size(size: int) -> int:
+    """XLA's matrix products are much faster in multiples of four."""
+    return -(-size // 4) * 4
+
+
+def _stack(pieces: list[AnyArray]) -> AnyArray:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+    height = sum(map(len, pieces))
+    filler = jnp.zeros((padded_size(height) - height, pieces[0].shape[1]), pieces[0].dtype)
+    # XLA does not vectorise arithmetic that it has fused into a concatenation.
+    return jnp.concatenate([*jets.pin(pieces), filler])
+
+
+def _stored(array: AnyArray) -> AnyArray:
+    return array if isinstance(array, np.ndarray) else jets.pin(array)
+
+
+def _row_sums(a: AnyArray, b: AnyArray) -> AnyArray:
+    """The sums (..., i, j) over the rows of a (i, ..., rows) times b (j, ..., rows)."""
+    return matmul(a.swapaxes(0, -2), b.swapaxes(0, -2).mT)
+
+
+def _weighted_sums(weights: AnyArray, matrix: AnyArray) -> AnyArray:
+    """The sums (..., i) over the rows of weights (..., rows) times a matrix (i, ..., rows)."""
+    if not has_one_dataset(matrix):
+        return _row_sums(weights[None], matrix)[..., 0, :]
+    return matmul(_stored(weights), matrix.reshape(len(matrix), -1).T)
+
+
+def _pair(jet: Jet, one: SlotDesign, other: SlotDesign) -> AnyArray:
+    """The Hessian (..., one's parameters, other's) that two designs give.
+
+    What data sets share is multiplied first, so that one matrix product serves them all.
+    """
+    weights, a, b = curvature(jet, other.factors, one.factors), one.matrix, other.matrix
+    if not one.shared:
+        return _row_sums(_stored(a * weights[None]), b)
+    if not other.shared:
+        return _row_sums(_stored(b * weights[None]), a).mT
+    if one is not other:
+        sums = _weighted_sums(weights, (a[:, None] * b[None]).reshape(-1, *a.shape[1:]))
+        return sums.reshape(*sums.shape[:-1], len(a), len(b))
+    i, j = np.triu_indices(len(a))
+    position = np.empty((len(a), len(a)), np.int32)
+    position[i, j] = position[j, i] = np.arange(len(i))
+    return _weighted_sums(weights, a[i] * a[j])[..., position]
+
+
+class Placement(NamedTuple):
+    """Where some sums go in a table T, such that T + T' is the Hessian bordered by the gradient.
+
+    The table has a row and a column for each parameter past the band, one for the gradient, and
+    one for padding. The three arrays broadcast to the shape of the sums.
+    """
+
+    rows: AnyArray
+    columns: AnyArray
+    shares: np.ndarray
+    """A half for blocks that are symmetric already, and else one."""
+
+
+def table_indices(groups: Sequence[TermGroup], band: int) -> list[int]:
+    return [index - band for group in groups for index in group.params.tolist()]
+
+
+def place_product(groups: Sequence[TermGroup], band: int, size: int, padded: bool) -> Placement:
+    """For the `cross_product` of these groups, in a table for `size` parameters."""
+    rows, columns = [size, *table_indices(groups, band)], table_indices(groups[:1], band)
+    if padded:
+        rows, columns = (i + [size + 1] * (padded_size(len(i)) - len(i)) for i in (rows, columns))
+    shares = np.ones((len(rows), 1))
+    shares[1 : 1 + len(groups[0].params)] = 0.5
+    return Placement(np.array(rows, np.int32)[:, None], np.array(columns, np.int32)[None], shares)
+
+
+class Table(NamedTuple):
+    """Several placements, flattened into one for a single scatter."""
+
+    size: int
+    positions: AnyArray
+    shares: AnyArray
+
+    @classmethod
+    def of(cls, placements: Sequence[Placement], size: int, xp: ModuleType) -> "Table":
+        positions = [xp.asarray(p.rows) * (size + 2) + p.columns for p in placements]
+        each = zip(placements, positions, strict=True)
+        shares = [xp.broadcast_to(p.shares, at.shape).ravel() for p, at in each]
+        return cls(size, xp.concatenate([at.ravel() for at in positions]), xp.concatenate(shares))
+
+    def assemble(self, sums: Sequence[ArrayT], lead: tuple[int, ...] = ()) -> tuple[ArrayT, ArrayT]:
+        """From each placement's sums, the gradient (*lead, size) and the Hessian."""
+        size, side = self.size, self.size + 2
+        values = namespace(*sums).concatenate([part.reshape(*lead, -1) for part in sums], axis=-1)
+        table = sum_at(self.positions, values * self.shares.astype(values.dtype), side * side)
+        table = table.reshape(*lead, side, side)
+        table = table + table.mT
+        return table[..., size, :size], table[..., :size, :size]
