@@ -53,13 +53,13 @@ def test_the_solvers_hessian_is_that_of_the_plain_loglik(name, x64):
     def plain(params):
         return core.loglik(family, params, x, y.squeeze(), weights)
 
-    found = jax.jit(lambda params: derivatives(likelihood, params, lambda _: rows, 1))(params)
+    sums = jax.jit(lambda params: derivatives(likelihood, params, lambda _: rows, 1))(params)
     value, gradient, hessian = jax.jit(
         lambda p: (*jax.value_and_grad(plain)(p), jax.hessian(plain)(p))
     )(params)
-    assert_allclose(found.loglik, value, rtol=1e-13)
-    assert_allclose(found.gradient, gradient, atol=1e-10)
-    assert_allclose(found.information.dense(), -hessian, atol=1e-9)
+    assert_allclose(sums.loglik, value, rtol=1e-13)
+    assert_allclose(sums.gradient, gradient, atol=1e-10)
+    assert_allclose(sums.information.dense(), -hessian, atol=1e-9)
 
 
 @pytest.mark.parametrize("link", LINKS)
@@ -71,8 +71,8 @@ def test_loglik_is_the_models_definition(link, x64):
         np.array([1, -1, 0.5, 0.2, 0.3, -0.1, 0.4]),
     )
     predictor = oracle.cut_design(x, 3, [0], [1]) @ params[:6] / np.exp(0.4 * x[:, :1])
-    found = core.loglik(C(3, link=link, trend=[0], nominal=[1], scale=[0]), params, x, y)
-    assert found == pytest.approx(
+    loglik = core.loglik(C(3, link=link, trend=[0], nominal=[1], scale=[0]), params, x, y)
+    assert loglik == pytest.approx(
         oracle.loglik(oracle.level_probabilities(predictor, link), y), rel=1e-12
     )
 
@@ -98,15 +98,15 @@ def test_plackett_cells_and_their_derivatives(x64):
     rows = json.loads((CASES / "plackett_cells.json").read_text())
     ends = np.array([[*row["first"], *row["second"], row["log_odds_ratio"]] for row in rows], float)
     values = np.where(np.isnan(ends), [500, -500, 500, -500, 0], ends)
-    found, gradients = jax.jit(jax.vmap(jax.value_and_grad(pair_log_probability), (0, None)))(
+    computed, gradients = jax.jit(jax.vmap(jax.value_and_grad(pair_log_probability), (0, None)))(
         values, np.array([1, 1])
     )
-    assert_allclose(found, [row["log_probability"] for row in rows], rtol=1e-8, atol=1e-8)
+    assert_allclose(computed, [row["log_probability"] for row in rows], rtol=1e-8, atol=1e-8)
     with mp.workdps(400):
         for point, gradient in zip(values[::3], gradients[::3], strict=True):
             exact = [
-                mp.diff(exact_cell, list(map(mp.mpf, point)), tuple(order), h=mp.mpf(10) ** -40)
-                for order in np.eye(5, dtype=int).tolist()
+                mp.diff(exact_cell, list(map(mp.mpf, point)), tuple(counts), h=mp.mpf(10) ** -40)
+                for counts in np.eye(5, dtype=int).tolist()
             ]
             assert_allclose(gradient, np.array(exact, float), rtol=1e-6, atol=1e-7)
 
@@ -129,23 +129,23 @@ def test_tails_are_accurate(link, dtype, rtol, x64):
     def middle(shift):
         return core.Ordinal(jnp.array([0.5, -0.5], dtype), shift, link).log_prob(1)
 
-    orders = (middle, jax.grad(middle), jax.grad(jax.grad(middle)))[
+    functions = (middle, jax.grad(middle), jax.grad(jax.grad(middle)))[
         : 3 if dtype == "float64" else 2
     ]
-    found = jax.jit(jax.vmap(lambda shift: [order(shift) for order in orders]))(shifts)
+    computed = jax.jit(jax.vmap(lambda shift: [f(shift) for f in functions]))(shifts)
     with mp.workdps(600):
         exact = [
             list(
                 mp.diffs(
                     lambda s: mp.log(EXACT[link](s + 0.5) - EXACT[link](s - 0.5)),
                     mp.mpf(float(s)),
-                    len(orders) - 1,
+                    len(functions) - 1,
                 )
             )
             for s in shifts
         ]
-    assert found[0].dtype == dtype
-    assert_allclose(np.transpose(found), np.array(exact, float), rtol=rtol, atol=rtol)
+    assert computed[0].dtype == dtype
+    assert_allclose(np.transpose(computed), np.array(exact, float), rtol=rtol, atol=rtol)
 
 
 def test_extreme_and_masked_rows_have_finite_gradients_in_float32():
@@ -171,17 +171,19 @@ def test_samples_follow_the_probabilities():
     )
     log_odds = jnp.array([[1.0, 1.2], [0.8, 1.0]])
     pair = core.OrdinalPair(first, second, log_odds, per_cut=True)
-    chances, draws, singles = jax.jit(
+    probabilities, draws, singles = jax.jit(
         lambda key: (pair.probs(), pair.sample(key, (40_000,)), first.sample(key, (40_000,)))
     )(jax.random.key(0))
     margins = oracle.above(np.array([[1.4, -0.6]]), "probit"), oracle.above(np.array([[0.5, -0.5]]))
     assert_allclose(
-        chances.ravel(), oracle.cell_probabilities(*margins, np.array(log_odds)[None])[0], atol=1e-6
+        probabilities.ravel(),
+        oracle.cell_probabilities(*margins, np.array(log_odds)[None])[0],
+        atol=1e-6,
     )
     assert_allclose(
-        np.bincount(3 * draws[:, 0] + draws[:, 1]) / 40_000, chances.ravel(), atol=0.008
+        np.bincount(3 * draws[:, 0] + draws[:, 1]) / 40_000, probabilities.ravel(), atol=0.008
     )
-    assert_allclose(np.bincount(singles) / 40_000, chances.sum(1), atol=0.008)
+    assert_allclose(np.bincount(singles) / 40_000, probabilities.sum(1), atol=0.008)
 
 
 def test_bad_codes_and_shapes_do_not_pass_silently():
