@@ -18,23 +18,52 @@ from ordjax.backend.padding import Padding, pad, split
 from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.likelihood import Likelihood
 
-# THRESHOLDS
-SMALL_SIZE = 15_000
-SMALL_JOB = 150_000
+SMALL_SIZE, SMALL_JOB = 15_000, 150_000
+"""The most rows of a small job: in a data set, and in all.
+
+A trend model's kernel takes 1.8 s to compile. NumPy takes 7 ms to its 4 for a data set of 15,000
+rows, and 73 ms to its 36 for 100 of 1,500.
+"""
 SMALL_REFITS = 600_000
+"""In place of `SMALL_JOB`, for refits of the same rows.
+
+Sharing the design takes 300 refits of 2,000 rows from 65 to 31 ms, after 4 s of compiling.
+"""
 ONE_OFF_JOB = 1_000_000
+"""The most rows of a one-off model in NumPy. With a trend they take 0.29 s, or 0.16 compiled."""
 ONE_OFF_COUNT = 16
+"""From so many variants of one outcome's model, a padded kernel serves the checks of many terms.
+
+For 16 trend fits of 1,500 rows it takes 8 ms to NumPy's 18, after 1 s of compiling.
+"""
 NUMPY_NUMBERS = 40_000_000
+"""The most rows times parameters in NumPy, which holds the whole design: 320 MB."""
 COMMON_COLUMNS = 15
+"""Up to so many columns, proportional models are common enough to earn their padded kernels.
+
+Each takes under 1 s to compile. A fit of 2,000 rows then takes 1.6 ms to NumPy's 2.4.
+"""
+IN_STEP_SIZE, IN_STEP_COUNT = 320, 256
+"""The most rows and the fewest data sets that advance in step, whose kernel compiles in 2 s.
+
+That is 2.3 times as quick as in turn for 256 data sets of 100 rows. For many data sets of 320 rows
+it is 1.3 times as quick, and of 640 rows up to 1.1 times.
+"""
 FEW_PARAMETERS = 40
-IN_STEP_SIZE = 320
-IN_STEP_COUNT = 256
-SHARED_COUNT = 64
-SHARED_SIZE = 100_000
+"""The most parameters in step. With 40, that is about 1.2 times as quick on 320 rows."""
+SHARED_COUNT, SHARED_SIZE = 64, 100_000
+"""The fewest refits that share a design, and their most rows.
+
+Sharing takes 64 refits of 10,000 rows from 48 to 35 ms, but 16 from 15 to 20 ms. On 100,000 rows
+either way may be the quicker.
+"""
 SHARD_ROWS = 8000
-# END
+"""The fewest rows that are worth a worker.
+
+With 20 covariates their derivatives take 0.5 ms, and Newton's step between rounds takes 0.07 ms.
+"""
 ROWS_PER_LEVEL = 16
-"""With fewer, returning a band's sums costs more than the rows do, so they are not sharded."""
+"""With fewer, a data set stays whole, as each shard would return all levels. Not measured."""
 
 
 class Route(enum.Enum):

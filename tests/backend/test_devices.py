@@ -52,8 +52,11 @@ def test_small_models_and_their_follow_up_calls_share_compilations(caplog):
         oj.Cumulative(
             "y ~ b + offset(a)", trend="b + t", scores=[[0, 1, 2], [1, 0, 3]], nominal="g"
         ),
-        oj.GlobalOdds(
-            oj.Cumulative("y ~ a", scale="t"), "z ~ a", oj.Association("t", baseline="trend")
+        pytest.param(
+            oj.GlobalOdds(
+                oj.Cumulative("y ~ a", scale="t"), "z ~ a", oj.Association("t", baseline="trend")
+            ),
+            marks=pytest.mark.slow,
         ),
     ],
     ids=["one outcome", "two"],
@@ -130,6 +133,7 @@ def test_two_processes_on_loopback(tmp_path):
         assert_allclose(result, work(), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_gpus_shapes_give_the_same_results(monkeypatch):
     def more():
         fit = oj.fit("y ~ a + t", sample(600))

@@ -34,7 +34,9 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.slow) if n == "additive" else n for n in FAMILIES]
+)
 def test_the_solvers_hessian_is_that_of_the_plain_loglik(name, x64):
     family, rng = FAMILIES[name], np.random.default_rng(0)
     likelihood, reads = family.bind(4)
