@@ -18,6 +18,7 @@ from ordjax.backend import resources
 from ordjax.backend.compiling import jit
 from ordjax.backend.packing import aligned
 from ordjax.core import cells, jets, validity
+from ordjax.core.arrays import read_slice, write_slice
 from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.jets import Jet
 from ordjax.core.likelihood import LevelMaps, Likelihood, Place, RowModel
@@ -58,13 +59,8 @@ def _upper_triangle(slots: int) -> list[tuple[int, int]]:
 
 
 def log_probability(model: RowModel, slots: _Arrays, places: list[Place]) -> StackedJet:
-    """The log-probability of each row's level or cell."""
-    return log_probability_between(model, slots, _ends(places))
-
-
-def log_probability_between(model: RowModel, slots: _Arrays, ends: _Arrays) -> StackedJet:
-    """The same, from the `Place.ends` of one outcome after another."""
-    stacked = _apply(_log_probability, model, [*ends, *slots], BUFFER // len(model.links))
+    """The log-probability of each row's level or cell. Of the places, it reads only the `ends`."""
+    stacked = _apply(_log_probability, model, [*_ends(places), *slots], BUFFER // len(places))
     return StackedJet(stacked, len(slots))
 
 
@@ -142,12 +138,8 @@ def _blockwise(function: _Function, static: Hashable, buffer: Array, blocks: Arr
         return jnp.stack(jets.pin(function(static, block)))
 
     def add_block(i: Array, results: Array) -> Array:
-        block = lax.dynamic_slice_in_dim(
-            buffer, i * CPU_BLOCK, CPU_BLOCK, 1, allow_negative_indices=False
-        )
-        return lax.dynamic_update_slice_in_dim(
-            results, evaluate(block), i * CPU_BLOCK, 1, allow_negative_indices=False
-        )
+        block = read_slice(buffer, i * CPU_BLOCK, CPU_BLOCK, 1)
+        return write_slice(results, evaluate(block), i * CPU_BLOCK, 1)
 
     outputs = len(evaluate.eval_shape(buffer[:, :CPU_BLOCK]))
     return lax.fori_loop(0, blocks, add_block, jnp.zeros((outputs, buffer.shape[1])))

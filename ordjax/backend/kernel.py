@@ -17,6 +17,7 @@ from ordjax.backend.compiling import jit
 from ordjax.backend.packing import pack, packed_length, problem_template, result_template, unpack
 from ordjax.backend.problem import SolveResult
 from ordjax.core import newton, validity
+from ordjax.core.arrays import read_slice, write_slice
 from ordjax.core.derivatives import derivatives
 from ordjax.core.firth import bias_reducing
 from ordjax.core.likelihood import Likelihood, Rows, window
@@ -77,17 +78,12 @@ def maximise(
         return pack(SolveResult(endpoint, last, slack), ())
 
     def solve_group(index: Array, results: Array) -> Array:
-        packed, entries = (
-            lax.dynamic_slice_in_dim(array, index * width, width, allow_negative_indices=False)
-            for array in (problems, directory)
-        )
+        packed, entries = (read_slice(a, index * width, width) for a in (problems, directory))
         if width == 1:  # `vmap` would turn a lone lane's slices into gathers.
             solved = solve_lane(packed[0], entries[0])[None]
         else:
             solved = jax.vmap(solve_lane)(packed, entries)
-        return lax.dynamic_update_slice_in_dim(
-            results, solved, index * width, 0, allow_negative_indices=False
-        )
+        return write_slice(results, solved, index * width, 0)
 
     groups = lax.div(count + (width - 1), np.int32(width))
     empty = jnp.zeros((len(problems), packed_length(result_like)))

@@ -19,7 +19,7 @@ from ordjax.core.derivatives import Derivatives
 from ordjax.core.information import Information
 from ordjax.core.jacobian import Jacobian, SlotDesign, few_groups
 from ordjax.core.jets import total_of
-from ordjax.core.likelihood import Likelihood, Rows, place_between
+from ordjax.core.likelihood import Likelihood, Place, Rows, place_between
 
 _BLOCK = 2 * elementwise.BUFFER
 """Rows of a data set evaluated at a time: enough to outweigh Python's share of the time."""
@@ -66,10 +66,8 @@ class NumpyBackend:
             sums = spread(lambda block: block.sums(running, points), blocks)
             loglik, *products = map(total_of, zip(*sums, strict=True))
             gradient, hessian = _table(likelihood).assemble(products, (len(running),))
-            no_band = gradient[:, :0]
-            return Derivatives(
-                loglik, gradient, Information(no_band, no_band, hessian[:, :0], -hessian)
-            )
+            information = Information(gradient[:, :0], gradient[:, :0], hessian[:, :0], -hessian)
+            return Derivatives(loglik, gradient, information)
 
         endpoint, derivatives = maximise_in_rounds(evaluate, problems, limit)
         slack = np.full((len(problems.start), likelihood.parts), np.inf)
@@ -103,20 +101,15 @@ class _Block:
         x = np.broadcast_to(rows.x, (count, *rows.x.shape[1:])).swapaxes(0, 1)
         self._model, self._weights, self._count = likelihood.row_model, rows.weights, count
         self._jacobian = Jacobian.at(likelihood, few_groups(likelihood), x, places)
-        self._offsets = {
-            slot: x[predictor.offset]
-            for predictor, slots in zip(likelihood.predictors, likelihood.slot_ranges, strict=True)
-            for slot in slots
-            if predictor.offset is not None
-        }
+        pairs = zip(likelihood.predictors, likelihood.slot_ranges, strict=True)
+        self._offsets = {s: x[p.offset] for p, span in pairs for s in span if p.offset is not None}
         # A row of no weight may be impossible, so it is given no outcome.
-        self._ends = [end | (rows.weights == 0) for place in places for end in place.ends]
+        self._ends = [[end | (rows.weights == 0) for end in place.ends] for place in places]
 
     def sums(self, running: np.ndarray, points: np.ndarray) -> list[np.ndarray]:
         """Those data sets' log-likelihoods at their points, then each group's cross product."""
         # Multiplying shared columns with each other pays once they are few beside the data sets.
         shared = self._count < len(running) and points.shape[1] <= 2 * len(running)
-        jacobian = self._jacobian
 
         def some(array: Any) -> Any:
             whole = isinstance(array, int) or array.shape[-2] in (1, len(running))
@@ -126,15 +119,15 @@ class _Block:
             factors = {slot: some(factor) for slot, factor in design.factors.items()}
             return SlotDesign(factors, some(design.matrix), shared)
 
+        groups, designs = self._jacobian
         if self._count != len(running):
-            designs = [list(map(for_running, group)) for group in jacobian.designs]
-            jacobian = Jacobian(jacobian.groups, designs)
-        slots = jacobian.times(points)
+            designs = [list(map(for_running, group)) for group in designs]
+        slots = Jacobian(groups, designs).times(points)
         for slot, offset in self._offsets.items():
             slots[slot] = slots[slot] + some(offset)
-        values, ends = [slots[i] for i in range(len(slots))], [some(end) for end in self._ends]
-        by_row = elementwise.log_probability_between(self._model, values, ends)
+        places = [Place(None, None, *map(some, ends)) for ends in self._ends]
+        by_row = elementwise.log_probability(self._model, [slots[s] for s in sorted(slots)], places)
         by_row.stacked *= some(self._weights)
-        jet, designs = by_row.as_jet(), jacobian.designs
+        jet = by_row.as_jet()
         products = [assembly.cross_product(jet, designs[i:], shared) for i in range(len(designs))]
         return [by_row.value.sum(1), *products]

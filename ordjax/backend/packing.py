@@ -26,13 +26,13 @@ def pack(record: object, lead: tuple[int, ...]) -> Any:
     return namespace(*leaves).concatenate(leaves, axis=-1, dtype=np.float64)
 
 
-def unpack(packed: AnyArray, template: Record) -> Record:
-    """The inverse of `pack`. Of a NumPy array, the float64 fields are views."""
+def unpack(packed: AnyArray, template: Record, typed: bool = True) -> Record:
+    """The inverse of `pack`. Unless `typed`, all fields stay floats, and in NumPy are views."""
     leaves, structure = jax.tree.flatten(template)
     fields, end = [], 0
     for leaf in leaves:
-        field = packed[..., end : (end := end + leaf.size)]
-        fields.append(field.reshape(packed.shape[:-1] + leaf.shape).astype(leaf.dtype, copy=False))
+        field = packed[..., end : (end := end + leaf.size)].reshape(packed.shape[:-1] + leaf.shape)
+        fields.append(field.astype(leaf.dtype, copy=False) if typed else field)
     return jax.tree.unflatten(structure, fields)
 
 

@@ -155,67 +155,37 @@ class ExecutionPlan(NamedTuple):
         return plan_for(self.padding.original, size, min(count, IN_STEP_COUNT - 1))
 
 
-class _Job(NamedTuple):
+class _Job:
     """The arguments of `plan_for`, and what routing asks of them."""
 
-    likelihood: Likelihood
-    size: int
-    datasets: int
-    varying_columns: tuple[int, ...] | None
-    one_off: bool
-    devices: tuple[jax.Device, ...]
+    def __init__(self, model: Likelihood, size: int, count: int, refits: bool, one_off: bool):
+        self.likelihood, self.size, self.count = model, size, count
+        rows, one_outcome = size * count, model.association is None
+        self.devices = resources.devices(rows)
+        proportional = len(model.predictors) == 1 and not model.can_be_invalid and not model.band
+        few_parameters = model.size <= FEW_PARAMETERS and not model.band
+        self.is_many_and_short = few_parameters and size <= IN_STEP_SIZE and count >= IN_STEP_COUNT
 
-    @property
-    def rows(self) -> int:
-        return self.size * self.datasets
-
-    @property
-    def is_proportional(self) -> bool:
-        model = self.likelihood
-        return len(model.predictors) == 1 and not model.can_be_invalid and not model.band
-
-    @property
-    def has_few_parameters(self) -> bool:
-        return self.likelihood.size <= FEW_PARAMETERS and not self.likelihood.band
-
-    @property
-    def is_many_and_short(self) -> bool:
-        short = self.size <= IN_STEP_SIZE
-        return short and self.datasets >= IN_STEP_COUNT and self.has_few_parameters
-
-    @property
-    def is_small(self) -> bool:
+        few_rows = rows <= (SMALL_REFITS if refits else SMALL_JOB)
+        few_rows &= size <= SMALL_SIZE or proportional
+        self.is_small = few_rows and not self.is_many_and_short
         """Is the wait for compilation, and not for arithmetic?"""
-        return (
-            self.rows <= (SMALL_JOB if self.varying_columns is None else SMALL_REFITS)
-            and (self.size <= SMALL_SIZE or self.is_proportional)
-            and not self.is_many_and_short
-        )
 
-    @property
-    def shares_design(self) -> bool:
-        return (
-            self.varying_columns is not None
-            and self.datasets >= SHARED_COUNT
-            and self.size <= SHARED_SIZE
-            and self.has_few_parameters
-            and not self.is_small
-            and not self.likelihood.can_have_several_maxima
-        )
+        can_share = refits and few_parameters and not model.can_have_several_maxima
+        sharing_pays = count >= SHARED_COUNT and size <= SHARED_SIZE and not self.is_small
+        self.shares_design = can_share and sharing_pays
 
-    @property
-    def suits_numpy(self) -> bool:
-        model, one_outcome = self.likelihood, self.likelihood.association is None
-        if len(self.devices) > 1 or model.band or self.rows * model.size > NUMPY_NUMBERS:
-            return False
-        if one_outcome and model.can_have_several_maxima:  # Its many starts take many steps.
-            return False
-        if self.is_proportional:
+        has_many_starts = one_outcome and model.can_have_several_maxima  # Those take many steps.
+        too_large = model.band or rows * model.size > NUMPY_NUMBERS
+        if too_large or has_many_starts or len(self.devices) > 1:
+            self.suits_numpy = False
+        elif proportional:
             is_common = 0 < model.columns <= COMMON_COLUMNS
-            return self.is_small and self.size <= SMALL_SIZE and not is_common
-        if self.is_small:
-            return not (self.one_off and one_outcome and self.datasets >= ONE_OFF_COUNT)
-        return self.one_off and self.rows <= ONE_OFF_JOB
+            self.suits_numpy = self.is_small and size <= SMALL_SIZE and not is_common
+        elif self.is_small:
+            self.suits_numpy = not (one_off and one_outcome and count >= ONE_OFF_COUNT)
+        else:
+            self.suits_numpy = one_off and rows <= ONE_OFF_JOB
 
 
 _ROUTES: dict[Route, Callable[[_Job], bool]] = {
@@ -223,7 +193,7 @@ _ROUTES: dict[Route, Callable[[_Job], bool]] = {
     Route.SHARED_DESIGN: lambda job: job.shares_design,
     Route.IN_STEP: lambda job: job.is_many_and_short,
     Route.NUMPY: lambda job: job.suits_numpy,
-    Route.SHARDED: lambda job: _in_turn(job, job.is_small).needs_shards(job.datasets, job.size),
+    Route.SHARDED: lambda job: _in_turn(job, job.is_small).needs_shards(job.count, job.size),
     Route.PADDED: lambda job: job.is_small,
     Route.IN_TURN: lambda job: True,
 }
@@ -244,10 +214,10 @@ def plan_for(
     `one_off` model is a variant that a check fits once, whose kernel would serve nothing else.
     A `route` overrides the table, so that routes can be compared.
     """
-    job = _Job(likelihood, size, count, varying_columns, one_off, resources.devices(size * count))
+    job = _Job(likelihood, size, count, varying_columns is not None, one_off)
     match route := route or next(route for route, applies in _ROUTES.items() if applies(job)):
         case Route.ACCELERATOR:
-            plan = _on_accelerator(job)
+            plan = _on_accelerator(job, varying_columns if job.shares_design else None)
         case Route.SHARED_DESIGN | Route.IN_STEP:
             plan = _in_step(job, varying_columns if route is Route.SHARED_DESIGN else None)
         case Route.NUMPY | Route.SHARDED:  # The first needs a kernel too, for Firth's fits.
@@ -312,15 +282,14 @@ def _in_step(job: _Job, varying_columns: tuple[int, ...] | None) -> ExecutionPla
     return ExecutionPlan(config, groups * width, rows, job.devices, padding)
 
 
-def _on_accelerator(job: _Job) -> ExecutionPlan:
-    varying_columns = job.varying_columns if job.shares_design else None
+def _on_accelerator(job: _Job, varying_columns: tuple[int, ...] | None) -> ExecutionPlan:
     padding, memory = _padding(job, varying_columns), resources.memory()
     padded = padding.likelihood
     bytes_per_row = 8 * (4 * (padded.size - padded.band) + 60 * len(padded.margins) ** 2)
     most_rows = power_of_two(memory / bytes_per_row / 2)
     block = min(power_of_two(max(job.size, 8)), most_rows)
     most_datasets = power_of_two(memory / _numbers_per_dataset(padded) / 64)
-    width = min(power_of_two(job.datasets / len(job.devices)), most_rows // block, most_datasets)
+    width = min(power_of_two(job.count / len(job.devices)), most_rows // block, most_datasets)
     rows = max(width * block, min(power_of_two(job.size), 1 << 26))
     config = KernelConfig(block, width, varying_columns=varying_columns)
     return ExecutionPlan(config, width, rows, job.devices, padding)

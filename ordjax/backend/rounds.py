@@ -14,7 +14,6 @@ from ordjax.backend.compiling import jit
 from ordjax.backend.packing import Record, aligned, pack, packed_length, unpack
 from ordjax.backend.problem import Problem
 from ordjax.core import newton
-from ordjax.core.arrays import AnyArray
 from ordjax.core.derivatives import Derivatives
 from ordjax.core.newton import NewtonResult, NewtonState
 
@@ -27,8 +26,8 @@ class _StepInput(NamedTuple):
 
 class _StepOutput(NamedTuple):
     state: NewtonState
-    running: AnyArray
-    trial: AnyArray
+    running: np.ndarray
+    trial: np.ndarray
     endpoint: NewtonResult
 
 
@@ -46,16 +45,13 @@ def maximise_in_rounds(
     input_like, output_like = _templates(padded, band)
     inputs = np.zeros((count, packed_length(input_like)))
     outputs = np.empty((count, packed_length(output_like)))
-    given, unpadded = unpack(inputs, _as_floats(padded, band)), packing.result_template(size, band)
-    problem_views = _corners(given.problem, packing.problem_template(size, band))
-    _fill(problem_views, slice(None), problems._replace(level_maps=()))
+    given, returned = unpack(inputs, input_like, False), unpack(outputs, output_like, False)
+    unpadded, problems = packing.result_template(size, band), problems._replace(level_maps=())
+    _fill(_corners(given.problem, packing.problem_template(size, band)), slice(None), problems)
     derivatives = _corners(given.derivatives, unpadded.derivatives)
-    step, capacity = _step(padded, band), max(1, 20_000 // inputs.shape[1])
-    buffer = aligned(1, (capacity, inputs.shape[1]))[0]
-    # Both records begin with the state, and the output goes on with `running` and `trial`.
-    flag = packed_length(input_like.state)
-    state, trial = slice(flag), slice(flag + 1, flag + 1 + size)
-    running, trials = np.arange(count), problems.guess
+    state = slice(packed_length(input_like.state))  # Both records begin with it.
+    buffer = aligned(1, (capacity := max(1, 20_000 // inputs.shape[1]), inputs.shape[1]))[0]
+    step, running, trials = _step(padded, band), np.arange(count), problems.guess
     with resources.locally():
         while len(running):
             _fill(derivatives, running, evaluate(running, trials))
@@ -63,10 +59,11 @@ def maximise_in_rounds(
                 buffer[: len(part)] = inputs[part]
                 outputs[part] = np.asarray(step(buffer, len(part), limit))[: len(part)]
             inputs[running, state] = outputs[running, state]
-            running = running[outputs[running, flag] > 0]
-            trials = outputs[running, trial]
-    endpoint = unpack(outputs[:, -packed_length(output_like.endpoint) :], output_like.endpoint)
-    return _corners(endpoint, unpadded.endpoint), derivatives
+            running = running[returned.running[running] > 0]
+            trials = returned.trial[running, :size]
+    endpoint = _corners(returned.endpoint, unpadded.endpoint)
+    status, iterations = endpoint.status.astype(np.int32), endpoint.iterations.astype(np.int32)
+    return endpoint._replace(status=status, iterations=iterations), derivatives
 
 
 def _corners(padded: Record, template: Record) -> Record:
@@ -85,16 +82,8 @@ def _templates(size: int, band: int) -> tuple[_StepInput, _StepOutput]:
     vector, scalar, count = problem.start, result.endpoint.objective, result.endpoint.iterations
     flag = np.zeros((), bool)
     state = NewtonState(vector, scalar, vector, scalar, scalar, count, flag, count)
-    return (
-        _StepInput(state, problem, result.derivatives),
-        _StepOutput(state, flag, vector, result.endpoint),
-    )
-
-
-@cache
-def _as_floats(size: int, band: int) -> _StepInput:
-    """A template under which `unpack` gives only views, which can be written to."""
-    return jax.tree.map(lambda like: np.broadcast_to(0.0, like.shape), _templates(size, band)[0])
+    given = _StepInput(state, problem, result.derivatives)
+    return given, _StepOutput(state, flag, vector, result.endpoint)
 
 
 @cache

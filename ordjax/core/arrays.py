@@ -3,7 +3,7 @@
 Given NumPy arrays it computes in NumPy, which needs no compilation for each new formula.
 """
 
-import math
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -16,6 +16,10 @@ ArrayT = TypeVar("ArrayT", bound=Any)
 
 Bound to `AnyArray`, mypy would take each slice of one kind for possibly the other.
 """
+
+# Their starts are never negative, so they need no test of that.
+read_slice = partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
+write_slice = partial(jax.lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
 
 
 def namespace(*arrays: AnyArray) -> Any:
@@ -39,12 +43,14 @@ def take(table: AnyArray, index: AnyArray) -> Any:
     )
 
 
+def add_at(totals: jax.Array, index: AnyArray, values: AnyArray) -> jax.Array:
+    """totals[index] += values, where an index may repeat and is known to be in range."""
+    return totals.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def sum_at(index: AnyArray, values: AnyArray, length: int) -> Any:
-    """The sums (..., length) of the values (..., n) that have each index (n)."""
-    lead = values.shape[:-1]
-    if isinstance(values, np.ndarray):
-        keys = np.arange(0, math.prod(lead) * length, length)[:, None] + index
-        sums = np.bincount(keys.ravel(), values.ravel(), len(keys) * length)
-        return sums.reshape(*lead, length)
-    totals = jnp.zeros((*lead, length), values.dtype)
-    return totals.at[..., index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    """The sum of the values at each index. NumPy's values lead with an axis of data sets."""
+    if not isinstance(values, np.ndarray):
+        return add_at(jnp.zeros(length, values.dtype), index, values)
+    keys = np.arange(0, len(values) * length, length)[:, None] + index
+    return np.bincount(keys.ravel(), values.ravel(), len(values) * length).reshape(-1, length)

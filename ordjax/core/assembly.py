@@ -28,8 +28,7 @@ def curvature(jet: Jet, one: Factors, other: Factors) -> AnyArray:
     terms = []
     for a, left in one.items():
         for b, right in other.items():
-            entry = jet.second[(a, b) if a <= b else (b, a)]
-            terms.append(times(times(entry, left), right))
+            terms.append(times(times(jet.second[(a, b) if a <= b else (b, a)], left), right))
     return total_of(terms)
 
 

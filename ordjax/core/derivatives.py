@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from ordjax.core import assembly, jets
-from ordjax.core.arrays import ArrayT, matmul
+from ordjax.core.arrays import ArrayT, add_at, matmul
 from ordjax.core.assembly import Placement, padded_size, table_indices
 from ordjax.core.information import Information
 from ordjax.core.jacobian import Factors, Jacobian, TermGroup, fine_groups
@@ -131,7 +131,7 @@ def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool)
     """Add each row's values, which the pieces (values, rows) hold, to the totals of its cell."""
 
     def scatter() -> Array:
-        return _add_at(totals, cell, jnp.concatenate(jets.pin(pieces)).T)
+        return add_at(totals, cell, jnp.concatenate(jets.pin(pieces)).T)
 
     def product() -> Array:
         members = jax.nn.one_hot(cell, padded_size(len(totals)), dtype=totals.dtype, axis=0)
@@ -161,8 +161,4 @@ def _band_rows(per_cell: Array, targets: Array, others: list[int], band: int) ->
     upper, lower = per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)
     border = per_cell[..., 1 + np.argsort(others[1:]).astype(int)]
     rows = jnp.concatenate([jnp.stack([upper, lower], 1), per_cell[..., :1], border], 2)
-    return _add_at(jnp.zeros((band, rows.shape[2]), rows.dtype), targets, rows)
-
-
-def _add_at(totals: Array, index: Array, values: Array) -> Array:
-    return totals.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+    return add_at(jnp.zeros((band, rows.shape[2]), rows.dtype), targets, rows)

@@ -6,8 +6,10 @@ f adds f[s] X'b to each of its slots s, where b holds the group's parameters.
 The rows are on the last axis. NumPy arrays may have an axis of data sets just before it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,13 +74,8 @@ def few_groups(likelihood: Likelihood) -> list[TermGroup]:
 
     The intercepts of a band are left out.
     """
-    groups = []
-    for predictor, slots in zip(likelihood.predictors, likelihood.slot_ranges, strict=True):
-        terms = [term for term in predictor.terms if term.params[0] >= likelihood.band]
-        for uniform in (True, False):
-            if alike := [term for term in terms if (term.variation == "uniform") == uniform]:
-                groups.append(TermGroup(alike, slots))
-    return groups
+    terms = [term for term in likelihood.terms if term.params[0] >= likelihood.band]
+    return _groups(likelihood, terms, lambda term: term.variation != "uniform")
 
 
 def fine_groups(
@@ -86,31 +83,37 @@ def fine_groups(
 ) -> tuple[list[TermGroup], list[TermGroup]]:
     """The groups for compiled code, where only arithmetic costs; then the intercepts'.
 
-    With `varying_columns`, data sets share all other rows of x, and those are grouped apart.
+    Each term with one score is a group by itself. With `varying_columns`, data sets share all
+    other rows of x, and those are grouped apart.
     """
-    uniform: list[TermGroup] = []
-    trends: list[TermGroup] = []
-    by_cut: list[TermGroup] = []
-    intercepts: list[TermGroup] = []
 
-    def is_shared(term: Term) -> bool:
-        varies = term.columns and term.columns.start in (varying_columns or ())
-        return varying_columns is not None and not varies
+    def kind(term: Term) -> tuple[int, ...]:
+        if _has_one_score(term):
+            return 1, term.params.start
+        return (0,) if term.variation == "uniform" else (2,)
 
-    for predictor, slots in zip(likelihood.predictors, likelihood.slot_ranges, strict=True):
-        for term in sorted(predictor.terms, key=is_shared, reverse=True):
-            if term.variation == "uniform":
-                groups = uniform
-            elif term.variation == "each" and term.columns is None:
-                groups = intercepts
-            else:
-                groups = trends if _has_one_score(term) else by_cut
-            last = groups[-1] if groups and groups is not trends else None
-            if last and (last.slots, last.shared) == (slots, is_shared(term)):
-                last.terms.append(term)
-            else:
-                groups.append(TermGroup([term], slots, is_shared(term)))
-    return uniform + trends + by_cut, intercepts
+    intercepts = [t for t in likelihood.terms if t.variation == "each" and t.columns is None]
+    others = [term for term in likelihood.terms if term not in intercepts]
+    grouped = partial(_groups, likelihood, kind=kind, varying=varying_columns)
+    return grouped(others), grouped(intercepts)
+
+
+def _groups(
+    likelihood: Likelihood,
+    terms: list[Term],
+    kind: Callable[[Term], Any],
+    varying: tuple[int, ...] | None = None,
+) -> list[TermGroup]:
+    """Sorted by kind, the terms that agree in it, in their predictor and in being shared."""
+    pairs = zip(likelihood.predictors, likelihood.slot_ranges, strict=True)
+    slots = {term: its_slots for predictor, its_slots in pairs for term in predictor.terms}
+
+    def key(term: Term) -> tuple[Any, int, bool]:
+        varies = varying is None or (term.columns is not None and term.columns.start in varying)
+        return kind(term), slots[term].start, varies
+
+    runs = [(list(run), varies) for (*_, varies), run in groupby(sorted(terms, key=key), key)]
+    return [TermGroup(run, slots[run[0]], not varies) for run, varies in runs]
 
 
 class Jacobian(NamedTuple):

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.tree_util import register_dataclass
 
 from ordjax.core import cells
-from ordjax.core.arrays import AnyArray, ArrayT, namespace, take
+from ordjax.core.arrays import AnyArray, ArrayT, namespace, read_slice, take
 from ordjax.core.cells import Interval
 from ordjax.core.jets import Jet, Number, stage, variable
 from ordjax.core.links import LINKS
@@ -87,9 +87,7 @@ def window(
     def read(
         array: AnyArray, start: Array | int, fill: AnyArray | int = 0, where: Array = inside
     ) -> Array:
-        values = lax.dynamic_slice_in_dim(
-            array, start + first, block, -1, allow_negative_indices=False
-        )
+        values = read_slice(array, start + first, block, -1)
         return jnp.where(jnp.broadcast_to(where, values.shape), values, fill)
 
     (in_x, in_y, in_weights), missing = starts, np.array(likelihood.levels, np.int32)[:, None]

@@ -171,9 +171,7 @@ def maximise(
 
     _, factor, derivatives = _zeros_like(iterate.eval_shape(state))
     state, factor, derivatives = lax.while_loop(
-        lambda carry: carry[0].running(limit),
-        lambda carry: iterate(carry[0]),
-        (state, factor, derivatives),
+        lambda c: c[0].running(limit), lambda c: iterate(c[0]), (state, factor, derivatives)
     )
     return finish(state, factor), derivatives
 
