@@ -128,6 +128,7 @@ class _Block:
         places = [Place(None, None, *map(some, ends)) for ends in self._ends]
         by_row = elementwise.log_probability(self._model, [slots[s] for s in sorted(slots)], places)
         by_row.stacked *= some(self._weights)
-        jet = by_row.as_jet()
-        products = [assembly.cross_product(jet, designs[i:], shared) for i in range(len(designs))]
+        # Stacking saves calls but takes a copy, which for wide models costs more.
+        jet, pairwise = by_row.as_jet(), shared or by_row.value.size * points.shape[1] > 400_000
+        products = [assembly.cross_product(jet, designs[i:], pairwise) for i in range(len(groups))]
         return [by_row.value.sum(1), *products]

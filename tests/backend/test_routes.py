@@ -101,6 +101,36 @@ FAMILIES = {
 }
 
 
+def evaluations(likelihood, points):
+    """Problems without a penalty, on data that have every level."""
+    (count, size), zeros = points.shape, np.zeros_like(points)
+    penalty = np.zeros((count, size, size))
+    criterion = Criterion(zeros == 0, zeros + 1, np.ones(count), penalty, zeros, zeros[:, 0])
+    level_maps = tuple(level_map(np.ones((count, levels), bool)) for levels in likelihood.levels)
+    return Problem(points, points, criterion, level_maps)
+
+
+@pytest.mark.parametrize(
+    ("columns", "size", "count"),
+    [(3, 100, 2), (3, 100, 30), (50, 4000, 2)],
+    ids=["stacked", "shared", "wide"],
+)
+def test_each_of_numpys_products_is_the_sum_over_the_rows(columns, size, count):
+    likelihood, rng = C(4, trend=[0]).bind(columns)[0], np.random.default_rng(0)
+    x, y = rng.normal(size=(likelihood.columns, size)), rng.integers(4, size=(1, size))
+    weights, points = rng.random((count, size)), rng.normal(0, 0.02, (count, likelihood.size))
+    points[:, :3] += [2, 0, -2]
+    chosen = plan_for(likelihood, size, count, route=Route.NUMPY)
+    backend = prepare(Batch.repeated(x, y, weights.ravel(), count), None, chosen)
+    sums = evaluate_at(
+        backend, np.arange(count), evaluations(likelihood, points), points
+    ).derivatives
+    rows = RowJets(likelihood, points[-1], x, likelihood.places(y))
+    assert_allclose(sums.gradient[-1], rows.scores().dense @ weights[-1], atol=1e-9)
+    hessian = rows.along(np.eye(likelihood.size)).dense @ weights[-1]
+    assert_allclose(sums.information.dense_block[-1], -hessian, atol=1e-9)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "routes"),
@@ -124,12 +154,7 @@ def test_every_backend_gives_the_derivatives_of_the_plain_loglik(name, routes, x
 
     codes = np.where(y < 0, likelihood.levels, y).T.astype(np.int32)
     batch = Batch.repeated(x.T[reads], codes, weights.ravel(), count)
-    zeros = np.zeros_like(points)
-    criterion = Criterion(
-        zeros == 0, zeros + 1, weights.sum(1), 0 * np.array(hessian), zeros, zeros[:, 0]
-    )
-    level_maps = tuple(level_map(np.ones((count, levels), bool)) for levels in likelihood.levels)
-    problems, slacks = Problem(points, points, criterion, level_maps), []
+    problems, slacks = evaluations(likelihood, points), []
     for route in routes:
         chosen = plan_for(likelihood, size, count, (1,), route=route)
         if route is Route.SHARDED:
