@@ -121,7 +121,7 @@ def fault(fit, problem, starts):
             return f"{fit.params.index[i]} has an estimate, but makes no difference"
     if (fit.status == "separated") != infinite.any() or not fit.se[~infinite].lt(1e4).all():
         return f"estimates {fit.params.round(1).tolist()}, errors {fit.se.round(1).tolist()}"
-    return None if fit.solution.constrained else fault_in_errors(fit, problem)
+    return None if fit.constrained else fault_in_errors(fit, problem)
 
 
 def fault_in_errors(fit, problem):

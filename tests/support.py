@@ -60,7 +60,9 @@ def case_inputs(case):
         if "margins" in spec
         else margins[0]
     )
-    return model, frame, {"weights": case.get("weights"), **case.get("options", {})}
+    weights = case.get("weights")
+    keyword = "fractional_weights" if weights and (frame[weights] % 1 > 0).any() else "weights"
+    return model, frame, {keyword: weights, **case.get("options", {})}
 
 
 def fit_case(name, kind="cumulative", **options):

@@ -1,5 +1,6 @@
 """A model and a frame, as the arrays that are fitted."""
 
+from ordjax.design.coding import check_size
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -137,7 +138,7 @@ class CodedRows:
 
     def layout(self, outcomes: Sequence[Outcome], rows: int) -> Layout:
         """The layout for those levels, if it is within the limits for that many rows."""
-        _check_levels(self.model, outcomes)
+        _check_levels(self.model, self.outcomes, [outcome.used.sum() for outcome in outcomes])
         emptied = {name: column.take([]) for name, column in self.cases.covariates.items()}
         layout = Layout(self.model, tuple(outcomes), emptied, self.codings)
         layout.check_size(rows)
@@ -151,6 +152,7 @@ def code_rows(
     weights: Mapping[str, Numbers],
     required: Mapping[str, Column] | None = None,
     with_outcomes: bool = True,
+    one_dataset: bool = False,
 ) -> CodedRows:
     """`required` are further columns that a row must have."""
     required = required or {}
@@ -161,6 +163,13 @@ def code_rows(
             labels[name] = read_outcome(frame, name, margin.levels)
     variables = formulas.variables(parsed.sides, frame)
     cases = complete_cases(frame, variables, labels, weights, required)
+    # Each side checks its own size before it is coded. Their total needs a count beforehand.
+    if sum(bool(side.terms) + bool(side.nominal) for side in parsed.sides) > 1:
+        counts = [2] * len(parsed.outcomes)
+        if one_dataset and with_outcomes:
+            counts = [numeric_levels("", each)[0].used().sum() for each in cases.outcomes]
+            _check_levels(model, parsed.outcomes, counts)
+        check_size(parsed.sides, counts, cases.covariates, cases.size)
     sides = [code(side, cases.covariates, cases.size) for side in parsed.sides]
     codings, coded = zip(*sides, strict=True)
     notes = [*parsed.notes, *cases.notes, *_constant_notes(codings)]
@@ -175,7 +184,7 @@ def build(
     levels: Sequence[pd.Index] | None = None,
 ) -> Design:
     """With the outcomes' `levels`, the frame's own outcomes are not read, and y is all missing."""
-    coded = code_rows(model, frame, weights, required, levels is None)
+    coded = code_rows(model, frame, weights, required, levels is None, one_dataset=True)
     cases, notes, outcomes, codes = coded.cases, list(coded.notes), [], []
     for i, name in enumerate(coded.outcomes):
         if levels is None:
@@ -194,14 +203,13 @@ def build(
     )
 
 
-def _check_levels(model: Model, outcomes: Sequence[Outcome]) -> None:
-    counts = [int(outcome.used.sum()) for outcome in outcomes]
-    for margin, outcome, count in zip(model.margins, outcomes, counts, strict=True):
+def _check_levels(model: Model, names: Sequence[str], counts: Sequence[int]) -> None:
+    for margin, name, count in zip(model.margins, names, counts, strict=True):
         if margin.nominal:
-            limits.check_nominal(outcome.name, count)
+            limits.check_nominal(name, count)
     if isinstance(model, GlobalOdds):
         per_pair = model.association.baseline == "free" or bool(model.association.nominal)
-        limits.check_pair([outcome.name for outcome in outcomes], counts, per_pair)
+        limits.check_pair(names, counts, per_pair)
 
 
 def _constant_notes(codings: Sequence[Coding]) -> list[str]:
