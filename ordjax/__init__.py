@@ -16,16 +16,16 @@ from ordjax.results import Fit, fit
 if TYPE_CHECKING:
     from ordjax import latent
     from ordjax.refits.bootstrap import Bootstrap, bootstrap
-    from ordjax.refits.fits import Fits
     from ordjax.refits.cross_validation import cross_validate, penalty_path
+    from ordjax.refits.fits import Fits
     from ordjax.refits.jackknife import jackknife
     from ordjax.refits.many import fit_many
     from ordjax.refits.permutation import permutation_test
     from ordjax.refits.scan import scan
-    from ordjax.simulation.study_results import Study
     from ordjax.simulation.planning import power, sample_size
     from ordjax.simulation.scenario import Scenario
     from ordjax.simulation.study import study
+    from ordjax.simulation.study_results import Study
 
 # These are imported at first use, so that a single fit does not wait for them.
 _LATER = {

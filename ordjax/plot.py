@@ -105,7 +105,10 @@ def odds_by_cut(
     widths = critical(level, fit.df_residual) * errors
     effect_name, as_effect = _effect_scale(fit)
     estimate, lower, upper = as_effect([coefficients, coefficients - widths, coefficients + widths])
-    chosen, term = fit.layout.outcomes[part], alone.fit.layout.sources[alone.effects[column].row].term
+    chosen, term = (
+        fit.layout.outcomes[part],
+        alone.fit.layout.sources[alone.effects[column].row].term,
+    )
     cuts = np.arange(len(chosen.levels) - 1)
 
     ax = _axes(ax, f"Cut of {chosen.name}", f"{effect_name} of {column}")

@@ -3,9 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
-from ordjax.design.complete_cases import read_weights
 from ordjax.design.design import build
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import read_groups

@@ -4,16 +4,16 @@ formulaic's transforms have no derivatives, so the variable is nudged. The nudge
 of a row's value and leave that value out, so a jump or a kink at it does not enter.
 """
 
-from ordjax.design.formulas import label
 from collections.abc import Mapping
 
 import numpy as np
 
 from ordjax.design.design import Design, stacked
+from ordjax.design.formulas import label
 from ordjax.design.frames import Column, Numbers
 
 _NUDGE, _ACCURACY = 1e-5, 1e-3
-"""The second bounds the relative error of a first difference, whose square is about the result's."""
+"""The second bounds the relative error of a first difference. The result's is about its square."""
 
 
 def column_slopes(design: Design, covariates: Mapping[str, Column], variable: str) -> np.ndarray:

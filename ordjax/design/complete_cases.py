@@ -1,16 +1,15 @@
 """The rows of a frame that a fit uses."""
 
-from ordjax.errors import NothingToFitError
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ordjax.design import limits
-from ordjax.design.frames import Column, Frame, Labels, Numbers, read, read_numbers
+from ordjax.design.frames import Column, Frame, Labels, Numbers, read
 from ordjax.design.text import check_not_numbers, check_spelling
-from ordjax.errors import DataError, listed
+from ordjax.errors import DataError, NothingToFitError, listed
 
 
 class CompleteCases(NamedTuple):
@@ -60,7 +59,9 @@ def complete_cases(
             check_finite(name, column.values)
     for name, column in (covariates | dict(outcomes)).items():
         if isinstance(column, Labels) and column.respelt:
-            notes.append(f"Labels of {name!r} that differ only in their Unicode form are one level.")
+            notes.append(
+                f"Labels of {name!r} that differ only in their Unicode form are one level."
+            )
     labels = [labels.take(kept) for labels in outcomes.values()]
     for name, outcome in zip(outcomes, labels, strict=True):
         if len(labels) > 1 and (partial := outcome.missing()) is not None:

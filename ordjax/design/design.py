@@ -1,18 +1,17 @@
 """A model and a frame, as the arrays that are fitted."""
 
-from ordjax.design.coding import check_size
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ordjax.design import formulas, limits
-from ordjax.design.coding import Coding, code
+from ordjax.design.coding import Coding, check_size, code
 from ordjax.design.complete_cases import CompleteCases, complete_cases
-from ordjax.design.frames import Column, Frame, Labels, Numbers
+from ordjax.design.frames import Column, Frame, Numbers
 from ordjax.design.layout import Layout, pooled_columns
 from ordjax.design.names import check_names
 from ordjax.design.outcomes import Outcome, numeric_levels, observed, read_outcome
@@ -134,7 +133,9 @@ class CodedRows:
     def learns(self) -> bool:
         """Would other rows be coded differently, as they are by center() or a spline?"""
         stateful = any(coding.is_stateful for coding in self.codings)
-        return stateful or bool(row_dependent_terms(self.codings, self.cases.covariates, self.cases.size))
+        return stateful or bool(
+            row_dependent_terms(self.codings, self.cases.covariates, self.cases.size)
+        )
 
     def layout(self, outcomes: Sequence[Outcome], rows: int) -> Layout:
         """The layout for those levels, if it is within the limits for that many rows."""

@@ -1,8 +1,7 @@
 """Reading the columns of pandas and polars frames as numbers or labels."""
 
 import unicodedata
-from collections.abc import Iterable
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,8 +1,5 @@
 """A model as its data shaped it: coded terms, levels and the array family that they make."""
 
-from ordjax.design.formulas import names_read
-from ordjax.core.likelihood import BANDED_FROM
-from ordjax.errors import ModelError, choose
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,15 +10,15 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Term
 
-from ordjax.core.likelihood import Likelihood
+from ordjax.core.likelihood import BANDED_FROM, Likelihood
 from ordjax.design import limits
 from ordjax.design.coding import Coding, check_seen, code
 from ordjax.design.complete_cases import check_finite
-from ordjax.design.formulas import label
+from ordjax.design.formulas import label, names_read
 from ordjax.design.frames import Column, Frame, Labels, Numbers, read, read_labels
 from ordjax.design.outcomes import Outcome
 from ordjax.design.structure import Structure, structure
-from ordjax.errors import DataError, listed
+from ordjax.errors import DataError, ModelError, choose, listed
 from ordjax.models import Model
 
 
@@ -80,7 +77,9 @@ class Layout:
     @property
     def parts(self) -> list[str]:
         """The outcomes' names, and "association" if there are two."""
-        return [outcome.name for outcome in self.outcomes] + ["association"] * (len(self.outcomes) - 1)
+        return [outcome.name for outcome in self.outcomes] + ["association"] * (
+            len(self.outcomes) - 1
+        )
 
     def part(self, name: str | None, association: bool = False) -> int:
         """The number of one of the `parts`. A lone outcome needs no name."""

@@ -1,6 +1,7 @@
 """Equal rows, merged into counts."""
 
 from dataclasses import replace
+
 import numpy as np
 
 from ordjax.design.design import Design

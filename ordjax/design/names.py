@@ -2,9 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from ordjax.errors import DataError, listed
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,6 +10,7 @@ import pandas as pd
 from ordjax.core.kinds import KINDS
 from ordjax.core.predictors import Term
 from ordjax.design.layout import Layout, Source
+from ordjax.errors import DataError, listed
 from ordjax.models import GlobalOdds
 
 INTERCEPT = Source("Intercept", "Intercept", False)
@@ -36,7 +35,9 @@ class Parameter(NamedTuple):
         return self.term + KINDS["scale"].suffix if self.role == "scale" else self.term
 
 
-def _columns(layout: Layout, cuts: list[list[str]]) -> Iterator[tuple[str, Term, Source, list[str]]]:
+def _columns(
+    layout: Layout, cuts: list[list[str]]
+) -> Iterator[tuple[str, Term, Source, list[str]]]:
     """Each column of each term, with its part and its parameters' suffixes."""
     likelihood = layout.likelihood
     parts = [

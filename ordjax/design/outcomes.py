@@ -1,16 +1,14 @@
 """An outcome's levels and their order."""
 
-from ordjax.design.frames import composed, plain_levels
-from ordjax.errors import NothingToFitError
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ordjax.design.frames import Frame, Labels, read_labels
+from ordjax.design.frames import Frame, Labels, composed, plain_levels, read_labels
 from ordjax.design.text import check_not_numbers, check_spelling
-from ordjax.errors import DataError, listed
+from ordjax.errors import DataError, NothingToFitError, listed
 
 
 class Outcome(NamedTuple):

@@ -36,14 +36,18 @@ def depending_on(layout: Layout, factors: set[str]) -> np.ndarray:
     """
     sides = [(o.name, is_scale) for o in layout.outcomes for is_scale in (False, True)]
     every, affected = parameters(layout), np.zeros(layout.likelihood.size, bool)
-    for (part, is_scale), coding in zip([*sides, ("association", False)], layout.codings, strict=False):
+    for (part, is_scale), coding in zip(
+        [*sides, ("association", False)], layout.codings, strict=False
+    ):
         for term, factor, _ in _contrasts(layout, coding):
             if factor not in factors:
                 continue
             rest = {other for other in term.factors if other.expr != factor}
             terms = {label(t) for t in coding.side.terms if t == term or set(t.factors) == rest}
             for i, p in enumerate(every):
-                in_terms = (p.role == "scale") == is_scale and not p.is_intercept and p.term in terms
+                in_terms = (
+                    (p.role == "scale") == is_scale and not p.is_intercept and p.term in terms
+                )
                 # A scale has no intercept: the whole location is measured in its unit.
                 constant = p.role != "scale" if is_scale else p.is_intercept
                 affected[i] |= p.part == part and (in_terms or (constant and not rest))

@@ -16,8 +16,9 @@ def term_masks(layout: Layout) -> dict[tuple[str, str], np.ndarray]:
 
     A scale term is apart from its namesake, as "x[scale]".
     """
+    every = parameters(layout)
     masks: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(every), bool))
-    for i, parameter in enumerate(every := parameters(layout)):
+    for i, parameter in enumerate(every):
         if not parameter.is_intercept:
             masks[parameter.part, parameter.tested_as][i] = True
     return dict(masks)

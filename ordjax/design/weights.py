@@ -56,3 +56,8 @@ class Weights(NamedTuple):
                 "that need not be whole as fractional_weights=."
             )
         return counts
+
+
+def unnamed(weights: dict[str, Numbers]) -> dict[str, Numbers]:
+    """Weights that were read, for a frame that no longer has their column."""
+    return dict(zip([""], weights.values(), strict=False))

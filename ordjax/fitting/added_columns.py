@@ -1,14 +1,13 @@
 """The score and information of columns that might be added to a fit, without a refit."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
-import jax
-import scipy.linalg
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import numpy as np
+import scipy.linalg
 
 from ordjax.backend import resources
 from ordjax.backend.compiling import jit
@@ -18,7 +17,6 @@ from ordjax.core.likelihood import every_cell
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import as_matrix
-
 
 Result = TypeVar("Result")
 
@@ -86,13 +84,17 @@ class AddedColumns:
         if band is not None:
             heads = np.array([matrix[:, : len(band)].T @ candidates for matrix in self._crossed])
             variance -= np.einsum("akc,bkc->cab", heads, list(map(band.solve, heads)))
-        return Moments(linear[:df].T.copy(), variance, raw.copy(), linear[df] / self._fit.nobs, crossed)
+        return Moments(
+            linear[:df].T.copy(), variance, raw.copy(), linear[df] / self._fit.nobs, crossed
+        )
 
     def newton_step(self, candidates: np.ndarray) -> np.ndarray | None:
         """Newton's first step from the fit with each candidate, if that step is short."""
         (likelihood, coordinates, params), moments = self._fit.working, self.moments(candidates)
         variance = np.where(np.isfinite(moments.variance), moments.variance, 0)
-        new = (np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(moments.score)[..., None]).mT
+        new = (
+            np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(moments.score)[..., None]
+        ).mT
         new *= (abs(new) < 2).all(2, keepdims=True)
         old = params + np.nan_to_num(new @ moments.crossed)[:, 0] @ self._fit.covariance.factor.T
         start = self._wider.placed(coordinates.restore(likelihood, old)[0])
@@ -107,20 +109,26 @@ class AddedColumns:
         sums = (basis.T * self.weights) @ candidates[:, incomplete]
         for i, where, total in zip(incomplete, gaps.T[incomplete], sums.T, strict=True):
             lost = basis[rows := np.flatnonzero(where)]
-            candidates[rows, i] = lost @ np.linalg.solve(unit - lost.T * self.weights[rows] @ lost, total)
+            candidates[rows, i] = lost @ np.linalg.solve(
+                unit - lost.T * self.weights[rows] @ lost, total
+            )
 
     @cached_property
     def _orthonormal(self) -> np.ndarray:
         """A basis (rows, rank) of a constant and the columns of the candidate's predictor."""
         new = self._wider.sources.index(-1)
-        (terms,) = (p.terms for p in self._wider.likelihood.predictors if any(new in (t.columns or ()) for t in p.terms))
+        (terms,) = (
+            p.terms
+            for p in self._wider.likelihood.predictors
+            if any(new in (t.columns or ()) for t in p.terms)
+        )
         columns = self._x[[row for term in terms for row in term.columns or ()]]
         roots = np.sqrt(self.weights)[:, None]
         return scipy.linalg.orth(columns.T * roots, 1e-9) / roots
 
     @cached_property
     def law(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """Under the fit: the probabilities (rows, cells), and the new and the whitened old scores."""
+        """Under the fit: the probabilities (rows, cells), the new scores, the whitened old."""
         fit, size = self._fit, self._fit.design.size
         if fit.likelihood.band:
             # With many levels, all rows' residuals have nearly one law, which their quantiles give.
@@ -146,7 +154,7 @@ class AddedColumns:
         return map_rows(block, self._x, y, per_row=4 * likelihood.size)
 
     def _sums(self, candidates: np.ndarray, device: Any) -> list[np.ndarray]:
-        """The products of r, the weights and B F with the candidates, and of W with their squares."""
+        """The products of r, the weights and B F with the candidates; of W with their squares."""
         linear, curvature = self._linear, self.curvature.reshape(-1, len(self.weights))
         if device is not None:
             with resources.on(device):

@@ -7,7 +7,6 @@ import numpy as np
 from ordjax.core.families import Family
 from ordjax.design.design import stacked
 from ordjax.design.frames import Frame
-from ordjax.design.row_dependent import recode
 from ordjax.fitting.fitted import Fitted
 
 

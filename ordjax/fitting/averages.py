@@ -26,7 +26,9 @@ class Average:
     def __init__(self, estimates: Estimates, events: Events, x: Any, shares: np.ndarray) -> None:
         self._estimates, self._events, self._x, self._shares = estimates, events, x, shares
         likelihood, self._coordinates, self._params = estimates.working
-        self._nodes = nodes_for(likelihood, self._params, self._working_x) if likelihood.band else None
+        self._nodes = (
+            nodes_for(likelihood, self._params, self._working_x) if likelihood.band else None
+        )
         self._grid, self._grid_params = events, self._params
         if self._nodes is not None:
             self._grid, self._grid_params = Above(self._nodes.likelihood, 0), self._nodes.params
@@ -34,7 +36,9 @@ class Average:
     def is_invalid(self) -> bool:
         """Has some row a negative probability?"""
         modelled = self._events.modelled
-        return modelled.can_be_invalid and invalid_rows(modelled, self._params, self._working_x).any()
+        return (
+            modelled.can_be_invalid and invalid_rows(modelled, self._params, self._working_x).any()
+        )
 
     @cached_property
     def probabilities(self) -> np.ndarray:
@@ -59,7 +63,10 @@ class Average:
         """`mean` and `is_invalid` with every row moved by each of some steps (columns, count)."""
         if self._nodes is not None or self._events.modelled.can_be_invalid:
             x = stacked(self._x, len(self._shares))
-            each = (Average(self._estimates, self._events, x + step[:, None], self._shares) for step in steps.T)
+            each = (
+                Average(self._estimates, self._events, x + step[:, None], self._shares)
+                for step in steps.T
+            )
             return [(average.mean(), average.is_invalid()) for average in each]
         steps = steps * self._coordinates.scale[:, None]
         shifts = _rates(self._events, self._params, steps).transpose(2, 0, 1)
@@ -71,20 +78,27 @@ class Average:
 
         probabilities, slopes = self._moments(block)
         slopes[..., 1:] += np.einsum("l...,cl->l...c", slopes[..., 0], steps)
-        return [(_quantity(self._events, *each), False) for each in zip(probabilities, slopes, strict=True)]
+        return [
+            (_quantity(self._events, *each), False)
+            for each in zip(probabilities, slopes, strict=True)
+        ]
 
     def derivative_along(self, step: np.ndarray) -> Quantity:
         """The mean's derivative along one step (columns,) for all rows. All such share a pass."""
         step = step * self._coordinates.scale
         rates = _rates(self._events, self._params, step[:, None])[..., 0]
         _, slopes, curvatures = self._second_order
-        moments = np.einsum("ae,abem->bem", rates, curvatures) + slopes[..., :1] * np.append(0, step)
+        moments = np.einsum("ae,abem->bem", rates, curvatures) + slopes[..., :1] * np.append(
+            0, step
+        )
         return _quantity(self._events, (rates[..., None] * slopes).sum(0), moments)
 
     def derivative_by_row(self, steps: np.ndarray) -> Quantity:
         """The mean's derivative along each row's own step (columns, rows)."""
 
-        def block(slots: list[np.ndarray], columns: np.ndarray, steps: np.ndarray) -> list[np.ndarray]:
+        def block(
+            slots: list[np.ndarray], columns: np.ndarray, steps: np.ndarray
+        ) -> list[np.ndarray]:
             steps = steps * self._coordinates.scale[:, None]
             rates = _rates(self._grid, self._grid_params, steps)
             _, slopes, curvatures = self._grid.derivatives(slots, 2)
@@ -105,11 +119,15 @@ class Average:
 
     @cached_property
     def _first_order(self) -> list[np.ndarray]:
-        return self._moments(lambda slots, columns: self._times(self._grid.derivatives(slots, 1), columns))
+        return self._moments(
+            lambda slots, columns: self._times(self._grid.derivatives(slots, 1), columns)
+        )
 
     @cached_property
     def _second_order(self) -> list[np.ndarray]:
-        return self._moments(lambda slots, columns: self._times(self._grid.derivatives(slots, 2), columns))
+        return self._moments(
+            lambda slots, columns: self._times(self._grid.derivatives(slots, 2), columns)
+        )
 
     @staticmethod
     def _times(arrays: list[np.ndarray], columns: np.ndarray) -> list[np.ndarray]:

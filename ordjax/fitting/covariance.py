@@ -102,7 +102,7 @@ class Covariance:
         directions = (self.unidentified, self.unbounded, self.unseen)
         moved = (None if each is None else basis @ each for each in directions)
         factor, lengths = square_factor(self.factor_of(basis)), np.linalg.norm(basis, axis=1)
-        return Covariance(factor, None, None, *moved, lengths=lengths)
+        return Covariance(factor, None, None, next(moved), next(moved), next(moved), lengths)
 
     def assess(self, quantity: Quantity, unit: Any = 1.0) -> Estimated:
         """The delta method. `unit` is the size of a change in the value that would matter."""
@@ -122,7 +122,7 @@ class Covariance:
             lone = length(gradients @ self.unseen) ** 2 > se**2 / 10
             result = Estimated(value, np.where(lone, np.nan, se), lone * Gap.LONE_CLUSTER)
         if self.unbounded is not None:
-            # What a separation drives to a limit, such as a probability of zero, has stopped moving.
+            # What a separation drives to a limit, as it does a probability, has stopped moving.
             moving = length(gradients @ self.unbounded) > np.maximum(se, 1e-2 * unit)
             result = result.without(moving, Gap.SEPARATED)
         if self.unidentified is not None:

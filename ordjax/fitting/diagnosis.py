@@ -1,6 +1,7 @@
 """A solution's troubles, in words."""
 
 from itertools import compress
+
 import numpy as np
 
 from ordjax.core.kinds import KINDS
@@ -80,7 +81,9 @@ def of_lone_clusters(layout: Layout, lone: np.ndarray, cluster_name: str) -> lis
 
 
 def _varies(parameter: names.Parameter) -> bool:
-    free_baseline = parameter.part == "association" and parameter.is_intercept and "[" in parameter.label
+    free_baseline = (
+        parameter.part == "association" and parameter.is_intercept and "[" in parameter.label
+    )
     return free_baseline or (
         not parameter.is_intercept and KINDS[parameter.role].variation != "uniform"
     )

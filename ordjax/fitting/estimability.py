@@ -3,13 +3,13 @@
 The predictors are linear, so these are null vectors of their designs over the rows and cuts.
 """
 
-from ordjax.core.coordinates import median_scaling
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
+from ordjax.core.coordinates import median_scaling
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.predictors import Predictor, Term
 from ordjax.design.design import stacked
@@ -24,7 +24,7 @@ def triangular(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     size, step = len(columns[0]), 8192
     blocks = ([column[i : i + step] for column in columns] for i in range(0, size, step))
     uppers = [np.linalg.qr(stacked(block, len(block[0])).T, mode="r") for block in blocks]
-    return np.linalg.qr(np.concatenate(uppers), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate(uppers), mode="r"))
 
 
 def unidentified(
@@ -94,7 +94,9 @@ class _Block(NamedTuple):
     ) -> np.ndarray:
         """For rows `upper` that stand for `columns`. By default the design's rank sets `count`."""
         design, directions = self._design(upper)
-        sizes = np.linalg.norm(design if unprojected is None else self._design(unprojected)[0], axis=0)
+        sizes = np.linalg.norm(
+            design if unprojected is None else self._design(unprojected)[0], axis=0
+        )
         free = slice(None) if kept is None else ~directions[~kept].any(0)
         sizes = sizes[free].clip(_NULL * sizes.max())
         _, spreads, axes = np.linalg.svd(triangular((design[:, free] / sizes).T))
@@ -145,8 +147,8 @@ def _blocks(
             # To add a constant to the log scale is to shrink the whole location.
             located = [index for term in margin.location.terms for index in term.params]
             yield block(margin.scale, rows, -params * np.isin(np.arange(len(params)), located))
-    if likelihood.association is not None and seen.all(0).any():
-        yield block(likelihood.association, seen.all(0), none)
+    if likelihood.association is not None and (both := seen[0] & seen[-1]).any():
+        yield block(likelihood.association, both, none)
 
 
 def common_aliases(likelihood: Likelihood, x: np.ndarray) -> tuple[int, np.ndarray]:
@@ -154,4 +156,4 @@ def common_aliases(likelihood: Likelihood, x: np.ndarray) -> tuple[int, np.ndarr
     coordinates = median_scaling(likelihood, x[:, :: x.shape[1] // 1000 + 1])
     seen = np.ones((len(likelihood.levels), x.shape[1]), bool)
     directions = unidentified(likelihood, np.zeros(likelihood.size), coordinates.apply(x), seen)
-    return directions.shape[1], (abs(directions) > _NULL).any(1)
+    return directions.shape[1], abs(directions).sum(1) > _NULL

@@ -1,6 +1,5 @@
 """What was estimated, without the rows that it was estimated from."""
 
-from ordjax.fitting.covariance import Gap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +15,7 @@ from ordjax.design import names
 from ordjax.design.frames import Column
 from ordjax.design.layout import Layout
 from ordjax.errors import choose
-from ordjax.fitting.covariance import Covariance, Estimated, Quantity
+from ordjax.fitting.covariance import Covariance, Estimated, Gap, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 from ordjax.models import Model
 
@@ -203,5 +202,7 @@ class Estimates:
         the columns (parameters, others) past it.
         """
         size, band = self.likelihood.size, self.likelihood.band
-        columns = self.working.in_user_units(np.hstack([np.eye(size, 1), np.eye(size, size - band, -band)]))
+        columns = self.working.in_user_units(
+            np.hstack([np.eye(size, 1), np.eye(size, size - band, -band)])
+        )
         return columns[0, 0], columns[:, 1:]

@@ -51,7 +51,9 @@ class Events(ABC):
 
     def slots(self, params: np.ndarray, x: np.ndarray) -> list[np.ndarray]:
         """Each slot, as (events, rows)."""
-        tables = ((predictor.at_every_cut(params, x), cuts) for predictor, cuts in self._predictor_cuts())
+        tables = (
+            (predictor.at_every_cut(params, x), cuts) for predictor, cuts in self._predictor_cuts()
+        )
         return [table[cut] for table, cuts in tables for cut in cuts]
 
     def gradients(self, in_slots: np.ndarray, x: np.ndarray, ones: Any = None) -> np.ndarray:

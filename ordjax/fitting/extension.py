@@ -43,7 +43,9 @@ class Extension(NamedTuple):
 def extend(fit: Fitted, part: int, name: str, count: int, roles: tuple[str, ...]) -> Extension:
     """Give `count` new columns, called `name`, some of the roles "slope", "trend" and "nominal"."""
     family, width, likelihood, columns = fit.layout.structure
-    cuts = math.prod(levels - 1 for levels in likelihood.levels[part : part + 1] or likelihood.levels)
+    cuts = math.prod(
+        levels - 1 for levels in likelihood.levels[part : part + 1] or likelihood.levels
+    )
     per_column = sum(cuts if role == "nominal" else 1 for role in roles)
     fit.layout.check_size(fit.batch().sizes[0], {name: count * per_column})
     added = tuple(range(width, width + count))
@@ -61,7 +63,10 @@ def extend(fit: Fitted, part: int, name: str, count: int, roles: tuple[str, ...]
                 "The association has no trend terms: add the columns to a margin, or as "
                 "proportional terms."
             )
-        scores = [*([] if family.scores is None else family.scores), *[trend_scores(fit, part)] * count]
+        scores = [
+            *([] if family.scores is None else family.scores),
+            *[trend_scores(fit, part)] * count,
+        ]
         return replace(family, trend=family.trend + added, scores=np.array(scores))
 
     if isinstance(family, CumulativeFamily) or part == 2:

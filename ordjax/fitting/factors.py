@@ -1,14 +1,13 @@
 """The values of a fit's factors, and which of them the others are compared with."""
 
-from ordjax.design.references import references
 import re
 from typing import Any
 
 import numpy as np
 
-from ordjax.design.coding import Coding
-from ordjax.design.formulas import is_lookup, names_in, names_read
+from ordjax.design.formulas import is_lookup, names_read
 from ordjax.design.frames import Labels
+from ordjax.design.references import references
 from ordjax.fitting.fitted import Fitted
 
 

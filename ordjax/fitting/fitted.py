@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -106,8 +105,10 @@ class Fitted(Estimates):
     # Independent units
 
     def influence_on(self, quantity: Quantity, rows: Batch | None = None) -> np.ndarray:
-        """How much quantities rise (rows, count) per unit of weight on the fit's rows, or others."""
-        scores = self.row_scores() if rows is None else row_scores(*self.working, list(rows.x), rows.y)
+        """How much quantities rise (rows, count) per unit of weight on these or other rows."""
+        scores = (
+            self.row_scores() if rows is None else row_scores(*self.working, list(rows.x), rows.y)
+        )
         return scores @ self.bread.times(quantity.gradient.T)
 
     def by_unit(self, rows: Matrix) -> Matrix:
@@ -117,7 +118,7 @@ class Fitted(Estimates):
     def sandwich_of(
         self, variant: Likelihood, x: list[np.ndarray], y: np.ndarray, fit: Solution
     ) -> np.ndarray:
-        """H, such that H H' is the robust covariance of a variant's `detailed` fit to these rows."""
+        """H, such that H H' is the sandwich of a variant's `detailed` fit to these rows."""
         scores = self.by_unit(row_scores(variant, None, fit.point, x, y))
         return fit.cov_factor @ (scores @ fit.cov_factor).T
 

@@ -1,16 +1,14 @@
 """Functions of the `detailed` fits of many data sets, with their errors by the delta method."""
 
-from ordjax.fitting.jobs import joined, select
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ordjax.backend import resources
 from ordjax.backend.compiling import jit
 from ordjax.core.likelihood import Likelihood, level_map
-from ordjax.fitting.jobs import Solution
+from ordjax.fitting.jobs import Solution, joined, select
 
 
 def standard_errors(fits: Solution, gradients: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -45,9 +43,13 @@ def probabilities_of_each(
     for first in range(0, count, step):
         block = np.arange(first, first + step) % count  # All blocks have one shape.
         with resources.locally():
-            values, gradients = map(np.asarray, _linearised(likelihood, x, *(a[block] for a in arrays)))
+            values, gradients = map(
+                np.asarray, _linearised(likelihood, x, *(a[block] for a in arrays))
+            )
         se = standard_errors(select(known, block), gradients, np.arange(likelihood.size))
-        invalid = (values.reshape(step, -1, likelihood.cells) < -1e-10).any(2).repeat(likelihood.cells, 1)
+        invalid = (
+            (values.reshape(step, -1, likelihood.cells) < -1e-10).any(2).repeat(likelihood.cells, 1)
+        )
         parts.append((np.where(invalid | np.isnan(se), np.nan, values), se))
     return select(joined(parts), slice(count))
 

@@ -66,7 +66,10 @@ class Response:
             return self._assessed(function, events.outputs, events.unit)
         # A gradient is then a combination of one row of a basis per node and per other parameter.
         band, count = nodes.weights.shape
-        at_nodes, size = Above(nodes.likelihood, 0, events.matrix @ nodes.weights), len(nodes.params)
+        at_nodes, size = (
+            Above(nodes.likelihood, 0, events.matrix @ nodes.weights),
+            len(nodes.params),
+        )
         (weights,) = events.matrix
         basis = np.eye(size, self.likelihood.size, band - count)
         basis[:count] = 0
@@ -78,7 +81,9 @@ class Response:
             gradients[:, 0, :count] = slopes[0].T
             return Quantity(at_nodes.combined(probabilities).T, gradients)
 
-        return _assess_blocks(self._covariance.in_basis(basis), block, self._x, 8 * size, events.unit)
+        return _assess_blocks(
+            self._covariance.in_basis(basis), block, self._x, 8 * size, events.unit
+        )
 
     def conditional(self, part: int) -> Estimated:
         """Each cell's share (rows, cells) of the probability of the other outcome's level."""
@@ -108,7 +113,9 @@ class Response:
                 design = margin.rescaled(term.design(x, cut), params, x)
                 gradient[term.params.start - band : term.params.stop - band] = design
             for term in margin.scale.terms if margin.scale else ():
-                gradient[term.params.start - band : term.params.stop - band] = -value * term.covariates(x)
+                gradient[term.params.start - band : term.params.stop - band] = (
+                    -value * term.covariates(x)
+                )
             gradients = gradient.T
             if band:
                 stretch = margin.rescaled(np.ones((1, len(cut))), params, x)[0]
@@ -219,7 +226,11 @@ def _linearised(events: Events, params: np.ndarray, x: np.ndarray) -> Quantity:
 
 
 def _assess_blocks(
-    covariance: Covariance, function: Callable[..., Quantity], x: np.ndarray, per_row: int, unit: Any
+    covariance: Covariance,
+    function: Callable[..., Quantity],
+    x: np.ndarray,
+    per_row: int,
+    unit: Any,
 ) -> Estimated:
     return _joined(in_blocks(lambda x: covariance.assess(function(x), unit), x, per_row=per_row))
 

@@ -1,15 +1,14 @@
 """Each row's score, and the independent units that a sandwich covariance sums them over."""
 
-import pandas as pd
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from ordjax.backend.rowwise import RowJets, Scores, map_rows
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Likelihood
-from ordjax.design.design import Design
 from ordjax.fitting.covariance import Matrix
 
 
@@ -76,5 +75,7 @@ def as_matrix(likelihood: Likelihood, scores: Scores, y: np.ndarray) -> Matrix:
 def with_intercepts(band: int, cuts: np.ndarray, weights: np.ndarray, rest: np.ndarray) -> Matrix:
     """Sparse gradients: `weights` at the intercepts `cuts`, both (..., rows), beside the `rest`."""
     rows = np.broadcast_to(np.arange(len(rest)), cuts.shape)
-    head = scipy.sparse.csr_array((weights.ravel(), (rows.ravel(), cuts.ravel())), (len(rest), band))
+    head = scipy.sparse.csr_array(
+        (weights.ravel(), (rows.ravel(), cuts.ravel())), (len(rest), band)
+    )
     return scipy.sparse.hstack([head, scipy.sparse.csr_array(rest)], "csr")

@@ -1,7 +1,6 @@
 """The choices of a fit that its refits inherit, and what they mean to the estimator."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 

@@ -91,7 +91,11 @@ def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
     """The estimator's columns are mixed, and lack the aliased ones. Working columns are neither."""
     likelihood, standard = design.layout.likelihood, solution.standard
     assert isinstance(standard, Standardised)
-    (centre, scale, mix), params, factor = standard.coordinates, standard.params, standard.cov_factor
+    (centre, scale, mix), params, factor = (
+        standard.coordinates,
+        standard.params,
+        standard.cov_factor,
+    )
     flat = factor[:, :0] if standard.flat is None else standard.flat[:, standard.flat.any(0)]
     if mix is not None:
         unmixing = Coordinates(np.zeros_like(centre), np.ones_like(scale), mix)

@@ -65,7 +65,9 @@ def linearise(function: Function, names: pd.Index, points: np.ndarray) -> Linear
                 slopes, values = differentiate({i: column[0] for i, column in inputs.items()})
             else:
                 slopes, values = jax.jit(jax.vmap(differentiate))(inputs)
-            slopes, values = jax.tree.map(lambda a: np.reshape(np.asarray(a), (len(points), -1)), (slopes, values))
+            slopes, values = jax.tree.map(
+                lambda a: np.reshape(np.asarray(a), (len(points), -1)), (slopes, values)
+            )
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise ModelError(
             "The function must compute with jax.numpy, so that it can be differentiated: write "

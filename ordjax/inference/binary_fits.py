@@ -1,8 +1,6 @@
 """The classical checks of proportional odds: binary fits, Brant's test and the score test."""
 
 from collections import Counter
-from ordjax.design import limits
-from ordjax.inference.hypotheses import wald
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
@@ -12,13 +10,14 @@ import scipy
 
 from ordjax.core.families import CumulativeFamily
 from ordjax.core.likelihood import Likelihood
+from ordjax.design import limits
 from ordjax.design.design import Design, stacked
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import CONVERGED, Batch, Solution, select
 from ordjax.fitting.single import refit
-from ordjax.inference.hypotheses import ChiSquare
+from ordjax.inference.hypotheses import ChiSquare, wald
 from ordjax.inference.odds import CutEffects, cut_effects
 from ordjax.inference.proportional_odds import require_few_levels
 from ordjax.inference.tables import wald_table
@@ -63,7 +62,9 @@ class LoneOutcome(NamedTuple):
         if not fit.sampling.robust:
             return fits.se
         factors = [
-            fit.sandwich_of(self.variant(2), self.x(design), 1 * (design.y > cut), select(fits, cut))
+            fit.sandwich_of(
+                self.variant(2), self.x(design), 1 * (design.y > cut), select(fits, cut)
+            )
             for cut in range(len(fits.se))
         ]
         # What a single cluster determines in the fit, it also does here.
@@ -123,7 +124,9 @@ def _check_size(margin: LoneOutcome) -> None:
     """These tests are against a model with every column at every cut."""
     fit, cuts = margin.fit, margin.fit.likelihood.levels[0] - 1
     sizes = Counter(fit.layout.sources[effect.row].term for effect in margin.effects.values())
-    limits.check_parameters({term: n * cuts for term, n in sizes.items()} or {"": 0}, fit.compact.design.size)
+    limits.check_parameters(
+        {term: n * cuts for term, n in sizes.items()} or {"": 0}, fit.compact.design.size
+    )
 
 
 def _slopes_covariance(x: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Comparing fits of the same rows."""
 
-from ordjax.fitting.covariance import Quantity
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,6 +9,7 @@ import pandas as pd
 import scipy.linalg
 
 from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.fitting.covariance import Quantity
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.hypotheses import TESTS, ChiSquare, likelihood_ratio, wald_of_fit
 from ordjax.inference.nesting import embedding_of
@@ -87,9 +87,7 @@ def _statistic(
         if small.status != "converged":
             return np.nan
         point = (matrix @ small.point + shift)[None]
-        return float(
-            large.job().score_statistics(large.batch(), point, ~large.kept[None])[0]
-        )
+        return float(large.job().score_statistics(large.batch(), point, ~large.kept[None])[0])
     return wald_of_nested(small, large, matrix, shift)
 
 

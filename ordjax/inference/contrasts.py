@@ -1,10 +1,8 @@
 """Linear and other functions of the parameters, by the delta method."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -60,19 +58,25 @@ def wald_test(fit: Estimates, hypotheses: Any) -> pd.Series:
     differences, names = _differences(fit, hypotheses)
     value, se, gaps = fit.assess(differences, np.inf)
     explain(gaps, names)
-    result = wald(np.where(np.isnan(se), np.nan, value), fit.cov_factor(differences), fit.df_residual)
+    result = wald(
+        np.where(np.isnan(se), np.nan, value), fit.cov_factor(differences), fit.df_residual
+    )
     return pd.Series(result.columns(fit.df_residual), dtype=float)
 
 
 @checks_keywords
-def delta(fit: Estimates, function: Function, level: float = 0.95, *, null: Any = 0) -> pd.DataFrame:
+def delta(
+    fit: Estimates, function: Function, level: float = 0.95, *, null: Any = 0
+) -> pd.DataFrame:
     """Estimate any function of the parameters, with its standard error by the delta method.
 
     The function gets the parameters by name, and uses `jax.numpy`. It returns a number, an array
     or a mapping of numbers, as in `lambda p: jnp.exp(p["age"] + p["age[trend]"])`. The p-value
     tests the value `null`: give 1 for a ratio.
     """
-    labels, (values,), (gradients,), read = linearise(function, fit.index, fit.point[None, fit.kept])
+    labels, (values,), (gradients,), read = linearise(
+        function, fit.index, fit.point[None, fit.kept]
+    )
     linear = fit.combination(gradients, np.flatnonzero(fit.kept)[read])
     quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), linear.gradient)
     return explained_table(fit, fit.assess(quantity, np.inf), labels, level, null)

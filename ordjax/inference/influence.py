@@ -1,18 +1,13 @@
 """What each row does to a fit, from that one fit."""
 
-from ordjax.fitting.held_out import after_one_step
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ordjax.backend import elementwise
-from ordjax.backend.rowwise import RowJets, map_rows
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.sandwich import scores
+from ordjax.fitting.held_out import after_one_step
 from ordjax.penalties import Firth
 
 
@@ -57,7 +52,9 @@ def leave_one_out(fit: Fitted) -> LeaveOneOut:
             "With this many levels, leaving a row out may remove its level. Use influence."
         )
     weights = fit.design.frequencies()
-    params, loglik = after_one_step(fit, weights if fit.sampling.weighted else np.minimum(weights, 1))
+    params, loglik = after_one_step(
+        fit, weights if fit.sampling.weighted else np.minimum(weights, 1)
+    )
     among, index = fit.design.among_all, fit.design.frame.index
     return LeaveOneOut(
         pd.DataFrame(among(params[:, fit.kept]), index, fit.index),

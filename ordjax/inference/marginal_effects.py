@@ -94,8 +94,12 @@ def _derivative(sample: Sample, variable: str, average: Average) -> tuple[Quanti
         return average.derivative_along(step), gap
     slopes = column_slopes(design, sample.covariates, variable)
     # A term whose columns have no slope in any of the fit's rows acts in steps.
-    observed = slopes if sample.x is design.x else column_slopes(design, design.covariates, variable)
-    sloped = {source.term for source, row in zip(layout.sources, observed, strict=True) if row.any()}
+    observed = (
+        slopes if sample.x is design.x else column_slopes(design, design.covariates, variable)
+    )
+    sloped = {
+        source.term for source, row in zip(layout.sources, observed, strict=True) if row.any()
+    }
     coded = {source.term for source in layout.sources}
     steps = [name for name in dict.fromkeys(map(label, terms)) if name in coded - sloped]
     if not sloped or np.isnan(slopes).any():

@@ -1,12 +1,9 @@
 """Whether one fit's model is a special case of another's, whatever their formulas look like."""
 
-from ordjax.fitting.estimability import triangular
-from typing import Any
-
 import numpy as np
 
 from ordjax.core.predictors import Predictor
-from ordjax.design.design import stacked
+from ordjax.fitting.estimability import triangular
 from ordjax.fitting.fitted import Fitted
 
 
@@ -57,7 +54,9 @@ def _design(
         if term.variation == "scored":
             profile = term.scores[:, cuts].T
         designs.append(np.kron(x[:, term.columns] if term.columns else ones, profile))
-        params.append((term.params[0] + term.width * np.arange(term.count)[:, None] + within).ravel())
+        params.append(
+            (term.params[0] + term.width * np.arange(term.count)[:, None] + within).ravel()
+        )
     offset = np.zeros(len(x))
     if predictor is not None and predictor.offset is not None:
         offset = x[:, predictor.offset]

@@ -47,10 +47,12 @@ def observed_odds(
         codes, names = design.kept(labels.codes), list(labels.levels)
     cuts = [[o.name + cut for cut in cut_names(o.levels)] for o in design.layout.outcomes]
 
-    def ratios(weights: np.ndarray) -> dict[tuple[Any, str, str], Ratio]:
+    def ratios(weights: np.ndarray) -> dict[tuple[Any, ...], Ratio]:
         tables = np.zeros((len(names), *(count + 1 for count in design.layout.likelihood.levels)))
         np.add.at(tables, (codes, *design.y), weights)
-        return {(names[group], *key): ratio for group, *key, ratio in _ratios(tables, cuts, names[0])}
+        return {
+            (names[group], *key): ratio for group, *key, ratio in _ratios(tables, cuts, names[0])
+        }
 
     # A log count has the variance sum(w) / sum(w)^2, or with sampling weights sum(w^2) / sum(w)^2.
     counts = ratios(design.frequencies())

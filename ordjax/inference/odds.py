@@ -1,6 +1,5 @@
 """A fit's odds ratios."""
 
-from ordjax.fitting.covariance import Gap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from ordjax.design.layout import Layout
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.fitting.covariance import Estimated
+from ordjax.fitting.covariance import Estimated, Gap
 from ordjax.fitting.estimates import Estimates
 from ordjax.inference.points import points
 from ordjax.inference.tables import as_ratios, explained_table, wald_table
@@ -31,9 +30,14 @@ class CutEffects(NamedTuple):
 
 def cut_effects(layout: Layout, part: int, kept: np.ndarray | None = None) -> dict[str, CutEffects]:
     """For each column of a margin's location, among the `kept` parameters."""
-    location, effects = layout.likelihood.margins[part].location, {}
+    location = layout.likelihood.margins[part].location
+    effects: dict[str, CutEffects] = {}
     for term in location.terms:
-        weights = term.scores.T if term.variation == "scored" else np.eye(term.width if term.columns else 1)
+        weights = (
+            term.scores.T
+            if term.variation == "scored"
+            else np.eye(term.width if term.columns else 1)
+        )
         for i, row in enumerate(term.columns or ()):
             positions = term.params[0] + i * term.width + np.arange(term.width)
             live = np.ones(term.width, bool) if kept is None else kept[positions]
@@ -70,7 +74,10 @@ def odds_ratios(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
             else:
                 labels = cut_names(outcome.levels)
             if fit.likelihood.having("trend")[positions[-1]]:
-                labels, weights = [*labels, "trend"], np.vstack([weights, np.eye(len(positions))[-1]])
+                labels, weights = (
+                    [*labels, "trend"],
+                    np.vstack([weights, np.eye(len(positions))[-1]]),
+                )
             results.append(fit.assess_combinations(weights, positions))
             keys += [(outcome.name, name, label) for label in labels]
     joined = Estimated(*map(np.concatenate, zip(*results, strict=True)))

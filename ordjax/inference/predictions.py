@@ -11,7 +11,7 @@ from ordjax.core.links import LINKS
 from ordjax.design.names import cell_names, cut_names
 from ordjax.design.outcomes import Outcome
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.fitting.covariance import Estimated, Gap
+from ordjax.fitting.covariance import Gap
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells
 from ordjax.fitting.response import Response, link_probability
@@ -26,7 +26,9 @@ def level_scores(outcome: Outcome, scores: Sequence[float] | None) -> np.ndarray
         return outcome.levels.to_numpy(float) if numeric else np.flatnonzero(outcome.used) + 1.0
     reported = outcome.as_reported.used
     if len(scores) != reported.sum():
-        raise ModelError(f"Give a score for each of the {reported.sum()} levels of {outcome.name!r}.")
+        raise ModelError(
+            f"Give a score for each of the {reported.sum()} levels of {outcome.name!r}."
+        )
     return np.asarray(scores, float)[outcome.used[reported]]
 
 
@@ -92,7 +94,9 @@ def probabilities(
         labels = pd.Index(cut_names(levels), name=levels.name)
         results = at.response.of_events(Above(fit.likelihood, part))
         p, se, gaps = (
-            np.pad(array, [(0, 0), (1, 1)], constant_values=(first, 0))[:, chosen.levels_below[1:-1]]
+            np.pad(array, [(0, 0), (1, 1)], constant_values=(first, 0))[
+                :, chosen.levels_below[1:-1]
+            ]
             for array, first in zip(results, (1, 0, 0), strict=True)
         )
     else:
@@ -116,7 +120,10 @@ def exceedance(
 ) -> pd.DataFrame:
     """P(Y >= value) for each row of `data`. For a numeric outcome, a value need not be a level."""
     part, at = fit.layout.part(outcome), points(fit, data)
-    values, chosen = pd.Index(np.atleast_1d(np.asarray(values, object)).tolist()), fit.layout.outcomes[part]
+    values, chosen = (
+        pd.Index(np.atleast_1d(np.asarray(values, object)).tolist()),
+        fit.layout.outcomes[part],
+    )
     levels, count = chosen.as_reported.levels, fit.likelihood.levels[part]
     if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
         positions = levels.searchsorted(values)
@@ -172,8 +179,15 @@ def quantiles(
     part, q, at = fit.layout.part(outcome), np.atleast_1d(np.asarray(q, float)), points(fit, data)
     if not ((q > 0) & (q < 1)).all():
         raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
-    chosen, link, response = fit.layout.outcomes[part], fit.likelihood.margins[part].link, at.response
-    levels, targets = chosen.levels, np.tile(LINKS[link].quantile(1 - q, np)[:, None], response.rows)
+    chosen, link, response = (
+        fit.layout.outcomes[part],
+        fit.likelihood.margins[part].link,
+        at.response,
+    )
+    levels, targets = (
+        chosen.levels,
+        np.tile(LINKS[link].quantile(1 - q, np)[:, None], response.rows),
+    )
     cuts = response.cuts_above(part, targets).clip(max=len(levels) - 2)
     _, se, gaps = response.link_arguments(part, cuts)
     width = critical(level, fit.df_residual) * se.T
@@ -182,7 +196,9 @@ def quantiles(
     if interpolate:
         shares = 1 - link_probability(link, ends)
         values = _interpolated(response, part, shares, codes, level_scores(chosen, None))
-    estimate, lower, upper = (each.T for each in np.split(np.where(np.isnan(ends), np.nan, values), 3))
+    estimate, lower, upper = (
+        each.T for each in np.split(np.where(np.isnan(ends), np.nan, values), 3)
+    )
     labels = pd.Index(q, name="q")
     table = _table(at, part, gaps, labels, estimate=estimate, lower=lower, upper=upper)
     if interpolate:

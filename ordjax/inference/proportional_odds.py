@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import scipy.linalg
 
 from ordjax.errors import ModelError
 from ordjax.fitting.extension import Extension, extend, trend_scores
-from ordjax.fitting.fitted import Fitted, Maximum
+from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import BOUNDARY, STATUS_NAMES, Batch, select
 from ordjax.fitting.single import refit
 from ordjax.inference.comparison import wald_of_nested
@@ -69,7 +69,9 @@ class TermForms(NamedTuple):
         index = list(self.columns).index(column)
         slope, trend = (self.wider.new[role][index, 0] for role in ("slope", "trend"))
         flat, sloped = self.params["proportional"], self.params["trend"]
-        return np.array([flat[slope] + 0 * self.scores, sloped[slope] + sloped[trend] * self.scores])
+        return np.array(
+            [flat[slope] + 0 * self.scores, sloped[slope] + sloped[trend] * self.scores]
+        )
 
     def tests(self) -> dict[str, dict[str, object]]:
         fit, count, cov_factor = self.fit, len(self.columns), cache(self._robust_factor)
@@ -81,9 +83,14 @@ class TermForms(NamedTuple):
             if large == "nominal":
                 allowed = np.vander(self.scores, 1 + (small == "trend"))
                 departures = scipy.linalg.null_space(allowed.T).T
-            constraints, tested = np.kron(np.eye(count), departures), self.wider.new[large][:count].ravel()
+            constraints, tested = (
+                np.kron(np.eye(count), departures),
+                self.wider.new[large][:count].ravel(),
+            )
             estimate = constraints @ self.params[large][tested]
-            return wald(estimate, constraints @ cov_factor(large)[tested], fit.df_residual).statistic
+            return wald(
+                estimate, constraints @ cov_factor(large)[tested], fit.df_residual
+            ).statistic
 
         return _tests(fit, self.maxima, wald_statistic)
 
@@ -160,7 +167,9 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
         # A batch has spare columns for its widest term, so wide ones go by themselves.
         wide = sorted((term for term in sizes if sizes[term] > 8), key=sizes.__getitem__)
         batches = [*([term] for term in reversed(wide)), [t for t in sizes if t not in wide]]
-        forms = {k: v for terms in batches if terms for k, v in term_forms(fit, part, terms).items()}
+        forms = {
+            k: v for terms in batches if terms for k, v in term_forms(fit, part, terms).items()
+        }
         for term in sizes:
             rows |= {(outcome.name, term, name): row for name, row in forms[term].tests().items()}
     index = term_index(fit, list(rows), ("term", "test"))

@@ -1,12 +1,8 @@
 """Residuals of ordinal outcomes."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
-from ordjax.backend import elementwise
-from ordjax.backend.rowwise import map_rows
 from ordjax.core.links import LINKS
 from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.fitted import Fitted

@@ -39,7 +39,9 @@ def measure(
         return Measure(Cells(likelihood, None, matrix), labels)
     chosen = fit.layout.outcomes[part := fit.layout.part(outcome)]
     if kind == "mean":
-        return Measure(Above(likelihood, part, np.diff(level_scores(chosen, scores))[None]), ["mean"])
+        return Measure(
+            Above(likelihood, part, np.diff(level_scores(chosen, scores))[None]), ["mean"]
+        )
     levels = chosen.as_reported.levels
     at_least = np.eye(likelihood.levels[part] + 1)[chosen.levels_below, 1:-1]
     if kind == "cumulative":

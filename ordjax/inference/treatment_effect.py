@@ -62,7 +62,9 @@ def treatment_effect(
     return table.rename_axis(columns=f"{treated} vs {control}")
 
 
-def _with_covariates(fit: Fitted, means: Quantity, by_row: np.ndarray, se: np.ndarray) -> np.ndarray:
+def _with_covariates(
+    fit: Fitted, means: Quantity, by_row: np.ndarray, se: np.ndarray
+) -> np.ndarray:
     """Standard errors to which each row also adds its own term (rows, means) of the means.
 
     Under the model that term is uncorrelated with the row's score. Robust errors do not assume so.

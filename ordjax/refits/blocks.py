@@ -61,7 +61,8 @@ class Block(NamedTuple):
     def unfitted(cls, keys: pd.Index, status: int, nobs: Any = 0.0) -> "Block":
         row = {"status": status, "loglik": np.nan, "nobs": nobs, "df": 0.0, "dropped": 0}
         table = {name: np.full(len(keys), value) for name, value in row.items()}
-        return cls(keys, table, None, *np.empty((2, len(keys), 0)), np.empty(0, bool))
+        none = np.empty((len(keys), 0))
+        return cls(keys, table, None, none, none, np.empty(0, bool))
 
     def without(self, where: np.ndarray) -> "Block":
         """With NaN for some parameters."""
@@ -85,7 +86,9 @@ class Block(NamedTuple):
         """The sets of rows in which some parameters have the same names, with those names."""
         assert self.layout is not None
         likelihood, patterns = self.layout.likelihood, np.zeros(len(self.keys), int)
-        uniform = likelihood.having("slope") | likelihood.having("trend") | likelihood.having("scale")
+        uniform = (
+            likelihood.having("slope") | likelihood.having("trend") | likelihood.having("scale")
+        )
         if self.levels is not None and not uniform[shown].all():
             codes = np.hstack([each.codes for each in self.levels])
             patterns = np.unique(codes, axis=0, return_inverse=True)[1]
@@ -102,7 +105,9 @@ def shares_levels(blocks: Sequence[Block]) -> bool:
             levels = block.layout.outcomes[outcome].levels
             most = max(most, len(levels))
             if block.levels is not None:
-                levels = block.levels[outcome].labels[pd.unique(block.levels[outcome].codes.ravel())]
+                levels = block.levels[outcome].labels[
+                    pd.unique(block.levels[outcome].codes.ravel())
+                ]
             labels.append(levels)
         if len(labels[0].append(labels[1:]).unique()) > max(100, 2 * most):
             return False
@@ -110,7 +115,7 @@ def shares_levels(blocks: Sequence[Block]) -> bool:
 
 
 def common_references(blocks: Sequence[Block]) -> dict[str, Reference]:
-    """For each factor, the first reference that no other data set compares with an earlier level."""
+    """For each factor, the first reference that no data set compares with an earlier level."""
     candidates: dict[str, dict[Reference, None]] = {}
     for layout in {id(b.layout.codings): b.layout for b in blocks if b.layout}.values():
         for factor, reference in references(layout).items():
@@ -139,13 +144,18 @@ def line_up(
         if others := {f for f, r in references(layout).items() if r.baseline != wanted[f].baseline}:
             values[..., depending_on(layout, others)[shown]] = np.nan
         if block.levels is not None:
-            pieces += [(start + rows, labels, values[:, rows]) for rows, labels in block.by_names(shown)]
+            pieces += [
+                (start + rows, labels, values[:, rows]) for rows, labels in block.by_names(shown)
+            ]
         else:
             if id(layout) not in known:
                 known[id(layout)] = list(block.by_names(shown))
             pieces.append((np.arange(start, first), known[id(layout)][0][1], values))
     columns = _merged_names([labels for _, labels, _ in pieces])
-    position, table = {name: i for i, name in enumerate(columns)}, np.full((2, first, len(columns)), np.nan)
+    position, table = (
+        {name: i for i, name in enumerate(columns)},
+        np.full((2, first, len(columns)), np.nan),
+    )
     for rows, labels, values in pieces:
         if len(labels) == len(columns) and list(labels) == columns:
             table[:, rows] = values
@@ -155,10 +165,11 @@ def line_up(
 
 
 def _merged_names(lists: list[tuple[str, ...]]) -> list[str]:
-    """All names, the longest list's first. A new name follows the one that it follows in its list."""
+    """All names, the longest list's first. A new one comes where it does in its own list."""
     merged: list[str] = []
     for labels in sorted(dict.fromkeys(lists), key=len, reverse=True):
-        present, after, last = set(merged), {None: []}, None  # type: ignore[var-annotated]
+        after: dict[str | None, list[str]] = {None: []}
+        present, last = set(merged), None
         for name in labels:
             if name in present:
                 last = name

@@ -1,17 +1,24 @@
 """The bootstrap."""
 
-from itertools import starmap
-from contextlib import suppress
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.errors import ModelError, OrdjaxError, checks_keywords, choose, listed, warn, without_warnings
-from ordjax.fitting.covariance import Quantity
+from ordjax.errors import (
+    ModelError,
+    OrdjaxError,
+    checks_keywords,
+    choose,
+    listed,
+    warn,
+    without_warnings,
+)
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import NOT_CONVERGED, Solution
 from ordjax.fitting.sandwich import sum_by
@@ -66,8 +73,9 @@ class Bootstrap(Fits):
         table = self.summary(level, method, function)
         if len(failed := table["failed"][table["failed"] > 0]):
             warn(
-                f"Up to {failed.max():,} of {len(self):,} replicates failed for {listed(failed.index)}, "
-                "and the intervals of the others can be too narrow. summary() counts them."
+                f"Up to {failed.max():,} of {len(self):,} replicates failed for "
+                f"{listed(failed.index)}, and an interval from the others can be too narrow. "
+                "summary() counts them."
             )
         return table[["lower", "upper"]]
 

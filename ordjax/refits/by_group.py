@@ -1,10 +1,9 @@
 """Data sets that are groups of the rows of one frame, or frames of their own."""
 
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from functools import cache
-from collections.abc import Collection
-import sys
-from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ import pandas as pd
 
 from ordjax.design import formulas
 from ordjax.design.design import Design, build, code_rows
-from ordjax.design.frames import Frame, Labels, Numbers
+from ordjax.design.frames import Frame, Labels
 from ordjax.design.outcomes import read_outcome
-from ordjax.design.weights import Weights
+from ordjax.design.weights import Weights, unnamed
 from ordjax.errors import DataError, ModelError, NothingToFitError, listed
 from ordjax.fitting.jobs import ONE_LEVEL
 from ordjax.fitting.settings import Settings
@@ -51,7 +50,7 @@ def fit_groups(
     def design_of(number: int) -> Design:
         own = members()[number].to_numpy()
         part = frame.take([*cases.covariates, *coded.outcomes], own, {})
-        return build(model, part, {"": Numbers(each.values[own]) for each in given.values()})
+        return build(model, part, {name: each.take(own) for name, each in unnamed(given).items()})
 
     order = slice(None) if rows is None else rows
     outcomes = [each.take(order) for each in cases.outcomes]
@@ -68,10 +67,15 @@ def fit_frames(
     if not (weights.given is None or isinstance(weights.given, str)):
         raise ModelError(f"With several frames, {weights.keyword} must name a column of theirs.")
     bundles: dict[Any, dict[Any, Any]] = {}
-    keys, rows = [], 0
+    keys: list[Any] = []
+    rows = 0
 
     def fitted() -> Fits:
-        parts = (part for each in bundles.values() for part in _fit_bundle(model, each, weights, settings))
+        parts = (
+            part
+            for each in bundles.values()
+            for part in _fit_bundle(model, each, weights, settings)
+        )
         return Fits.concat(parts).in_order_of(pd.Index(keys))
 
     for key, frame in frames.items() if isinstance(frames, Mapping) else enumerate(frames):
@@ -106,7 +110,9 @@ def _types(model: Model, frame: Any, weights: Weights) -> tuple[Any, ...]:
     return type(frame), *(pair for pair in zip(names, types, strict=True) if pair[0] in read)
 
 
-def _fit_bundle(model: Model, bundle: dict[Any, Any], weights: Weights, settings: Settings) -> list[Fits]:
+def _fit_bundle(
+    model: Model, bundle: dict[Any, Any], weights: Weights, settings: Settings
+) -> list[Fits]:
     frames, keys = list(bundle.values()), pd.Index(list(bundle))
     if isinstance(frames[0], pd.DataFrame):
         together = pd.concat(frames, ignore_index=True)

@@ -71,7 +71,7 @@ def _held_out(fit: Fitted, refits: Solution, weights: np.ndarray) -> np.ndarray:
             f"{lost.sum():,} folds are NaN: they hold rows that the other folds cannot estimate, "
             "such as all the rows of a factor's level. Merge rare levels, or add a ridge penalty."
         )
-    for i in np.flatnonzero((refits.status <= BOUNDARY) & ~lost):
+    for i in np.flatnonzero((refits.status <= BOUNDARY) & ~lost).tolist():
         rows = np.flatnonzero(fold := weights[i % len(weights)])
         loglik[i] = fold[rows] @ under_refit(fit, select(refits, i), rows)
     return loglik

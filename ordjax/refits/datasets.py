@@ -1,10 +1,9 @@
 """Many data sets that were coded together, each fitted as `oj.fit` would fit it by itself."""
 
-from functools import partial
-from itertools import pairwise, starmap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property, partial
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -60,10 +59,16 @@ class DataSets:
             if self.weights is not None:  # A row without weight gives its data set no level.
                 outcomes = [o._replace(codes=np.where(self._used, o.codes, -1)) for o in outcomes]
             gaps_count = counts_cuts(self.coded, settings)
-            for each in level_classes(self.coded.outcomes, outcomes, self._owner, members, gaps_count):
+            for each in level_classes(
+                self.coded.outcomes, outcomes, self._owner, members, gaps_count
+            ):
                 if each.outcomes is None:
-                    nobs = np.bincount(self._owner, self._used * (1 if self.weights is None else self.weights))
-                    yield self._fits(Block.unfitted(self.keys[each.members], ONE_LEVEL, nobs[each.members]))
+                    nobs = np.bincount(
+                        self._owner, self._used * (1 if self.weights is None else self.weights)
+                    )
+                    yield self._fits(
+                        Block.unfitted(self.keys[each.members], ONE_LEVEL, nobs[each.members])
+                    )
                     continue
                 try:
                     layout = self.coded.layout(each.outcomes, self.sizes[each.members].max())
@@ -71,7 +76,7 @@ class DataSets:
                 except OrdjaxError:
                     alone[each.members] = True
         yield from map(self._fits, map_chunks(work))
-        yield from (self._fit_alone(i, settings) for i in np.flatnonzero(alone))
+        yield from (self._fit_alone(i, settings) for i in np.flatnonzero(alone).tolist())
 
     def _fits(self, block: Block) -> Fits:
         return Fits([block], notes=self.coded.notes)
@@ -124,10 +129,14 @@ class DataSets:
         all_rows = (self.sizes == coded.cases.size).all() and self._used.all()
         if all_rows or not coded.learns:
             return None, failed
-        fresh = [c._replace(spec=c.spec and c.spec.update(transform_state={})) for c in coded.codings]
+        fresh = [
+            c._replace(spec=c.spec and c.spec.update(transform_state={})) for c in coded.codings
+        ]
         columns = np.zeros((len(coded.columns), len(self._used)))
         for i in np.flatnonzero(wanted & (self.sizes > 0)):
-            positions = self._ends[i] + np.flatnonzero(self._used[self._ends[i] : self._ends[i + 1]])
+            positions = self._ends[i] + np.flatnonzero(
+                self._used[self._ends[i] : self._ends[i + 1]]
+            )
             rows = self._coded_rows(positions)
             some = {name: column.take(rows) for name, column in coded.cases.covariates.items()}
             try:
@@ -138,7 +147,11 @@ class DataSets:
         return columns, failed
 
     def _work(
-        self, layout: Layout, level_class: LevelClass, columns: np.ndarray | None, settings: Settings
+        self,
+        layout: Layout,
+        level_class: LevelClass,
+        columns: np.ndarray | None,
+        settings: Settings,
     ) -> list[tuple[Job, Callable[[range], Block], range]]:
         """A job for each class of sizes."""
         sizes, reads = self.sizes[level_class.members], layout.structure.columns
@@ -156,26 +169,37 @@ class DataSets:
             elif len(self._used) > self.coded.cases.size:  # Each data set has all the rows.
                 own_x = x
             else:
-                own_x = [column[positions if self.rows is None else self.rows[positions]] for column in x]
+                own_x = [
+                    column[positions if self.rows is None else self.rows[positions]] for column in x
+                ]
             weights = None if self.weights is None else self.weights[positions]
             if not (used := self._used[positions]).all():
                 weights = used * (1.0 if weights is None else weights)
             return Batch(own_x, level_class.y[:, positions], weights, self.sizes[chosen])
 
         def fit(job: Job, start: np.ndarray | None, numbers: range) -> Block:
-            fits, chosen = job.solve(batch(numbers), start=start), order[numbers.start : numbers.stop]
+            fits, chosen = (
+                job.solve(batch(numbers), start=start),
+                order[numbers.start : numbers.stop],
+            )
             if fits.confounded.any():  # An alias that all data sets have changes no meaning.
                 count, involved = self._aliases_of_all(layout)
                 more = (fits.aliased.sum(1) > count) | (fits.aliased & ~involved).any(1)
                 fits = fits._replace(confounded=fits.confounded & more[:, None])
-            levels = level_class.levels and [e._replace(codes=e.codes[chosen]) for e in level_class.levels]
-            return Block.of(layout, fits, self.keys[level_class.members[chosen]])._replace(levels=levels)
+            levels = level_class.levels and [
+                e._replace(codes=e.codes[chosen]) for e in level_class.levels
+            ]
+            return Block.of(layout, fits, self.keys[level_class.members[chosen]])._replace(
+                levels=levels
+            )
 
         edges = np.flatnonzero(np.diff(classes[order], prepend=-1, append=np.inf))
         jobs = []
         for numbers in starmap(range, pairwise(edges)):
             own = sizes[order[numbers]]
-            jobs.append((Job(layout, settings, len(own), int(own.mean()), longest=int(own.max())), numbers))
+            jobs.append(
+                (Job(layout, settings, len(own), int(own.mean()), longest=int(own.max())), numbers)
+            )
         job, numbers = max(jobs, key=lambda each: len(each[1]))
         start = _typical(job, batch(numbers[:_PILOT])) if len(members) >= 20 * _PILOT else None
         return [(job, partial(fit, job, start), numbers) for job, numbers in jobs]
@@ -184,12 +208,16 @@ class DataSets:
         key = self.keys[number : number + 1]
         try:
             design = self.design_of(number)
-            fit = fit_design(Fitted, design, settings, Sampling(self.is_sample, weighted=self.is_sample))
+            fit = fit_design(
+                Fitted, design, settings, Sampling(self.is_sample, weighted=self.is_sample)
+            )
         except NothingToFitError:
             return self._fits(Block.unfitted(key, ONE_LEVEL))
         except OrdjaxError as error:
             block = Block.unfitted(key, REFUSED)._replace(source=error)
-            return Fits([block], notes=[*self.coded.notes, f"Data set {key.tolist()[0]!r}: {error}"])
+            return Fits(
+                [block], notes=[*self.coded.notes, f"Data set {key.tolist()[0]!r}: {error}"]
+            )
         block = Block.of_fit(fit, key)
         if fit.confounded.any() and (~fit.kept).sum() > self._aliases_of_all(fit.layout)[0]:
             block = block.without(fit.confounded)

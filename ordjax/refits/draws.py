@@ -1,17 +1,12 @@
 """Random numbers that depend on a replicate's number and the seed, and on nothing else."""
 
 from collections.abc import Callable
-from functools import partial
 from numbers import Integral
 
 import numpy as np
 
-from ordjax.backend.rowwise import map_rows
-from ordjax.core.likelihood import Margin
-from ordjax.core.links import LINKS
 from ordjax.errors import DataError, ModelError
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.prediction import cell_probabilities
 
 MOST_ROWS = 20_000_000
 """Of a data set whose frequency weights have to be written out as rows."""
@@ -51,7 +46,9 @@ def uniform(seed: int, replicates: range, size: int) -> np.ndarray:
     return drawn(seed, replicates, size, lambda rng, count: rng.random((count, size)))
 
 
-def tables(seed: int, replicates: range, totals: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+def tables(
+    seed: int, replicates: range, totals: np.ndarray, probabilities: np.ndarray
+) -> np.ndarray:
     """Multinomial counts (replicates, rows * cells) with the rows' totals."""
     shares = probabilities / probabilities.sum(1, keepdims=True)
 

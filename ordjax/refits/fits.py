@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +42,9 @@ class Fits:
         positions = np.cumsum([0, *map(len, parts)])
         order = None
         if any(part.order is not None for part in parts):
-            order = np.concatenate([first + part._rows for first, part in zip(positions, parts, strict=False)])
+            order = np.concatenate(
+                [first + part._rows for first, part in zip(positions, parts, strict=False)]
+            )
         return replace(parts[0], blocks=blocks, notes=notes, order=order, settled={})
 
     def in_order_of(self, keys: pd.Index) -> Self:
@@ -52,7 +53,9 @@ class Fits:
             return self
         codes = keys.append(self._keys).factorize()[0]
         order = np.empty(len(keys), int)
-        order[np.argsort(codes[: len(keys)], kind="stable")] = np.argsort(codes[len(keys) :], kind="stable")
+        order[np.argsort(codes[: len(keys)], kind="stable")] = np.argsort(
+            codes[len(keys) :], kind="stable"
+        )
         return replace(self, order=order)
 
     def __len__(self) -> int:

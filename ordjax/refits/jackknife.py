@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.fitting.jobs import joined
-from ordjax.refits.blocks import Block
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.jobs import joined
 from ordjax.refits import resampling
+from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
 from ordjax.refits.progress import with_progress
 

@@ -56,7 +56,10 @@ def fit_many(
     """
     model = as_model(model)
     settings = Settings(constrain, penalty)
-    several, given = _is_several_frames(data), Weights.of(weights, fractional_weights, sampling_weights)
+    several, given = (
+        _is_several_frames(data),
+        Weights.of(weights, fractional_weights, sampling_weights),
+    )
     ways = [several, by is not None, np.ndim(given.given) == 2, outcomes is not None]
     if sum(ways) != 1:
         raise ModelError(
@@ -67,7 +70,9 @@ def fit_many(
         keys, parts = None, fit_frames(model, data, given, settings)
         total = len(data) if hasattr(data, "__len__") else None
     else:
-        keys, parts = _fit_one_frame(model, Frame(data, keep=chunked), by, given, outcomes, settings)
+        keys, parts = _fit_one_frame(
+            model, Frame(data, keep=chunked), by, given, outcomes, settings
+        )
         total = len(keys)
     parts = with_progress(_unless_all_refused(parts), total, progress)
     if chunked:

@@ -1,8 +1,7 @@
 """Data sets that share one design, and differ in their weights or outcomes."""
 
-from functools import cached_property, partial
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -11,9 +10,9 @@ import pandas as pd
 
 from ordjax.design import formulas
 from ordjax.design.design import Design, build, code_rows
-from ordjax.design.frames import Frame, Labels, Numbers, read_labels
-from ordjax.design.outcomes import in_order, numeric_levels
-from ordjax.design.weights import Weights
+from ordjax.design.frames import Frame, Numbers, read_labels
+from ordjax.design.outcomes import in_order
+from ordjax.design.weights import Weights, unnamed
 from ordjax.errors import DataError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Batch, Job
@@ -40,7 +39,10 @@ class Matrix:
                 pd.Index(list(values.columns), tupleize_cols=False),
             )
         else:
-            self.table, self.values = None, values if np.ma.isMaskedArray(values) else np.asarray(values)
+            self.table, self.values = (
+                None,
+                values if np.ma.isMaskedArray(values) else np.asarray(values),
+            )
         shape = self.values.shape
         if len(shape) != 2 or shape[0] != len(frame) or not shape[1]:
             hint = " Transpose it." if shape[::-1][:1] == (len(frame),) and len(shape) == 2 else ""
@@ -83,7 +85,9 @@ class Matrix:
         if self.table is None:
             return None
         dtype = self._types[column]
-        return (dtype.ordered, *dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else dtype
+        return (
+            (dtype.ordered, *dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else dtype
+        )
 
     @cached_property
     def _types(self) -> list[Any]:
@@ -147,7 +151,15 @@ def fit_weight_columns(
         keys, sizes = matrix.index[which.start : which.stop], np.full(len(which), whole.size)
         own_design = partial(design_of, which.start)
         yield from DataSets(
-            coded, keys, sizes, tiled, columns(which).ravel(), None, None, own_design, weights.sampling
+            coded,
+            keys,
+            sizes,
+            tiled,
+            columns(which).ravel(),
+            None,
+            None,
+            own_design,
+            weights.sampling,
         ).fit(settings)
 
 
@@ -162,20 +174,26 @@ def fit_outcome_columns(
         )
     given = weights.read(frame)
     coded, every_row = code_rows(model, frame, given, with_outcomes=False), np.arange(len(frame))
-    cases, kept = coded.cases, np.isin(every_row, every_row if coded.cases.rows is None else coded.cases.rows)
+    cases, kept = (
+        coded.cases,
+        np.isin(every_row, every_row if coded.cases.rows is None else coded.cases.rows),
+    )
 
     def design_of(first: int, number: int) -> Design:
         which = range(first + number, first + number + 1)
         outcomes = {name: m.series(which).array for name, m in zip(names, matrices, strict=True)}
         part = frame.take(cases.covariates, every_row, outcomes)
-        return build(model, part, {"": each for each in given.values()})
+        return build(model, part, unnamed(given))
 
     for which in matrices[0].bundles(*matrices[1:]):
         outcomes = [
             in_order(name, read_labels(name, matrix.series(which)), margin.levels)
             for name, matrix, margin in zip(names, matrices, model.margins, strict=True)
         ]
-        owner, complete = np.arange(len(which)).repeat(len(frame) - cases.size), np.tile(kept, len(which))
+        owner, complete = (
+            np.arange(len(which)).repeat(len(frame) - cases.size),
+            np.tile(kept, len(which)),
+        )
         yield from DataSets(
             coded,
             matrices[0].index[which.start : which.stop],

@@ -47,7 +47,11 @@ def has_rounding(labels: Labels, owner: np.ndarray, count: int) -> np.ndarray:
 
 
 def level_classes(
-    names: Sequence[str], outcomes: Sequence[Labels], owner: np.ndarray, members: np.ndarray, gaps_count: bool
+    names: Sequence[str],
+    outcomes: Sequence[Labels],
+    owner: np.ndarray,
+    members: np.ndarray,
+    gaps_count: bool,
 ) -> Iterator[LevelClass]:
     """The classes of some data sets. `owner` is the number of each row's data set.
 
@@ -66,11 +70,16 @@ def level_classes(
     y, classes = np.stack([ranks for *_, ranks in each]), {}  # type: ignore[var-annotated]
     for member in members:
         spans = [codes[ends[member] : ends[member + 1]] for codes, ends, _ in each]
-        key = (s.tobytes() if gaps_count and d else len(s) for s, d in zip(spans, declared, strict=True))
+        key = (
+            s.tobytes() if gaps_count and d else len(s)
+            for s, d in zip(spans, declared, strict=True)
+        )
         classes.setdefault(tuple(key), []).append((member, *spans))
     for rows in classes.values():
         numbers, *codes = map(np.array, zip(*rows, strict=True))
-        levels = [OwnLevels(labels.levels, own) for labels, own in zip(outcomes, codes, strict=True)]
+        levels = [
+            OwnLevels(labels.levels, own) for labels, own in zip(outcomes, codes, strict=True)
+        ]
         first = [
             _outcome(name, *own, gaps_count and is_declared)
             for name, own, is_declared in zip(names, levels, declared, strict=True)

@@ -1,8 +1,8 @@
 """A permutation test of a term."""
 
-from itertools import compress
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,12 @@ def permutation_test(
     # Shuffled, a trend would lose its own slope, and be another term.
     roles = {p.role for p in compress(fit.parameters, tested)}
     if roles == {"trend"}:
-        raise ModelError(f"A trend cannot be shuffled apart from its slope. Test {term!r} by check_odds.")
-    column_of = np.concatenate([np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms])
+        raise ModelError(
+            f"A trend cannot be shuffled apart from its slope. Test {term!r} by check_odds."
+        )
+    column_of = np.concatenate(
+        [np.repeat(t.columns or [-1], t.width) for t in fit.likelihood.terms]
+    )
     moved = np.unique(column_of[tested])
     labels = {fit.layout.sources[row].term for row in moved}
     others = []

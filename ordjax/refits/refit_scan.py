@@ -21,8 +21,12 @@ class RefitScan(NamedTuple):
 
     def job(self, count: int, shared: bool = True) -> Job:
         """With `shared`, it makes use of the columns and outcomes that all the refits have."""
-        varying = tuple(i for i, row in enumerate(self.wider.sources) if row < 0) if shared else None
-        return Job(self.wider.likelihood, self.fit.settings, count, self.fit.design.size, varying=varying)
+        varying = (
+            tuple(i for i, row in enumerate(self.wider.sources) if row < 0) if shared else None
+        )
+        return Job(
+            self.wider.likelihood, self.fit.settings, count, self.fit.design.size, varying=varying
+        )
 
     def tests(
         self, job: Job, test: str, first_step: AddedColumns | None, candidates: np.ndarray
@@ -39,23 +43,35 @@ class RefitScan(NamedTuple):
         else:
             statistic = likelihood_ratio(fits, self.fit.maximum)
         if test == "lr" and len(incomplete):  # Their null fits have fewer rows too.
-            batch, full = self._batch(values[incomplete], known[incomplete]), select(fits, incomplete)
-            statistic[incomplete] = restricted_test(job, batch, full, self._tested, "lr", self._start)[0].statistic
+            batch, full = (
+                self._batch(values[incomplete], known[incomplete]),
+                select(fits, incomplete),
+            )
+            statistic[incomplete] = restricted_test(
+                job, batch, full, self._tested, "lr", self._start
+            )[0].statistic
         aliased = (fits.dropped | fits.confounded)[:, added].any(1)
         statistic[aliased] = np.nan
         statistic[incomplete[np.isinf(candidates[:, incomplete]).any(0)]] = np.nan
         columns = {}
-        for position, labels in zip(added, [("estimate", "se"), ("trend", "trend_se")], strict=False):
+        for position, labels in zip(
+            added, [("estimate", "se"), ("trend", "trend_se")], strict=False
+        ):
             for name, array in zip(labels, (fits.params, fits.se), strict=True):
                 columns[name] = np.where(aliased, np.nan, array[:, position] / ranges)
         names = np.array(STATUS_NAMES)[fits.status]
-        status = np.select([ranges == 0, aliased & (names != "one level")], [CONSTANT, ALIASED], names)
+        status = np.select(
+            [ranges == 0, aliased & (names != "one level")], [CONSTANT, ALIASED], names
+        )
         columns |= ChiSquare(statistic, np.full(len(values), len(added))).columns()
         return columns | {"missing": missing, "status": status}
 
     def score_statistics(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's score statistic at the null fit of its own rows, and that fit's status."""
-        job, full = self.job(candidates.shape[1], False), self.fit.maximum._replace(dropped=self._dropped)
+        """Each candidate's score statistic at the null fit of its own rows, with its status."""
+        job, full = (
+            self.job(candidates.shape[1], False),
+            self.fit.maximum._replace(dropped=self._dropped),
+        )
 
         def refit(numbers: range) -> tuple[np.ndarray, np.ndarray]:
             values, _, known = _rescaled(candidates[:, numbers.start : numbers.stop])
@@ -82,7 +98,9 @@ class RefitScan(NamedTuple):
     def _batch(self, values: np.ndarray, known: np.ndarray) -> Batch:
         design = self.fit.design
         weights = design.weights if known.all() else (known * design.frequencies()).ravel()
-        return Batch.repeated(self.wider.x(design.x, [values.ravel()]), design.y, weights, len(values))
+        return Batch.repeated(
+            self.wider.x(design.x, [values.ravel()]), design.y, weights, len(values)
+        )
 
 
 def _rescaled(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -33,13 +33,17 @@ class Replicate(Fit):
 
     @property
     def params(self) -> pd.Series:
-        return pd.Series(self._block.params[self._row, self._block.shown], self._original.index, name="estimate")
+        return pd.Series(
+            self._block.params[self._row, self._block.shown], self._original.index, name="estimate"
+        )
 
     @property
     def se(self) -> pd.Series:
         if self._original.sampling.robust:
             return self._whole.se.reindex(self._original.index)
-        return pd.Series(self._block.se[self._row, self._block.shown], self._original.index, name="se")
+        return pd.Series(
+            self._block.se[self._row, self._block.shown], self._original.index, name="se"
+        )
 
     @property
     def cov(self) -> pd.DataFrame:

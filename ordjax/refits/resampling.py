@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +129,11 @@ class Resamples:
 
     def rows_of(self, number: int) -> tuple[Design, Sampling]:
         """One replicate as data of its own. Each copy of a cluster is a cluster."""
-        (copies,), design, units = self._copies(range(number, number + 1)), self.fit.design, self.units
+        (copies,), design, units = (
+            self._copies(range(number, number + 1)),
+            self.fit.design,
+            self.units,
+        )
         sampling, repeats = self.fit.sampling, copies.astype(int)[units.unit]
         if design.weights is not None and not (units.clustered or sampling.weighted):
             rows, weights = units.rows[repeats > 0], repeats[repeats > 0].astype(float)
@@ -151,8 +155,8 @@ class Resimulations:
     def __init__(self, fit: Fitted, seed: int) -> None:
         if fit.sampling.robust:
             raise ModelError(
-                "A parametric bootstrap assumes the model and independent rows, which this fit does "
-                "not. Leave out parametric=True, to resample its rows or clusters."
+                "A parametric bootstrap assumes the model and independent rows, which this fit "
+                "does not. Leave out parametric=True, to resample its rows or clusters."
             )
         self.fit, self._seed, design, cells = fit, seed, fit.design, fit.likelihood.cells
         codes, first = patterns([*_columns(design), *design.missing], design.size)
@@ -165,7 +169,9 @@ class Resimulations:
     def refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
         fit, size, draw = self.fit, len(self._rows), self._drawing()
         x = [column[self._rows] for column in fit.design.x]
-        job = Job(fit.layout, fit.settings, len(numbers), size, varying=() if self._as_table else None)
+        job = Job(
+            fit.layout, fit.settings, len(numbers), size, varying=() if self._as_table else None
+        )
 
         def refit(chunk: range) -> tuple[range, Solution]:
             return chunk, job.solve(Batch(x, *draw(chunk), np.full(len(chunk), size)), **fit.near)
@@ -185,7 +191,10 @@ class Resimulations:
         if self._as_table:
             probabilities = self._response.valid_probabilities()
             y = np.where(missing, absent, np.tile(every_cell(levels), len(self._totals)))
-            return lambda numbers: (y, draws.tables(self._seed, numbers, self._totals, probabilities).ravel())
+            return lambda numbers: (
+                y,
+                draws.tables(self._seed, numbers, self._totals, probabilities).ravel(),
+            )
         sample = self._response.sampler()
 
         def draw(numbers: range) -> tuple[np.ndarray, None]:

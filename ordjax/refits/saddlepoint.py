@@ -13,7 +13,7 @@ def chi_square_tail(
 ) -> float:
     """The p-value of a sum of one or two dimensions, by its length in standard deviations.
 
-    Row i, `weights[i]` times over, adds `scores[:, i, c]` with probability `probabilities[i, c]` and mean
+    Row i, `weights[i]` times over, adds `scores[:, i, c]` with `probabilities[i, c]` and mean
     zero. A normal part with the covariance `rest` stands for all other rows. The chi-square tail is
     corrected by the ratio of the saddlepoint tail to the normal one, averaged over directions;
     in one dimension that is the sum of the two saddlepoint tails.
@@ -48,14 +48,20 @@ def _directions(point: np.ndarray) -> np.ndarray:
 
 
 def _upper_tails(
-    values: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, rest: np.ndarray, target: float
+    values: np.ndarray,
+    probabilities: np.ndarray,
+    weights: np.ndarray,
+    rest: np.ndarray,
+    target: float,
 ) -> np.ndarray:
     """Barndorff-Nielsen's approximation of P(sum >= target), for sums (directions, rows, cells)."""
     tilt = np.full(len(values), target)
     low, high = np.zeros(len(values)), np.full(len(values), np.inf)
     top = np.where(probabilities > 0, values, -np.inf).max(2)
     for _ in range(60):
-        tilted = probabilities * np.exp(tilt[:, None, None] * np.minimum(values - top[..., None], 0))
+        tilted = probabilities * np.exp(
+            tilt[:, None, None] * np.minimum(values - top[..., None], 0)
+        )
         total = tilted.sum(2)
         mean = (tilted * values).sum(2) / total
         miss = mean @ weights + rest * tilt - target

@@ -50,7 +50,10 @@ def _margin(fit: Fitted, part: int) -> list[str]:
     if margin.scale is not None:
         right = f"({right}) / exp(z'zeta)"
     probability = f"P({outcome.name} >= level i+1)"
-    spelled_out = {"cloglog": f"-log(-log {probability})", "loglog": f"log(-log(1 - {probability}))"}
+    spelled_out = {
+        "cloglog": f"-log(-log {probability})",
+        "loglog": f"log(-log(1 - {probability}))",
+    }
     left = spelled_out.get(margin.link, f"{margin.link} {probability}")
     lines = [
         fit.model.margins[part].formula.strip(),

@@ -39,7 +39,9 @@ def side_by_side(
         _one_per_fit("Log-likelihood", (f"{fit.loglik:,.2f}" for fit in each)),
     ]
     if any(fit.has_likelihood for fit in each):
-        rows.append(_one_per_fit("AIC", (f"{f.aic:,.2f}" if f.has_likelihood else "-" for f in each)))
+        rows.append(
+            _one_per_fit("AIC", (f"{f.aic:,.2f}" if f.has_likelihood else "-" for f in each))
+        )
     notes = [
         f"{name}: status {fit.status}." for name, fit in named.items() if fit.status != "converged"
     ]

@@ -54,7 +54,9 @@ class Limit(NamedTuple):
         if self.power(0, alpha) >= power:
             return 1.0
         most = (100 + 10 * np.trace(self.covariance) + 10 * len(self.effect)) / noncentrality
-        return float(scipy.optimize.brentq(lambda n: self.power(n, alpha) - power, 0, most, xtol=1e-3))
+        return float(
+            scipy.optimize.brentq(lambda n: self.power(n, alpha) - power, 0, most, xtol=1e-3)
+        )
 
 
 class LargeSample:
@@ -105,13 +107,15 @@ class LargeSample:
             return self.given_covariates
         if n * spread / _MOST_SUBJECTS > _WORST_ERROR**2:
             raise ModelError(
-                f"With covariates that are drawn and an analysis model that is not the true one, the "
-                f"power of {n:,.0f} subjects is out of reach. Give the covariates as a frame."
+                f"With covariates that are drawn and an analysis model that is not the true one, "
+                f"the power of {n:,.0f} subjects is out of reach. Give the covariates as a frame."
             )
         size = int(np.clip(n, 1, 2000))
         count = max(500, min(n * spread / _ERROR**2, _MOST_SUBJECTS) / size)
         step = max(1, _TABLE_ROWS // self._scenario.truth.likelihood.cells // size)
-        shifts = np.vstack([self._shifts(size, first, step) for first in range(0, int(count), step)])
+        shifts = np.vstack(
+            [self._shifts(size, first, step) for first in range(0, int(count), step)]
+        )
         effect = self._stretch * (self._effect.value + shifts.mean(0))
         return Limit(effect, self._within + size * np.atleast_2d(np.cov(shifts.T)))
 
@@ -120,5 +124,7 @@ class LargeSample:
         scenario, rng = self._scenario.resized(size), np.random.default_rng([1, first])
         frame, probabilities = expected_table(scenario, scenario.draw_covariates(*[rng] * count))
         influence = self._fit.influence_on(self._effect, as_batch(self._fit.layout, Frame(frame)))
-        weighted = np.where(probabilities.reshape(-1, 1) > 0, influence, 0) * probabilities.reshape(-1, 1)
+        weighted = np.where(probabilities.reshape(-1, 1) > 0, influence, 0) * probabilities.reshape(
+            -1, 1
+        )
         return weighted.reshape(count, -1, influence.shape[1]).sum(1) / size

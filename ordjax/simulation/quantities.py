@@ -1,6 +1,5 @@
 """What a study's fits estimate: parameters, odds ratios, probabilities or any function."""
 
-from ordjax.fitting.many_estimates import standard_errors
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, cut_names, names
 from ordjax.errors import ModelError
 from ordjax.fitting.jobs import Solution
-from ordjax.fitting.many_estimates import linear_functions, probabilities_of_each
+from ordjax.fitting.many_estimates import linear_functions, probabilities_of_each, standard_errors
 from ordjax.fitting.user_functions import Function, linearise
 from ordjax.inference.odds import cut_effects
 from ordjax.simulation.scenario import Scenario
@@ -91,7 +90,9 @@ def _probabilities(run: Run, data: Any) -> Quantities:
     modelled_axes = [1 + truth.layout.part(outcome.name) for outcome in layout.outcomes]
     true = np.einsum(table, range(table.ndim), [0, *modelled_axes]).ravel()
 
-    values, se = probabilities_of_each(likelihood, solution, stacked(layout.code_frame(frame), len(frame)))
+    values, se = probabilities_of_each(
+        likelihood, solution, stacked(layout.code_frame(frame), len(frame))
+    )
     labels = []
     for i in range(len(frame)):
         where = ", ".join(f"{name}={frame.series(name).iloc[i]}" for name in layout.covariates)

@@ -1,22 +1,22 @@
 """A scenario's replicates, as the batches that analysis models fit."""
 
-from functools import partial
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ordjax.fitting.jobs import Batch, Job
-from ordjax.fitting.settings import Settings
-from ordjax.design.layout import Layout
 from ordjax.core.likelihood import every_cell
 from ordjax.design import formulas
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame, Numbers
 from ordjax.design.grouping import patterns
+from ordjax.design.layout import Layout
 from ordjax.design.outcomes import read_outcome
 from ordjax.errors import DataError, choose
+from ordjax.fitting.jobs import Batch, Job
+from ordjax.fitting.settings import Settings
 from ordjax.models import Model
 from ordjax.refits import draws
 from ordjax.simulation.scenario import Scenario, take_rows

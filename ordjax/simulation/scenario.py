@@ -36,7 +36,7 @@ class Scenario:
             or a mapping of columns anew for each.
         weights: For a frame, how many subjects each row stands for.
         fractional_weights: The same, if they are not whole numbers.
-        sampling_weights: Only the rows' shares of the subjects, whose number is by default the rows'.
+        sampling_weights: The rows' shares of the subjects, who are by default as many as the rows.
         n: The number of subjects. A frame's rows are then repeated in proportion.
     """
 
@@ -69,7 +69,9 @@ class Scenario:
             )
         if generator and (n is None or given.given is not None):
             raise ModelError("Covariates that are drawn anew need n=, and take no weights.")
-        frame = Frame(generator(np.random.default_rng(0), 10_000) if generator else covariates, keep=True)
+        frame = Frame(
+            generator(np.random.default_rng(0), 10_000) if generator else covariates, keep=True
+        )
         levels = [pd.Index(margin.levels) for margin in model.margins]
         design = build(model, frame, given.read(frame), levels=levels)
         if len(design.layout.read(frame, lenient=True)[1]) < len(frame) and given.given is None:
@@ -111,9 +113,8 @@ class Scenario:
                 f"A fit whose status is {fit.status!r} has no estimates to stand as the truth."
             )
         scenario = object.__new__(cls)
-        parts = {field.name: getattr(fit, field.name) for field in fields(Fitted)}
-        truth = Fit(**parts | {"notes": []})
-        scenario._set(truth, fit.design.covariates, n, None)
+        truth = Fit(*(getattr(fit, field.name) for field in fields(Fitted)))
+        scenario._set(replace(truth, notes=[]), fit.design.covariates, n, None)
         return scenario
 
     @classmethod
@@ -220,7 +221,9 @@ class Scenario:
         if len(at.complete) < len(covariates):
             raise DataError("A scenario's covariates must not have missing values.")
         if len(invalid := np.flatnonzero(at.response.invalid())):
-            (probabilities,) = points(truth, covariates.iloc[invalid[:1]]).response.raw_probabilities()
+            (probabilities,) = points(
+                truth, covariates.iloc[invalid[:1]]
+            ).response.raw_probabilities()
             row = covariates.iloc[invalid[0]]
             where = ", ".join(f"{name} = {value}" for name, value in row.items()) or "every row"
             cell = cell_names(truth.layout).tolist()[probabilities.argmin()]

@@ -1,19 +1,18 @@
 """Simulation studies: analysis models fitted to the same replicates of a scenario."""
 
-from functools import cached_property
-from ordjax.design.design import stacked
-from ordjax.fitting.estimability import common_aliases
-from functools import partial
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ordjax.design.design import stacked
 from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
 from ordjax.design.terms import narrowest_term, term_mask
 from ordjax.errors import ModelError, checks_keywords
+from ordjax.fitting.estimability import common_aliases
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Solution, joined, map_chunks
 from ordjax.fitting.settings import Settings
@@ -52,8 +51,11 @@ class _Analyser:
         self, scenario: Scenario, analysis: Analysis, settings: Settings, count: int, lr: bool
     ) -> None:
         self.analysis, self.layout = analysis, analysis.design.layout
-        self.true, self.job = true_values(scenario.truth, self.layout), analysis.job(settings, count)
-        self.tested, self.test_of = _tests(self.layout) if lr else ([], None)
+        self.true, self.job = (
+            true_values(scenario.truth, self.layout),
+            analysis.job(settings, count),
+        )
+        self.tested, self.test_of = _tests(self.layout) if lr else ([], np.empty(0, int))
 
     def __call__(self, draw: Any, count: int) -> tuple[Solution, np.ndarray | None]:
         """The fits, and the p-values (replicates, parameters) of the likelihood ratio tests."""
@@ -130,12 +132,20 @@ def study(
     work = []
     for key, each in scenarios.items():
         analysers[key] = {
-            name: _Analyser(each, sources[key].analysis(as_model(model)), settings, len(numbers), with_tests)
+            name: _Analyser(
+                each, sources[key].analysis(as_model(model)), settings, len(numbers), with_tests
+            )
             for name, model in _named(each.model if models is None else models, _model_name).items()
         }
         # The chunks must be small enough for the largest of a scenario's jobs.
         jobs = (analyser.job for analyser in analysers[key].values())
-        work.append((max(jobs, key=lambda job: job.size * job.likelihood.size), partial(analyse, key), numbers))
+        work.append(
+            (
+                max(jobs, key=lambda job: job.size * job.likelihood.size),
+                partial(analyse, key),
+                numbers,
+            )
+        )
     total = len(numbers) * len(scenarios)
     done = list(with_progress(map_chunks(work), total, progress, lambda r: len(r[1]), "replicates"))
     runs = {}

@@ -1,7 +1,5 @@
 """How the analysis models of a study performed, with Monte Carlo errors."""
 
-from ordjax.refits.blocks import Block
-from ordjax.fitting.user_functions import Function
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +9,8 @@ import pandas as pd
 
 from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES
+from ordjax.fitting.user_functions import Function
+from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
 from ordjax.simulation.measures import measures
 from ordjax.simulation.quantities import Run, quantities
@@ -28,7 +28,9 @@ class Study:
     def fits(self) -> dict[Any, Fits]:
         """Every replicate's fit, by model; for a grid, by (scenario, model)."""
         return {
-            key if self.grid else key[1]: Fits([Block.of(run.layout, run.solution, self.replicates)])
+            key if self.grid else key[1]: Fits(
+                [Block.of(run.layout, run.solution, self.replicates)]
+            )
             for key, run in self.runs.items()
         }
 

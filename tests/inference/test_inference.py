@@ -17,9 +17,9 @@ NEW = DATA.head(2)
 def by_differences(fit, function):
     """A function of a fit, with its delta-method errors by central differences."""
     steps = np.diag(fit.se / 1000)
-    gradients = np.array(
-        [function(fit.moved(s)) - function(fit.moved(-s)) for s in steps]
-    ) / (2 * steps.sum(1, keepdims=True))
+    gradients = np.array([function(fit.moved(s)) - function(fit.moved(-s)) for s in steps]) / (
+        2 * steps.sum(1, keepdims=True)
+    )
     return [function(fit), np.sqrt(np.einsum("ij,ik,kj->j", gradients, fit.cov, gradients))]
 
 
