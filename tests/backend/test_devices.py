@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import numpy as np
@@ -173,7 +174,7 @@ def test_every_kernel_lowers_for_cuda(model, varying, firth, x64, monkeypatch):
     )
     template = problem_template(padded.size, padded.band, padded.levels)
     problems = np.zeros((chosen.lanes, packed_length(template)))
-    maximise = kernel.compiled(chosen.config._replace(firth=firth), None)
+    maximise = jax.jit(partial(kernel.maximise, chosen.config._replace(firth=firth)))
     lowered = maximise.trace(
         padded, rows, problems, np.zeros((chosen.lanes + 1, 4), np.int32)
     ).lower(lowering_platforms=("cuda",))
