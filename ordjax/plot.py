@@ -185,8 +185,8 @@ def probabilities(
     categories, chosen = _categories(fit, variable), fit.layout.outcomes[fit.layout.part(outcome)]
     if len(chosen.levels) > 20:
         raise ModelError(
-            f"{len(chosen.levels):,} levels are too many lines. Plot fit.quantiles or fit.exceedance "
-            "instead."
+            f"{len(chosen.levels):,} levels are too many lines. Plot fit.quantiles or "
+            "fit.exceedance instead."
         )
     groups = [{}] if by is None else [{by: value} for value in _categories(fit, by) or ()]
     if by == variable or not 0 < len(groups) <= len(_STYLES):

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
 
 import ordjax as oj
 
@@ -77,3 +79,24 @@ def extras(key):
         for name, case in cases("cumulative").items()
         if key in case["extra"]
     }
+
+
+def assert_each_equals_its_own(fits, model, frames, blank=None, **options):
+    """`blank` has, for some data sets, a pattern of the parameters that must be NaN instead."""
+    for key, frame in frames.items():
+        own = quietly(oj.fit, model, frame, **options)
+        assert fits.status[key] == own.status
+        assert fits.loglik[key] == pytest.approx(own.loglik, rel=1e-7, abs=1e-7)
+        assert fits.nobs[key] == pytest.approx(own.nobs)
+        lost = fits.params.columns.str.contains((blank or {}).get(key, "^$"))
+        hidden = own.params.index.difference(fits.params.columns, sort=False)
+        for column, table, wanted in (
+            ("estimate", fits.params, own.params),
+            ("se", fits.se, own.se),
+        ):
+            expected = wanted.reindex(table.columns).mask(lost)
+            assert_allclose(table.loc[key], expected, rtol=2e-5, atol=1e-6)
+            if len(hidden):
+                assert_allclose(
+                    fits.intercepts(key)[column][hidden], wanted[hidden], rtol=2e-5, atol=1e-6
+                )

@@ -43,5 +43,5 @@ def test_a_new_kind_of_term_is_one_entry_and_its_keyword(monkeypatch):
         fit = oj.fit(Model("y ~ a", curve="t"), DATA)
         assert "Curves" in str(fit.summary())
         assert_allclose(fit.params["t[curve]"], squares.params["t[trend]"])
-        cuts = [("t", f">={level}") for level in range(1, 5)]
-        assert_allclose(fit.odds_ratios().loc[cuts], squares.odds_ratios().loc[cuts])
+        assert_allclose(fit.odds_ratios().loc["t"], squares.odds_ratios().loc["t"])
+        assert fit.odds_ratios().index[-1] == ("t", "curve")

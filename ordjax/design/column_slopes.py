@@ -32,8 +32,11 @@ def column_slopes(design: Design, covariates: Mapping[str, Column], variable: st
     unread = np.array([source.term not in reading for source in design.layout.sources])[:, None]
     slopes, rows = np.full((len(design.x), len(values)), np.nan), np.arange(len(values))
     for sign, relative in ((1, False), (1, True), (-1, False), (-1, True)):
-        nudge = sign * _NUDGE * (abs(values[rows]) if relative else spread)
-        points = values[rows] + np.outer([1, 2, 3], np.broadcast_to(nudge, rows.shape))
+        size = np.maximum(
+            _NUDGE * (abs(values[rows]) if relative else spread), 4 * abs(np.spacing(values[rows]))
+        )
+        nudge = np.ldexp(sign / 2, np.frexp(size)[1])  # A power of two is added without rounding.
+        points = values[rows] + np.outer([1, 2, 3], nudge)
         some = {name: each.take(rows) for name, each in covariates.items()}
         moved = (some | {variable: column._replace(values=p.clip(low, high))} for p in points)
         near, middle, far = (stacked(design.code(each, len(rows)), len(rows)) for each in moved)
@@ -43,7 +46,7 @@ def column_slopes(design: Design, covariates: Mapping[str, Column], variable: st
             error = (abs(bend) + np.finfo(float).eps * (abs(near) + sizes)) / abs(nudge)
         unmoved = (near == far) & (unread | (not relative))
         good = (unmoved | (error <= _ACCURACY * (abs(slope) + sizes / spread))).all(0)
-        good &= (low <= points[2]) & (points[2] <= high) & (nudge != 0)
+        good &= (low <= points[2]) & (points[2] <= high) & ((values[rows] != 0) | (not relative))
         slopes[:, rows[good]] = slope[:, good]
         if not len(rows := rows[~good]):
             break

@@ -137,6 +137,13 @@ class CodedRows:
             row_dependent_terms(self.codings, self.cases.covariates, self.cases.size)
         )
 
+    def relearnt(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
+        """The same columns for other rows, from which any such terms learn anew."""
+        fresh = [
+            c._replace(spec=c.spec and c.spec.update(transform_state={})) for c in self.codings
+        ]
+        return pooled_columns(fresh, [code(c.side, covariates, rows, c)[1] for c in fresh])
+
     def layout(self, outcomes: Sequence[Outcome], rows: int) -> Layout:
         """The layout for those levels, if it is within the limits for that many rows."""
         _check_levels(self.model, self.outcomes, [outcome.used.sum() for outcome in outcomes])

@@ -3,7 +3,7 @@
 import builtins
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from formulaic.utils.constraints import LinearConstraints
 
 from ordjax.core.kinds import default_scores
 from ordjax.design.expressions import columns_read
-from ordjax.design.frames import Frame
 from ordjax.design.term_parser import check_factors_differ, parse_terms
 from ordjax.errors import ModelError, choose
 from ordjax.models import Association, Cumulative, GlobalOdds, Model
@@ -187,7 +186,7 @@ def names_in(expression: str, lookup: bool) -> tuple[str, ...]:
     return (expression,) if lookup else columns_read(expression)
 
 
-def variables(sides: tuple[Side, ...], available: Frame) -> dict[str, bool]:
+def variables(sides: tuple[Side, ...], available: Container[str]) -> dict[str, bool]:
     """The columns that the sides read, and for each whether it appears only inside C()."""
     only_in_c: dict[str, bool] = {}
     for factor in (factor for side in sides for factor in side.factors):

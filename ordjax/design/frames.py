@@ -105,7 +105,7 @@ class Frame:
     def __len__(self) -> int:
         return len(self.data)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._keys
 
     @property

@@ -36,8 +36,8 @@ class Average:
     def is_invalid(self) -> bool:
         """Has some row a negative probability?"""
         modelled = self._events.modelled
-        return (
-            modelled.can_be_invalid and invalid_rows(modelled, self._params, self._working_x).any()
+        return modelled.can_be_invalid and bool(
+            invalid_rows(modelled, self._params, self._working_x).any()
         )
 
     @cached_property

@@ -106,7 +106,7 @@ class Estimates:
 
     @property
     def aic(self) -> float:
-        """NaN for a fit with robust errors, negative probabilities or no maximum."""
+        """NaN for a fit with robust errors, or without a maximum."""
         return 2 * self.df - 2 * self.loglik if self.has_likelihood else np.nan
 
     @property

@@ -37,7 +37,6 @@ def fit_design(
     distinct = merged(design)
     solution = _solve(distinct, settings)
     working, covariance = _working(distinct, solution)
-    negative = solution.active.any() and not solution.constrained
     fit = kind(
         design.layout,
         STATUS_NAMES[solution.status],
@@ -49,7 +48,7 @@ def fit_design(
         nobs=float(solution.nobs),
         df=float(solution.df),
         df_residual=sampling.df_residual,
-        has_likelihood=not (sampling.robust or negative or solution.status == NOT_CONVERGED),
+        has_likelihood=not (sampling.robust or solution.status == NOT_CONVERGED),
         notes=design.notes + diagnose(design.layout, solution),
         working=working,
         covariance=covariance,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.core.kinds import KINDS
 from ordjax.design.layout import Layout
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords
@@ -73,11 +74,9 @@ def odds_ratios(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
                 labels, weights = ["all"], weights[:1]
             else:
                 labels = cut_names(outcome.levels)
-            if fit.likelihood.having("trend")[positions[-1]]:
-                labels, weights = (
-                    [*labels, "trend"],
-                    np.vstack([weights, np.eye(len(positions))[-1]]),
-                )
+            if KINDS[role := fit.parameters[positions[-1]].role].scores:
+                labels = [*labels, role]
+                weights = np.vstack([weights, np.eye(len(positions))[-1]])
             results.append(fit.assess_combinations(weights, positions))
             keys += [(outcome.name, name, label) for label in labels]
     joined = Estimated(*map(np.concatenate, zip(*results, strict=True)))

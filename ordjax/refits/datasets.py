@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.design.coding import code
 from ordjax.design.design import CodedRows, Design, stacked
 from ordjax.design.formulas import names_read
 from ordjax.design.frames import Labels
-from ordjax.design.layout import Layout, pooled_columns
+from ordjax.design.layout import Layout
 from ordjax.errors import NothingToFitError, OrdjaxError
 from ordjax.fitting.estimability import common_aliases
 from ordjax.fitting.fitted import Fitted
@@ -129,9 +128,6 @@ class DataSets:
         all_rows = (self.sizes == coded.cases.size).all() and self._used.all()
         if all_rows or not coded.learns:
             return None, failed
-        fresh = [
-            c._replace(spec=c.spec and c.spec.update(transform_state={})) for c in coded.codings
-        ]
         columns = np.zeros((len(coded.columns), len(self._used)))
         for i in np.flatnonzero(wanted & (self.sizes > 0)):
             positions = self._ends[i] + np.flatnonzero(
@@ -140,8 +136,7 @@ class DataSets:
             rows = self._coded_rows(positions)
             some = {name: column.take(rows) for name, column in coded.cases.covariates.items()}
             try:
-                values = [code(c.side, some, len(rows), c)[1] for c in fresh]
-                columns[:, positions] = pooled_columns(fresh, values)
+                columns[:, positions] = coded.relearnt(some, len(rows))
             except (ValueError, IndexError):
                 failed[i] = True
         return columns, failed

@@ -21,8 +21,10 @@ class Replicate(Fit):
     """
 
     def __init__(self, block: Block, row: int) -> None:
-        table = {name: float(block.table[name][row]) for name in ("loglik", "nobs", "df")}
         original: Fitted = block.source.fit
+        # A fit scales its own sampling weights, which the table's refits do not.
+        known = ("df",) if original.sampling.weighted else ("df", "loglik", "nobs")
+        table = {name: float(block.table[name][row]) for name in known}
         status = STATUS_NAMES[block.table["status"][row]]
         self.__dict__.update(table, status=status, _block=block, _row=row, _original=original)
 

@@ -83,8 +83,7 @@ def test_comparisons_that_would_mislead_are_refused():
 def test_sampling_weights():
     weights = DATA["b"]
     fit = oj.fit("y ~ a", DATA, sampling_weights=weights * 1000)
-    fractional = oj.fit("y ~ a", DATA, weights=weights, cluster=DATA.index)
-    assert "sampling_weights" in fractional.notes[0]
+    fractional = oj.fit("y ~ a", DATA, fractional_weights=weights, cluster=DATA.index)
     assert fit.nobs == pytest.approx(400)
     assert_allclose(fit.se, fractional.se * np.sqrt(399 / 400), rtol=1e-6)
 
@@ -182,16 +181,17 @@ def test_marginal_effects_go_through_the_formula(model):
 
 
 def test_treatment_effect():
-    def effects(fit):
-        treated, control = (fit.predict(DATA.assign(t=t)).mean().to_numpy() for t in (1, 0))
+    def effects(fit, weights=None):
+        treated, control = (np.average(fit.predict(DATA.assign(t=t)), 0, weights) for t in (1, 0))
         return np.append(treated - control, treated @ (np.tri(4) - np.eye(4) / 2) @ control)
 
     fit = oj.fit(TREND, DATA)
-    assert_allclose(
-        fit.treatment_effect("t").loc[["level", "superiority"], ["estimate", "se"]].T,
-        by_differences(fit, effects),
-        rtol=1e-5,
-    )
+    estimate, given_covariates = by_differences(fit, effects)
+    # The sampling of the covariates, by the infinitesimal jackknife.
+    influence = [(effects(fit, 1 + 1e-4 * row) - estimate) / 1e-4 for row in np.eye(len(DATA))]
+    se = np.hypot(given_covariates, np.linalg.norm(influence, axis=0))
+    table = fit.treatment_effect("t").loc[["level", "superiority"], ["estimate", "se"]]
+    assert_allclose(table.T, [estimate, se], rtol=1e-5)
 
 
 def test_residuals_and_goodness_of_fit():
@@ -212,7 +212,7 @@ def test_influence_and_leave_one_out_against_refits(model):
     fit = oj.fit(model, DATA)
     approximate, nudged = (
         fit.leave_one_out(),
-        oj.fit(model, DATA, weights=1 + 1e-4 * (DATA.index == 0)),
+        oj.fit(model, DATA, fractional_weights=1 + 1e-4 * (DATA.index == 0)),
     )
     assert_allclose(fit.influence().iloc[0], (nudged.params - fit.params) / 1e-4, atol=1e-5)
     for row in range(3):
@@ -276,7 +276,8 @@ def test_effects_compare_with_the_formulas_reference_level():
     assert effect.columns.name == "active vs control"
     assert_allclose(effect, coded, rtol=1e-6)
     assert_allclose(fit.treatment_effect("arm", "control")["se"], coded["se"], rtol=1e-6)
-    assert_allclose(fit.marginal_effects("arm").loc["arm[T.active]"], coded.loc["level"], rtol=1e-6)
+    differences = fit.marginal_effects("arm").loc["arm[T.active]", "estimate"]
+    assert_allclose(differences, coded.loc["level", "estimate"], rtol=1e-6)
 
 
 @pytest.mark.parametrize("formula", ["y ~ a * t + g", "y ~ a + t * g"])
@@ -287,8 +288,8 @@ def test_effects_at_given_values(formula):
     fit = oj.fit(formula, DATA)
     for table, function in [
         (
-            fit.treatment_effect("t", at={"a": 1}).loc["level"],
-            lambda f: mean_probabilities(f, a=1, t=1) - mean_probabilities(f, a=1, t=0),
+            fit.treatment_effect("t", at=(at := {"a": 1, "g": "q"})).loc["level"],
+            lambda f: mean_probabilities(f, **at, t=1) - mean_probabilities(f, **at, t=0),
         ),
         (
             fit.marginal_effects("g", at={"t": 1}).loc["g[T.r]"],
@@ -418,7 +419,7 @@ def test_the_null_test_against_the_outcomes_frequencies():
     assert oj.fit("y ~ 1", DATA).null_test()["mcfadden"] == pytest.approx(0)
 
 
-@pytest.mark.parametrize("weights", ["weights", "sampling_weights"])
+@pytest.mark.parametrize("weights", ["fractional_weights", "sampling_weights"])
 def test_refits_keep_fractional_weights_when_rows_are_dropped(weights):
     gappy = DATA.assign(a=DATA["a"].mask(DATA.index == 0))
     fit, clean = (oj.fit(PAIR, data, **{weights: "b"}) for data in (gappy, DATA[1:]))

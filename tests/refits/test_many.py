@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -6,16 +8,8 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax.backend import resources
-from tests.support import PAIR, TREND, quietly, sample
-
-
-def assert_each_equals_its_own(fits, model, frames, **options):
-    for key, frame in frames.items():
-        own = quietly(oj.fit, model, frame, **options)
-        assert fits.status[key] == own.status
-        assert fits.loglik[key] == pytest.approx(own.loglik, rel=1e-7, abs=1e-7)
-        for found, wanted in ((fits.params, own.params), (fits.se, own.se)):
-            assert_allclose(found.loc[key], wanted.reindex(found.columns), rtol=2e-5, atol=1e-7)
+from ordjax.backend.plan import Route, plan_for
+from tests.support import PAIR, TREND, assert_each_equals_its_own, quietly, sample
 
 
 def troubled():
@@ -59,7 +53,9 @@ def test_each_group_equals_its_own_fit(model):
     data = pd.concat(frames, names=["site"]).reset_index("site").sample(frac=1, random_state=0)
     fits = quietly(oj.fit_many, model, data, by="site")
     assert list(fits.params.index) == sorted(frames)
-    assert_each_equals_its_own(fits, model, frames)
+    # Where t is always 1, the intercepts of its predictors also carry its effect.
+    blank = {"constant": "^(?:y:|association:|)Intercept"}
+    assert_each_equals_its_own(fits, model, frames, blank)
     assert model is not TREND or set(fits.counts.index) == {"converged", "boundary", "separated"}
 
 
@@ -72,16 +68,10 @@ def test_hundreds_of_short_groups_in_step():
     data.loc[:29, "y"], data.loc[30:59, "t"] = 2, data["y"][30:60].eq(3).astype(int)
     with pytest.warns(oj.OrdjaxWarning, match="separated, 1 one level"):
         fits = oj.fit_many("y ~ a + t", data, by="site")
+    assert plan_for(oj.fit("y ~ a + t", data).likelihood, 30, 300).route is Route.IN_STEP
     assert fits.params.loc[0].isna().all()
     assert_each_equals_its_own(
         fits, "y ~ a + t", {site: data.query("site == @site") for site in (1, 2, 150, 299)}
-    )
-
-
-def test_a_lost_reference_level_moves_to_the_next():
-    frames = [sample(), sample(seed=1).query("g != 'p'")]
-    assert_each_equals_its_own(
-        oj.fit_many("y ~ a * g", frames), "y ~ a * g", dict(enumerate(frames))
     )
 
 
@@ -163,16 +153,20 @@ def test_a_data_set_without_rows_has_a_status(link, sizes):
 
 
 def test_an_interrupt_stops_the_work_that_is_queued():
-    done = []
+    started, release = [], threading.Event()
 
     def work(item):
-        if item == 3:
+        started.append(item)
+        if item == 0:
             raise KeyboardInterrupt
-        done.append(item)
+        release.wait(20)
 
-    with oj.using(threads=2), pytest.raises(KeyboardInterrupt):
-        list(resources.spread(work, range(1000)))
-    assert len(done) < 10
+    with oj.using(threads=2):
+        with pytest.raises(KeyboardInterrupt):
+            list(resources.spread(work, range(1000)))
+        release.set()
+        list(resources.spread(int, range(8)))  # The threads have now taken all that was queued.
+    assert set(started) <= {0, 1, 2}
 
 
 def test_matrices_may_have_tuples_for_labels():

@@ -84,8 +84,10 @@ def test_the_power_crossover():
     ]:
         scenario = oj.Scenario.groups(CONTROL, 1.5, trend=factor, n=150)
         for model, expected in (("y ~ x", proportional), (None, trend)):
+            # The figures leave out the sandwich's share under the proportional model.
+            close = 2e-3 if model else 6e-4
             assert oj.power(scenario, model=model)["power"].item() == pytest.approx(
-                expected, abs=6e-4
+                expected, abs=close
             )
             simulated = oj.power(scenario, model=model, replicates=4000, seed=0).iloc[0]
             assert simulated["power"] == pytest.approx(expected, abs=0.008 + 3 * simulated["mcse"])

@@ -1,0 +1,106 @@
+"""Weights, clusters and their reference distributions."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import ordjax as oj
+from tests.support import quietly, sample
+
+DATA = sample(400).assign(site=lambda d: d.index // 10)
+
+
+def test_weights_are_whole_counts():
+    for call in (
+        lambda **given: oj.fit("y ~ a", DATA, **given),
+        lambda **given: oj.observed_odds(DATA, "y", **given),
+        lambda **given: oj.Scenario(
+            oj.Cumulative("y ~ 1", levels=[0, 1]), {"Intercept[>=1]": 0}, DATA, n=9, **given
+        ),
+    ):
+        with pytest.raises(oj.DataError, match="sampling_weights=.*fractional_weights="):
+            call(weights="b")
+        with pytest.raises(oj.ModelError, match="one kind"):
+            call(weights="t", sampling_weights="b")
+        call(fractional_weights="b"), call(sampling_weights="b")
+    assert oj.fit("y ~ a", DATA, weights=np.full(400, 0.1 * 3 * 10)).nobs == 1200
+
+
+def test_observed_odds_of_a_survey_are_a_saturated_fits():
+    data = DATA.assign(y=DATA["y"] > 1)
+    table = oj.observed_odds(data, "y", by="t", sampling_weights="b").loc[1].iloc[1]
+    assert_allclose(
+        table, oj.fit("y ~ t", data, sampling_weights="b").odds_ratios().iloc[0], rtol=1e-6
+    )
+
+
+def test_clustered_fits_use_t_and_f():
+    fit = oj.fit("y ~ a + g", DATA, cluster=DATA.index % 8)
+    assert (fit.df_residual, oj.fit("y ~ a", DATA, robust=True).df_residual) == (7, np.inf)
+    new = DATA[:1]
+    for table in (
+        fit.tidy(),
+        fit.contrast("a"),
+        fit.marginal_effects(),
+        fit.treatment_effect("a", 1, 0),
+        fit.binary_fits(),
+    ):
+        assert_allclose(table["upper"] - table["estimate"], stats.t.ppf(0.975, 7) * table["se"])
+        assert_allclose(table["p"], 2 * stats.t.sf(abs(table["z"]), 7))
+    mean = fit.mean(new).iloc[0]
+    assert mean["upper"] - mean["estimate"] == pytest.approx(stats.t.ppf(0.975, 7) * mean["se"])
+    assert_allclose(fit.confint(), fit.tidy()[["lower", "upper"]])
+    assert_allclose(np.log(fit.odds_ratios().loc["a", "upper"]), fit.confint().loc["a", "upper"])
+    small = oj.fit("y ~ a", DATA, cluster=DATA.index % 8)
+    for test in (
+        fit.test_terms().loc["g"],
+        fit.wald_test(["a", "`g[T.q]`"]),
+        fit.null_test(),
+        fit.check_odds().iloc[2],
+        oj.compare(small, fit, test="wald").iloc[1],
+    ):
+        assert test["p"] == pytest.approx(stats.f.sf(test["statistic"] / test["df"], test["df"], 7))
+    assert "t with 7 degrees of freedom" in str(fit.summary())
+
+
+@pytest.mark.parametrize("options", [{"cluster": "site"}, {"sampling_weights": "b"}])
+def test_no_aic_without_a_likelihood(options):
+    fit = oj.fit("y ~ a", DATA, **options)
+    assert np.isnan([fit.aic, fit.bic]).all()
+    assert "AIC" not in f"{fit.summary()}{oj.side_by_side(fit)}"
+    with pytest.raises(oj.ModelError, match="no AIC"):
+        oj.penalty_path(fit)
+
+
+def test_binary_fits_of_a_clustered_fit_are_clustered():
+    table = oj.fit("y ~ a", DATA, cluster="site").binary_fits()
+    binary = oj.fit("y ~ a", DATA.assign(y=DATA["y"] >= 2), cluster="site")
+    assert_allclose(table.loc[("a", ">=2")], binary.tidy().loc["a"][:6].astype(float), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "lone"),
+    [
+        ("y ~ a + one", ["one"]),
+        ("b ~ a + one", ["one"]),
+        (oj.Cumulative("y ~ a", trend="one"), ["one", "one[trend]"]),
+        (oj.Cumulative("y ~ a", scale="one"), ["one[scale]"]),
+        (oj.GlobalOdds("y ~ a + one", "z ~ a"), ["y:one"]),
+    ],
+)
+def test_an_error_that_one_cluster_determines_is_nan(model, lone):
+    data = DATA.assign(site=DATA["site"].clip(2), one=lambda d: 1 * (d["site"] == 2))
+    with pytest.warns(oj.OrdjaxWarning, match="A single cluster of 'site' determines"):
+        fit = oj.fit(model, data, cluster="site")
+    assert list(fit.se.index[fit.se.isna()]) == lone
+    assert fit.params.notna().all()
+    assert fit.test_terms()["p"].isna().sum() == 1
+    with pytest.warns(oj.OrdjaxWarning, match="single cluster"):
+        assert fit.contrast({lone[0]: 1})["se"].isna().all()
+
+
+def test_a_dummy_for_each_cluster_leaves_the_other_errors():
+    fit = quietly(oj.fit, "y ~ a + C(site)", DATA.assign(site=DATA["site"] // 4), cluster="site")
+    assert fit.se.notna().tolist() == [False] * 3 + [True] + [False] * 9
+    assert fit.marginal_effects("a", "mean")["se"].notna().all()
