@@ -98,6 +98,7 @@ def report(workload, own, others):
         workload.title,
         seconds(own["warm"]),
         seconds(own["cold"]),
+        seconds(own["first run"]),
         f"{own['peak'] / 1e6:.0f} MB",
         "; ".join(cells),
         verdict,
@@ -126,17 +127,20 @@ def main():
     if not rscript:
         print("Rscript is not on the PATH, so the R peers are left out. See docs/performance.md.\n")
     print(
-        "| Work | Warm | Cold | Peak memory | Peers (their time / ours) | At least "
-        "|\n|---|---|---|---|---|---|"
+        "| Work | Warm | Later run | First run | Peak memory | Peers (their time / ours) "
+        "| At least |\n|---|---|---|---|---|---|---|"
     )
     sound, own = True, None
     for name in options.names or every:
-        workload, own = every[name], in_python(name, "ordjax", options, environment)
-        if isinstance(own, str):
-            sys.exit(f"{name}: {own}")
+        with tempfile.TemporaryDirectory() as folder:
+            cached = environment | {"ORDJAX_CACHE": folder}
+            first, own = (in_python(name, "ordjax", options, cached) for _ in range(2))
+        if isinstance(first, str) or isinstance(own, str):
+            sys.exit(f"{name}: {first if isinstance(first, str) else own}")
+        workload, own["first run"] = every[name], first["cold"]
         others = in_r(workload, rscript) if rscript and workload.r and not options.alone else {}
         others |= {
-            peer: in_python(name, peer, options, environment)
+            peer: in_python(name, peer, options, environment | {"ORDJAX_CACHE": "off"})
             for peer in workload.python
             if not options.alone
         }

@@ -1,6 +1,7 @@
 """The wait in a first analysis, of twenty models and their follow-up calls.
 
-`python -m benchmarks.analysis` prints the time and the compilations of each kind of call.
+`python -m benchmarks.analysis` prints the time and the compilations of each kind of call. Run it
+twice with `ORDJAX_CACHE` set to a new folder, for a first run and a later one.
 """
 
 import time

@@ -20,7 +20,7 @@ def main(name, contender, scale, platform):
     linux = sys.platform == "linux"
     if contender == "one core" and linux:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    import equinox, formulaic, jax, numpy, pandas, scipy  # noqa: E401, F401, I001
+    import formulaic, jax, numpy, pandas  # noqa: E401, F401, I001
 
     start = time.perf_counter()
     import ordjax

@@ -99,7 +99,7 @@ def plackett_table(first: ArrayLike, second: ArrayLike, odds_ratio: float) -> np
 
 
 def _cumulative(margin: ArrayLike) -> np.ndarray:
-    chances = np.asarray(margin, float)
-    if chances.ndim != 1 or chances.min() < 0 or abs(chances.sum() - 1) > 1e-6:
+    probabilities = np.asarray(margin, float)
+    if probabilities.ndim != 1 or probabilities.min() < 0 or abs(probabilities.sum() - 1) > 1e-6:
         raise ModelError("Each margin must be a list of probabilities that sum to 1.")
-    return np.append(0, np.minimum(chances.cumsum(), 1))
+    return np.append(0, np.minimum(probabilities.cumsum(), 1))

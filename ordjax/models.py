@@ -107,7 +107,7 @@ class Association:
         choose("baseline", self.baseline, BASELINES)
         if self.scores is not None:
             scores = _frozen_scores(self.scores)
-            if self.baseline != "trend" or [type(own) for own in scores] != [tuple, tuple]:
+            if self.baseline != "trend" or list(map(type, scores)) != [tuple, tuple]:
                 raise ModelError(
                     'The association\'s scores are a pair of lists, for baseline="trend".'
                 )
@@ -186,7 +186,7 @@ def _frozen_scores(scores: Any) -> tuple[Any, ...]:
 
     try:
         if isinstance(scores, Mapping | ScoresByTerm):
-            return ScoresByTerm((term, numbers(own)) for term, own in dict(scores).items())
+            return ScoresByTerm((term, numbers(each)) for term, each in dict(scores).items())
         return tuple(map(numbers, scores)) if np.ndim(next(iter(scores))) else numbers(scores)
     except (TypeError, ValueError, StopIteration):
         raise ModelError(f"scores must be lists of finite numbers, not {scores!r}.") from None

@@ -1,15 +1,12 @@
 import os
-import tempfile
+from pathlib import Path
 
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-# The workers of one run share their compilations.
-if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-    cache = tempfile.TemporaryDirectory()
-    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
-    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+# Workers and later runs share their compilations, and the user's own cache is left alone.
+os.environ.setdefault("ORDJAX_CACHE", str(Path(__file__).parents[1] / ".pytest_cache" / "ordjax"))
 
 
 @pytest.fixture

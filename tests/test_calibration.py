@@ -72,7 +72,7 @@ def test_intervals_cover(options, cluster_sd):
                 fit.marginal_effects("b", "mean"),
                 np.average(1.5 * (p * (1 - p)).sum(1), None, weights),
             ),
-            "risk difference": covers(effect.loc["level"][1:], (treated - control)[1]),
+            "risk difference": covers(effect.loc["level"], (treated - control)[0]),
             "mean difference": covers(effect.loc["mean"], (treated - control) @ range(4)),
             "superiority": covers(
                 effect.loc["superiority"], treated @ (np.tri(4) - np.eye(4) / 2) @ control

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import equinox as eqx
 import jax.numpy as jnp
 from numpy.testing import assert_allclose
 
@@ -31,8 +30,9 @@ def test_a_new_kind_of_term_is_one_entry_and_its_keyword(monkeypatch):
     class Model(oj.Cumulative):
         curve: str | None = field(default=None, kw_only=True)
 
+    @dataclass(frozen=True, eq=False)
     class Family(oj.core.CumulativeFamily):
-        curve: tuple = eqx.field(static=True, default=(), converter=tuple, kw_only=True)
+        curve: tuple = field(default=(), kw_only=True)
 
     squares = oj.fit(oj.Cumulative("y ~ a", trend="t", scores=[0, 1, 4, 9]), DATA)
     with monkeypatch.context() as patch:

@@ -6,7 +6,7 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import takewhile
@@ -37,14 +37,14 @@ def folder() -> Path | None:
         return None
 
 
-def key(device: Any, *description: Any) -> str:
+def key(devices: Sequence[jax.Device], *description: Any) -> str:
     """The name of the entry of a program, which covers all that its machine code depends on."""
     settings = {
         name: value
         for name, value in jax.config.values.items()
         if re.search("optimization|memory_fitting|precision|dtype", name)
     }
-    target = device.platform, device.device_kind, device.id, device.client.platform_version
+    target = [(d.platform, d.device_kind, d.id, d.client.platform_version) for d in devices]
     parts = _installation(), os.environ.get("XLA_FLAGS"), settings, target, description
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
@@ -62,11 +62,10 @@ def read(key: str) -> bytes | None:
     return content if digest == _digest(key, content) else None
 
 
-def write(key: str, make_content: Callable[[], bytes]) -> None:
+def write(key: str, content: bytes) -> None:
     """Store an entry whole or not at all, so that processes can share the folder."""
     if (root := folder()) is None:
         return
-    content = make_content()
     handle, draft = tempfile.mkstemp(_SUFFIX, "draft-", root)
     try:
         with os.fdopen(handle, "wb") as file:

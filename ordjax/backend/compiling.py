@@ -5,6 +5,7 @@ import threading
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ import jax
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
-from ordjax.backend import cache
+from ordjax.backend import cache, resources
 from ordjax.core.links import LINKS
 
 _TUNED = {
@@ -30,11 +31,18 @@ _QUICK = (
 _BUILT_IN_LINKS = dict(LINKS)
 
 
-def jit(function: Callable[..., Any], *, small: bool = True) -> "Program":
+def jit(
+    function: Callable[..., Any],
+    *,
+    small: bool = True,
+    devices: tuple[jax.Device, ...] = (),
+    meanwhile: Callable[..., Any] | None = None,
+) -> "Program":
     """Like `jax.jit`, favouring a short compilation over a short run if the work is small."""
-    return Program(function, _TUNED | _QUICK if small else _TUNED)
+    return Program(function, _TUNED | _QUICK if small else _TUNED, devices, meanwhile)
 
 
+@dataclass(eq=False)
 class Program:
     """A function of arrays, compiled for each signature. Call it under `resources.on`.
 
@@ -42,38 +50,46 @@ class Program:
     executables are kept in the `cache`, from which a later process loads them without tracing.
     """
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self.function, self._options = function, options
-        self._executables: dict[Any, Compiled] = {}
-        self._locks: dict[Any, threading.Lock] = {}
+    function: Callable[..., Any]
+    options: dict[str, Any]
+    devices: tuple[jax.Device, ...] = ()
+    """If it runs on several, and not on the default one."""
+    meanwhile: Callable[..., Any] | None = None
+    """Gets the same arguments while XLA compiles, to prepare other programs on another core."""
+    _executables: dict[Any, Compiled] = field(default_factory=dict)
+    _locks: dict[Any, threading.Lock] = field(default_factory=dict)
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, tree = jax.tree.flatten(arguments)
         config: Any = jax.config
         types = tuple((x.shape, x.dtype) if hasattr(x, "shape") else type(x) for x in leaves)
-        signature = tree, types, config.jax_default_device
+        signature = tree, types, self.devices or (config.jax_default_device,)
         if signature not in self._executables:
             with self._locks.setdefault(signature, threading.Lock()):
                 if signature not in self._executables:
-                    self._executables[signature] = self._obtain(signature, leaves)
+                    self._executables[signature] = self._obtain(*signature, leaves)
         return self._executables[signature](*leaves)
 
-    def _obtain(self, signature: tuple[Any, ...], leaves: list[Any]) -> Compiled:
-        tree, types, device = signature
+    def _obtain(
+        self, tree: Any, types: Any, devices: tuple[Any, ...], leaves: list[Any]
+    ) -> Compiled:
         name = _name_of(self.function)
-        # A program knows a link only by its name, and several devices have no default.
-        if name is None or device is None or LINKS != _BUILT_IN_LINKS or not cache.folder():
+        # A program knows a link only by its name, and hosts must compile in step.
+        storable = (
+            name and LINKS == _BUILT_IN_LINKS and len({d.process_index for d in devices}) == 1
+        )
+        if not (storable and cache.folder()):
             return self._compile(tree, leaves)
-        key = cache.key(device, name, tree, types, self._options)
+        key = cache.key(devices, name, tree, types, self.options)
         # Whatever goes wrong with an entry costs a compilation, and no more.
         with suppress(Exception):
             if (entry := cache.read(key)) is not None:
-                return _loaded(entry, device)
+                return _loaded(entry, devices)
         # An executable that came out of JAX's own cache is stored without its code, and would
         # fail when run. Under a new name it is never found there.
         executable = self._compile(tree, leaves, f"ordjax_{uuid.uuid4().hex}")
         with suppress(Exception):
-            cache.write(key, lambda: pickle.dumps(serialize_executable.serialize(executable)))
+            cache.write(key, pickle.dumps(serialize_executable.serialize(executable)))
         return executable
 
     def _compile(self, tree: Any, leaves: list[Any], name: str = "ordjax") -> Compiled:
@@ -82,8 +98,10 @@ class Program:
 
         of_leaves.__name__ = name
         lowered = jax.jit(of_leaves).lower(*leaves)
+        if self.meanwhile is not None:
+            resources.in_background(partial(self.meanwhile, *tree.unflatten(leaves)))
         try:
-            return lowered.compile(self._options)
+            return lowered.compile(self.options)
         except jax.errors.JaxRuntimeError:  # XLA drops options from release to release.
             return lowered.compile()
 
@@ -98,12 +116,12 @@ def _name_of(function: Any) -> str | None:
     return name if name.startswith("ordjax.") and "<" not in name else None
 
 
-def _loaded(entry: bytes, device: Any) -> Compiled:
+def _loaded(entry: bytes, devices: tuple[jax.Device, ...]) -> Compiled:
     # Only lowering sets up the LAPACK handlers, without which a loaded program would crash.
     from jaxlib.cpu import _lapack
 
     _lapack.initialize()
     serialized, in_tree, out_tree = pickle.loads(entry)
     return serialize_executable.deserialize_and_load(
-        serialized, in_tree, out_tree, device.client, [device]
+        serialized, in_tree, out_tree, devices[0].client, devices
     )

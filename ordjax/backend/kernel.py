@@ -5,7 +5,7 @@ A few data sets may advance in step, as the lanes of `vmap`.
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
+from ordjax.backend import elementwise
 from ordjax.backend.compiling import jit
 from ordjax.backend.packing import pack, packed_length, problem_template, result_template, unpack
 from ordjax.backend.problem import SolveResult
@@ -93,12 +94,21 @@ def maximise(
 @cache
 def compiled(config: KernelConfig, mesh: Mesh | None) -> Callable[..., Array]:
     """`maximise` under jit. With a mesh, each device takes its own share of every array."""
-    kernel = partial(maximise, config)
     if mesh is None:
-        return jit(kernel, small=config.small)
+        meanwhile = _prepare_follow_ups if config.small else None
+        return jit(partial(maximise, config), small=config.small, meanwhile=meanwhile)
+    return jit(partial(_on_mesh, config, mesh), small=config.small, devices=tuple(mesh.devices))
+
+
+def _on_mesh(config: KernelConfig, mesh: Mesh, *arguments: Any) -> Array:
     shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
     inputs = shared, Rows(last, last, first), first, first
-    return jit(
-        jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False),
-        small=config.small,
+    kernel = partial(maximise, config)
+    return jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False)(
+        *arguments
     )
+
+
+def _prepare_follow_ups(likelihood: Likelihood, *_: Any) -> None:
+    """A small fit is usually followed by predictions, effects or robust errors."""
+    elementwise.prepare(likelihood)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -145,10 +145,7 @@ def spread(
     if count == 1 or len(items) < 2:
         yield from map(function, items)
         return
-    # JAX's default device is the calling thread's alone, so the workers are told of it.
-    context = copy_context()
-    context.run(_current.set, replace(_current.get(), devices=_chosen_devices()))
-    pool, waiting = _pool(count), iter(items)
+    context, pool, waiting = _workers_context(), _pool(count), iter(items)
     pending: deque[Future[Result]] = deque()
     try:
         for _ in items:
@@ -160,6 +157,19 @@ def spread(
     finally:
         for future in pending:
             future.cancel()
+
+
+def in_background(prepare: Callable[[], Any]) -> None:
+    """Start work whose only effect is to save time later, if there is a core for it."""
+    if threads() > 1:
+        _pool(1).submit(_workers_context().run, prepare)
+
+
+def _workers_context() -> Context:
+    """JAX's default device is the calling thread's alone, so the workers are told of it."""
+    context = copy_context()
+    context.run(_current.set, replace(_current.get(), devices=_chosen_devices()))
+    return context
 
 
 @contextmanager

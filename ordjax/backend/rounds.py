@@ -51,7 +51,7 @@ def maximise_in_rounds(
     derivatives = _corners(given.derivatives, unpadded.derivatives)
     state = slice(packed_length(input_like.state))  # Both records begin with it.
     buffer = aligned(1, (capacity := max(1, 20_000 // inputs.shape[1]), inputs.shape[1]))[0]
-    step, running, trials = _step(padded, band), np.arange(count), problems.guess
+    step, running, trials = _step(padded, band, buffer.shape), np.arange(count), problems.guess
     with resources.locally():
         while len(running):
             _fill(derivatives, running, evaluate(running, trials))
@@ -87,8 +87,16 @@ def _templates(size: int, band: int) -> tuple[_StepInput, _StepOutput]:
 
 
 @cache
-def _step(size: int, band: int) -> Callable[..., Array]:
-    return jit(partial(_advance, size, band))
+def _step(size: int, band: int, buffer: tuple[int, ...]) -> Callable[..., Array]:
+    """It is compiled while the first evaluation compiles its own functions."""
+    step = jit(partial(_advance, size, band))
+
+    def prepare() -> None:
+        with resources.locally():
+            step(np.zeros(buffer), 0, 0)
+
+    resources.in_background(prepare)
+    return step
 
 
 def _advance(size: int, band: int, packed: Array, count: Array, limit: Array) -> Array:

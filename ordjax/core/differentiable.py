@@ -9,12 +9,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ordjax.core import coordinates, newton, validity
+from ordjax.core.arrays import matmul
 from ordjax.core.derivatives import CPU_BLOCK, Derivatives, derivatives
 from ordjax.core.families import Family
 from ordjax.core.likelihood import Likelihood, Rows, window
 from ordjax.core.newton import Criterion, Status
 from ordjax.core.precision import full_precision, widened
-from ordjax.core.predictors import matmul
 from ordjax.errors import ModelError
 
 

@@ -1,10 +1,10 @@
 """The model families, stated as roles of the columns of an array."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
-import equinox as eqx
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,7 +74,33 @@ class _Allocator:
         return Predictor(cuts, tuple(terms), None if offset is None else self.rows([offset])[0])
 
 
-class CumulativeFamily(eqx.Module):
+class _Pytree:
+    """A frozen dataclass whose leaves are its scores. Equinox would double the time to import."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        names = tuple(name for name in ("first", "second", "scores") if name in vars(self))
+        static = tuple(sorted(item for item in vars(self).items() if item[0] not in names))
+        return [getattr(self, name) for name in names], (names, static)
+
+    @classmethod
+    def _unflatten(cls, structure: tuple[Any, ...], children: Any) -> Self:
+        (names, static), family = structure, object.__new__(cls)  # JAX's stand-ins skip the checks.
+        vars(family).update(static, **dict(zip(names, children, strict=True)))
+        return family
+
+    def __eq__(self, other: object) -> bool:
+        (leaves, tree), (others, other_tree) = jax.tree.flatten(self), jax.tree.flatten(other)
+        return str(tree) == str(other_tree) and all(map(np.array_equal, leaves, others))
+
+    def __hash__(self) -> int:
+        return hash(jax.tree.structure(self))
+
+
+@dataclass(frozen=True, eq=False)
+class CumulativeFamily(_Pytree):
     """One ordinal outcome with codes 0 to `levels` - 1.
 
     `columns`, `trend`, `nominal`, `scale` and `offset` number columns of x. `columns` get a slope,
@@ -85,16 +111,21 @@ class CumulativeFamily(eqx.Module):
     by column) and the log-scale coefficients.
     """
 
-    levels: int = eqx.field(static=True)
-    link: str = eqx.field(static=True, default="logit", kw_only=True)
-    columns: Any = eqx.field(static=True, default=None, converter=_indices, kw_only=True)
-    trend: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
-    scores: Any = eqx.field(default=None, converter=_array, kw_only=True)
-    nominal: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
-    scale: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
-    offset: int | None = eqx.field(static=True, default=None, kw_only=True)
+    levels: int
+    _: KW_ONLY
+    link: str = "logit"
+    columns: Any = None
+    trend: Any = ()
+    scores: Any = None
+    nominal: Any = ()
+    scale: Any = ()
+    offset: int | None = None
 
-    def __check_init__(self) -> None:
+    def __post_init__(self) -> None:
+        roles = {
+            role: _indices(getattr(self, role)) for role in ("columns", "trend", "nominal", "scale")
+        }
+        vars(self).update(roles, scores=_array(self.scores))
         choose("link", self.link, LINKS)
         if self.levels < 2:
             raise ModelError(f"An outcome needs at least two levels, not {self.levels}.")
@@ -129,7 +160,8 @@ class CumulativeFamily(eqx.Module):
         return Margin(self.link, location, allocator.predictor(1, scale) if scale else None)
 
 
-class GlobalOddsFamily(eqx.Module):
+@dataclass(frozen=True, eq=False)
+class GlobalOddsFamily(_Pytree):
     """Two ordinal outcomes with any margins, joined by their log global odds ratios.
 
     `columns`, `nominal` and `offset` number the columns of x in the association. `scores` is the
@@ -141,15 +173,18 @@ class GlobalOddsFamily(eqx.Module):
 
     first: CumulativeFamily
     second: CumulativeFamily
-    columns: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
-    baseline: str = eqx.field(static=True, default="constant", kw_only=True)
-    scores: Any = eqx.field(
-        default=None, converter=lambda pair: pair and tuple(map(_array, pair)), kw_only=True
-    )
-    nominal: Any = eqx.field(static=True, default=(), converter=_indices, kw_only=True)
-    offset: int | None = eqx.field(static=True, default=None, kw_only=True)
+    _: KW_ONLY
+    columns: Any = ()
+    baseline: str = "constant"
+    scores: Any = None
+    nominal: Any = ()
+    offset: int | None = None
 
-    def __check_init__(self) -> None:
+    def __post_init__(self) -> None:
+        scores = self.scores and tuple(map(_array, self.scores))
+        vars(self).update(
+            columns=_indices(self.columns), nominal=_indices(self.nominal), scores=scores
+        )
         choose("baseline", self.baseline, BASELINES)
         shapes = [(self.first.levels - 1,), (self.second.levels - 1,)]
         if self.scores is not None and [scores.shape for scores in self.scores] != shapes:

@@ -147,8 +147,8 @@ class Layout:
 
     def check_size(self, rows: int, added: Mapping[str, int] | None = None) -> None:
         """Refuse a model past the limits, with any `added` terms' numbers of parameters."""
-        # A band of intercepts is solved in linear time, and so has no limit.
-        terms = self.likelihood.terms[1:] if self.likelihood.band else self.likelihood.terms
+        # Many intercepts are solved in linear time, and so have no limit.
+        terms = self.likelihood.terms[1:] if self.folded else self.likelihood.terms
         sizes = dict(added or {})
         for term in terms:
             for name in [self.sources[column].term for column in term.columns or ()] or [term.role]:

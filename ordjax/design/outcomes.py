@@ -77,12 +77,11 @@ def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:
         return labels.recoded(labels.levels.sort_values())
     how = f'oj.Cumulative("{name} ~ ...", levels=[{listed(labels.levels, 12)}])'
     try:
-        check_not_numbers(name, labels)
+        check_not_numbers(name, labels, as_factor=False)
         check_spelling(name, labels)
     except DataError as error:
-        cause = str(error).split(" To use it")[0]
         raise DataError(
-            f"The outcome {name!r} has no stated order. {cause} Or state the order with levels=."
+            f"The outcome {name!r} has no stated order. {error} Or state the order with levels=."
         ) from None
     raise DataError(
         f"The outcome {name!r} is text with no stated order. List its levels from lowest to "

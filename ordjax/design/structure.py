@@ -52,7 +52,9 @@ def structure(
     family: Family = margins[0]
     if not isinstance(model, Cumulative):
         given = model.association.scores or [np.arange(1, len(used)) for _, used in levels]
-        pair = tuple(_at_cuts(own, *outcome) for own, outcome in zip(given, levels, strict=True))
+        pair = tuple(
+            _at_cuts(scores, *outcome) for scores, outcome in zip(given, levels, strict=True)
+        )
         baseline, roles = model.association.baseline, columns[-1].roles
         family = GlobalOddsFamily(margins[0], margins[1], baseline=baseline, scores=pair, **roles)
     return Structure(family, width, *family.bind(width))
@@ -74,8 +76,8 @@ def _margin_family(
 ) -> CumulativeFamily:
     trend = location.scored["trend"]
     by_term = zip(trend.values(), _trend_scores(margin, list(trend), outcome, used), strict=True)
-    scores = [own for columns, own in by_term for _ in columns]
-    scored: Any = {role: list(chain(*own.values())) for role, own in location.scored.items()}
+    scores = [values for columns, values in by_term for _ in columns]
+    scored: Any = {role: list(chain(*terms.values())) for role, terms in location.scored.items()}
     return CumulativeFamily(
         int(used.sum()),
         link=margin.link,
@@ -92,7 +94,7 @@ def _trend_scores(
     default = default_scores(len(used) - 1)["trend"]
     scores = margin.scores
     if isinstance(scores, ScoresByTerm):
-        by_term = {term_named(name): own for name, own in scores}
+        by_term = {term_named(name): values for name, values in scores}
         for term in by_term.keys() - set(terms):
             raise ModelError(
                 f"scores names {label(term)!r}, which is not a trend term. "
@@ -106,7 +108,7 @@ def _trend_scores(
             f"There are {len(scores)} lists of scores for {len(terms)} trend terms. Give one "
             "list, or one per term."
         )
-    return [_at_cuts(own, outcome, used) for own in scores]
+    return [_at_cuts(values, outcome, used) for values in scores]
 
 
 def _at_cuts(scores: Any, outcome: str, used: np.ndarray) -> np.ndarray:

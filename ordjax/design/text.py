@@ -22,8 +22,11 @@ _JUDGED = 2000
 """Levels enough to tell what a column holds."""
 
 
-def check_not_numbers(name: str, labels: Labels) -> None:
-    """Refuse a text column that holds numbers or dates, and would silently become a factor."""
+def check_not_numbers(name: str, labels: Labels, as_factor: bool = True) -> None:
+    """Refuse a text column that holds numbers or dates, and would silently become a factor.
+
+    `as_factor` says whether the message may offer C(name), which an outcome cannot use.
+    """
     if labels.kind != "text":
         return
     counts = np.bincount(labels.codes + 1, minlength=len(labels.levels) + 1)[1:]
@@ -35,10 +38,11 @@ def check_not_numbers(name: str, labels: Labels) -> None:
         matching = sum(count for value, count in values.items() if pattern.fullmatch(str(value)))
         return matching > 0.8 * rows
 
+    factor = f" To use it as a factor, write C({name})." if as_factor else ""
     if mostly(_DATE):
         raise DataError(
             f"Column {name!r} holds dates as text, such as {listed(list(values)[:3])}. Convert it "
-            f"with pd.to_datetime, or write C({name}) to use it as a factor."
+            f"with pd.to_datetime.{factor}"
         )
     if mostly(_NUMBER):
         odd = [value for value in labels.levels[counts > 0].tolist() if not _is_plain(value)]
@@ -48,7 +52,7 @@ def check_not_numbers(name: str, labels: Labels) -> None:
             cause = f"because of values such as {listed(odd)}"
         raise DataError(
             f"Column {name!r} holds numbers as text, {cause}. Convert it with pd.to_numeric, or "
-            f"read the file with na_values= and decimal=. To use it as a factor, write C({name})."
+            f"read the file with na_values= and decimal=.{factor}"
         )
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ordjax.backend.rowwise import in_blocks, map_rows
 from ordjax.design.design import stacked
-from ordjax.fitting.covariance import Quantity
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Events
 from ordjax.fitting.interpolation import nodes_for
+from ordjax.fitting.quantity import Quantity
 from ordjax.fitting.response import invalid_rows
 
 

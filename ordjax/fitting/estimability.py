@@ -98,11 +98,10 @@ class _Block(NamedTuple):
             design if unprojected is None else self._design(unprojected)[0], axis=0
         )
         free = slice(None) if kept is None else ~directions[~kept].any(0)
-        sizes = sizes[free].clip(_NULL * sizes.max())
+        sizes = sizes[free].clip(1)  # A working column that is not constant is at least that long.
         _, spreads, axes = np.linalg.svd(triangular((design[:, free] / sizes).T))
         rank = (spreads > _NULL).sum() if count is None else len(axes) - count
-        null = directions[:, free] / sizes @ axes[rank:].T
-        return null / np.linalg.norm(null, axis=0)
+        return np.linalg.qr(directions[:, free] / sizes @ axes[rank:].T)[0]
 
     def _design(self, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The design over rows and cuts, and each of its columns as a direction."""

@@ -15,7 +15,8 @@ from ordjax.design import names
 from ordjax.design.frames import Column
 from ordjax.design.layout import Layout
 from ordjax.errors import choose
-from ordjax.fitting.covariance import Covariance, Estimated, Gap, Quantity
+from ordjax.fitting.covariance import Covariance
+from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 from ordjax.models import Model
 

@@ -10,9 +10,10 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.design.design import Design, stacked
 from ordjax.design.frames import Column
 from ordjax.errors import ModelError
-from ordjax.fitting.covariance import Covariance, Matrix, Quantity
+from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job, Solution
+from ordjax.fitting.quantity import Matrix, Quantity
 from ordjax.fitting.response import Response
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling, row_scores
 from ordjax.fitting.settings import Settings

@@ -14,7 +14,7 @@ from numpy.polynomial import chebyshev
 
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.predictors import Predictor, Term
-from ordjax.fitting.covariance import Matrix
+from ordjax.fitting.quantity import Matrix
 
 _NODES = chebyshev.chebpts1(10)
 """Along each coordinate of a panel, across which no row's argument moves by more than one."""

@@ -17,10 +17,11 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
 from ordjax.errors import ModelError
-from ordjax.fitting.covariance import Covariance, Estimated, Gap, Quantity
+from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells, Events
 from ordjax.fitting.interpolation import nodes_for
+from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 
 _NEGATIVE = -1e-10

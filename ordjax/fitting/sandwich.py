@@ -9,7 +9,7 @@ import scipy.sparse
 from ordjax.backend.rowwise import RowJets, Scores, map_rows
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Likelihood
-from ordjax.fitting.covariance import Matrix
+from ordjax.fitting.quantity import Matrix
 
 
 class Sampling(NamedTuple):

@@ -15,11 +15,12 @@ from ordjax.design.merging import merged
 from ordjax.estimation.solution import Standardised
 from ordjax.estimation.solve import solve
 from ordjax.fitting import estimability
-from ordjax.fitting.covariance import Covariance, Gap, Matrix
+from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.diagnosis import diagnose, of_lone_clusters
 from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
+from ordjax.fitting.quantity import Gap, Matrix
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.tridiagonal import Tridiagonal

@@ -9,8 +9,8 @@ import pandas as pd
 import scipy.linalg
 
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.fitting.covariance import Quantity
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.quantity import Quantity
 from ordjax.inference.hypotheses import TESTS, ChiSquare, likelihood_ratio, wald_of_fit
 from ordjax.inference.nesting import embedding_of
 

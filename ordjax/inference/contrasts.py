@@ -8,8 +8,8 @@ import pandas as pd
 
 from ordjax.design.formulas import linear_hypothesis
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.fitting.covariance import Quantity
 from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.quantity import Quantity
 from ordjax.fitting.user_functions import Function, linearise
 from ordjax.inference.hypotheses import wald
 from ordjax.inference.tables import explain, explained_table

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from ordjax.fitting.covariance import Gap, Quantity
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Maximum
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Job, Solution
+from ordjax.fitting.quantity import Gap, Quantity
 
 TESTS = ("wald", "score", "lr")
 

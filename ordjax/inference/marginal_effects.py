@@ -11,10 +11,10 @@ from ordjax.design.design import stacked
 from ordjax.design.formulas import is_lookup, label, names_read
 from ordjax.errors import ModelError, checks_keywords, choose, listed, warn
 from ordjax.fitting.averages import Average
-from ordjax.fitting.covariance import Estimated, Gap, Quantity
 from ordjax.fitting.events import Events
 from ordjax.fitting.factors import factor_values, reference_first
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.inference.samples import Sample, as_column, measure, on_few_rows
 from ordjax.inference.tables import explained_table
 

@@ -9,8 +9,8 @@ from ordjax.core.kinds import KINDS
 from ordjax.design.layout import Layout
 from ordjax.design.names import cut_names
 from ordjax.errors import ModelError, checks_keywords
-from ordjax.fitting.covariance import Estimated, Gap
 from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.quantity import Estimated, Gap
 from ordjax.inference.points import points
 from ordjax.inference.tables import as_ratios, explained_table, wald_table
 from ordjax.inference.term_tests import term_index

@@ -11,9 +11,9 @@ from ordjax.core.links import LINKS
 from ordjax.design.names import cell_names, cut_names
 from ordjax.design.outcomes import Outcome
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.fitting.covariance import Gap
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells
+from ordjax.fitting.quantity import Gap
 from ordjax.fitting.response import Response, link_probability
 from ordjax.inference.points import Points, points
 from ordjax.inference.tables import critical

@@ -8,8 +8,8 @@ import pandas as pd
 import scipy
 
 from ordjax.errors import ModelError, listed, warn
-from ordjax.fitting.covariance import Estimated, Gap
 from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.quantity import Estimated, Gap
 
 _REASONS = {
     Gap.LONE_CLUSTER: "have no standard error: a single cluster determines them, so robust errors "

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ordjax.errors import ModelError, checks_keywords, choose, listed
-from ordjax.fitting.covariance import Gap, Quantity
 from ordjax.fitting.factors import factor_values, reference_first
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.quantity import Gap, Quantity
 from ordjax.inference.samples import Sample, kinds_of_measure, measure, on_few_rows
 from ordjax.inference.tables import explained_table
 

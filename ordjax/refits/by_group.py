@@ -21,6 +21,7 @@ from ordjax.models import Model
 from ordjax.refits.blocks import Block
 from ordjax.refits.datasets import DataSets
 from ordjax.refits.fits import Fits
+from ordjax.refits.own_fits import fit_each
 
 _ROWS_PER_BUNDLE = 500_000
 
@@ -48,16 +49,19 @@ def fit_groups(
         left_out = labels.codes[dropped], [each[dropped] for each in codes]
 
     def design_of(number: int) -> Design:
-        own = members()[number].to_numpy()
-        part = frame.take([*cases.covariates, *coded.outcomes], own, {})
-        return build(model, part, {name: each.take(own) for name, each in unnamed(given).items()})
+        positions = members()[number].to_numpy()
+        part = frame.take([*cases.covariates, *coded.outcomes], positions, {})
+        return build(
+            model, part, {name: each.take(positions) for name, each in unnamed(given).items()}
+        )
 
     order = slice(None) if rows is None else rows
     outcomes = [each.take(order) for each in cases.outcomes]
     stacked = None if cases.weights is None else cases.weights[order]
-    return DataSets(
+    datasets = DataSets(
         coded, labels.levels, sizes, outcomes, stacked, rows, left_out, design_of, weights.sampling
-    ).fit(settings)
+    )
+    return fit_each(datasets, settings)
 
 
 def fit_frames(

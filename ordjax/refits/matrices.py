@@ -23,6 +23,7 @@ from ordjax.models import Model
 from ordjax.refits.blocks import Block
 from ordjax.refits.datasets import DataSets
 from ordjax.refits.fits import Fits
+from ordjax.refits.own_fits import fit_each
 
 _VALUES_PER_BUNDLE = 2_000_000
 
@@ -150,7 +151,7 @@ def fit_weight_columns(
         tiled = [each._replace(codes=np.tile(each.codes, len(which))) for each in outcomes]
         keys, sizes = matrix.index[which.start : which.stop], np.full(len(which), whole.size)
         own_design = partial(design_of, which.start)
-        yield from DataSets(
+        datasets = DataSets(
             coded,
             keys,
             sizes,
@@ -160,7 +161,8 @@ def fit_weight_columns(
             None,
             own_design,
             weights.sampling,
-        ).fit(settings)
+        )
+        yield from fit_each(datasets, settings)
 
 
 def fit_outcome_columns(
@@ -194,7 +196,7 @@ def fit_outcome_columns(
             np.arange(len(which)).repeat(len(frame) - cases.size),
             np.tile(kept, len(which)),
         )
-        yield from DataSets(
+        datasets = DataSets(
             coded,
             matrices[0].index[which.start : which.stop],
             np.full(len(which), cases.size),
@@ -204,4 +206,5 @@ def fit_outcome_columns(
             (owner, [each.codes[~complete] for each in outcomes]),
             partial(design_of, which.start),
             weights.sampling,
-        ).fit(settings)
+        )
+        yield from fit_each(datasets, settings)

@@ -66,29 +66,28 @@ def level_classes(
         y = np.stack([outcome.codes(each) for outcome, each in zip(union, outcomes, strict=True)])
         yield LevelClass(members, union if min(sizes) > 1 else None, y, None)
         return
-    each = [_distinct(labels, owner, max(owner.max(), members.max()) + 1) for labels in outcomes]
-    y, classes = np.stack([ranks for *_, ranks in each]), {}  # type: ignore[var-annotated]
+    count = max(owner.max(), members.max()) + 1
+    distinct = [_distinct(labels, owner, count) for labels in outcomes]
+    y = np.stack([ranks for *_, ranks in distinct])
+    # Declared levels that a data set lacks stay as gaps, so there it matters which those are.
+    with_gaps = [gaps_count and is_declared for is_declared in declared]
+    classes: dict[tuple[bytes | int, ...], list[tuple[np.ndarray, ...]]] = {}
     for member in members:
-        spans = [codes[ends[member] : ends[member + 1]] for codes, ends, _ in each]
-        key = (
-            s.tobytes() if gaps_count and d else len(s)
-            for s, d in zip(spans, declared, strict=True)
-        )
-        classes.setdefault(tuple(key), []).append((member, *spans))
+        present = [codes[ends[member] : ends[member + 1]] for codes, ends, _ in distinct]
+        key = (c.tobytes() if gaps else len(c) for c, gaps in zip(present, with_gaps, strict=True))
+        classes.setdefault(tuple(key), []).append((member, *present))
     for rows in classes.values():
         numbers, *codes = map(np.array, zip(*rows, strict=True))
-        levels = [
-            OwnLevels(labels.levels, own) for labels, own in zip(outcomes, codes, strict=True)
-        ]
-        first = [
-            _outcome(name, *own, gaps_count and is_declared)
-            for name, own, is_declared in zip(names, levels, declared, strict=True)
-        ]
-        yield LevelClass(numbers, first if min(c.shape[1] for c in codes) > 1 else None, y, levels)
+        levels = list(map(OwnLevels, (labels.levels for labels in outcomes), codes))
+        varies = min(each.shape[1] for each in codes) > 1
+        yield LevelClass(
+            numbers, list(map(_outcome, names, levels, with_gaps)) if varies else None, y, levels
+        )
 
 
-def _outcome(name: str, labels: pd.Index, codes: np.ndarray, with_gaps: bool) -> Outcome:
+def _outcome(name: str, levels: OwnLevels, with_gaps: bool) -> Outcome:
     """That of the first of some data sets."""
+    labels, codes = levels
     if with_gaps:
         return Outcome(name, labels, np.isin(np.arange(len(labels)), codes[0]))
     return Outcome(name, labels[codes[0]], np.ones(codes.shape[1], bool))

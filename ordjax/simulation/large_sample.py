@@ -31,13 +31,13 @@ most covariates drawn to reach the first. The error in the power is at most 0.4 
 
 
 class Limit(NamedTuple):
-    """The statistic of n subjects is |sqrt(n) effect + z|^2, for normal z with this covariance."""
+    """The statistic of n subjects is |sqrt(n) effect + z|^2, for normal z with this variance."""
 
     effect: np.ndarray
-    covariance: np.ndarray
+    variance: np.ndarray
 
     def power(self, n: float, alpha: float) -> float:
-        df, (variances, axes) = len(self.effect), np.linalg.eigh(self.covariance)
+        df, (variances, axes) = len(self.effect), np.linalg.eigh(self.variance)
         critical, mean = scipy.special.chdtri(df, alpha), np.sqrt(n) * self.effect @ axes
         if np.ptp(variances) < 1e-3:
             scale = variances.mean()
@@ -53,7 +53,7 @@ class Limit(NamedTuple):
             )
         if self.power(0, alpha) >= power:
             return 1.0
-        most = (100 + 10 * np.trace(self.covariance) + 10 * len(self.effect)) / noncentrality
+        most = (100 + 10 * np.trace(self.variance) + 10 * len(self.effect)) / noncentrality
         return float(
             scipy.optimize.brentq(lambda n: self.power(n, alpha) - power, 0, most, xtol=1e-3)
         )

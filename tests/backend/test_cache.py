@@ -90,17 +90,17 @@ def test_the_entries_used_longest_ago_go(folder, monkeypatch):
     monkeypatch.setattr(cache, "LIMIT", 3500)
     cache.folder().joinpath("notes.txt").write_bytes(bytes(9000))
     for age, key in enumerate("abc"):
-        cache.write(key, lambda: bytes(1000))
+        cache.write(key, bytes(1000))
         os.utime(folder / f"{key}.ordjax", (age, age))
     cache.read("a")
-    cache.write("d", lambda: bytes(1000))
+    cache.write("d", bytes(1000))
     assert sorted(path.stem for path in folder.iterdir()) == ["a", "c", "d", "notes"]
 
 
 def test_the_key_covers_the_installation_and_the_flags(monkeypatch):
     def key():
         cache._installation.cache_clear()
-        return cache.key(jax.devices()[0], "program")
+        return cache.key(jax.devices()[:1], "program")
 
     original, read = key(), Path.read_bytes
     for change in (

@@ -1,0 +1,104 @@
+"""Fitting each of many data sets as `oj.fit` would, in as few batches as that allows."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from ordjax.design.layout import Layout
+from ordjax.errors import NothingToFitError, OrdjaxError
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.jobs import CONVERGED, ONE_LEVEL, Batch, Job, map_chunks
+from ordjax.fitting.sandwich import Sampling
+from ordjax.fitting.settings import Settings
+from ordjax.fitting.single import fit_design
+from ordjax.refits.blocks import REFUSED, Block
+from ordjax.refits.datasets import DataSets
+from ordjax.refits.fits import Fits
+from ordjax.refits.own_levels import LevelClass, counts_cuts, level_classes
+
+_PILOT = 12
+"""The data sets that are fitted first, to start twenty times as many or more from their mean."""
+Work = list[tuple[Job, Callable[[range], Block], range]]
+
+
+def fit_each(datasets: DataSets, settings: Settings) -> Iterator[Fits]:
+    """The fits, chunk by chunk. Data sets of like size and like levels go together."""
+    coded, alone = datasets.coded, datasets.need_own_fit(settings)
+    invariant = [np.flatnonzero(datasets.sizes == 0)]
+    work: Work = []
+    if len(members := np.flatnonzero(~alone & (datasets.sizes > 0))):
+        outcomes, with_gaps = datasets.weighted_outcomes(), counts_cuts(coded, settings)
+        for each in level_classes(coded.outcomes, outcomes, datasets.owner, members, with_gaps):
+            if each.outcomes is None:
+                invariant.append(each.members)
+                continue
+            try:
+                layout = coded.layout(each.outcomes, datasets.sizes[each.members].max())
+                work += _work(datasets, each, layout, settings)
+            except OrdjaxError:  # Their own fits will say why.
+                alone[each.members] = True
+    if len(members := np.concatenate(invariant)):
+        block = Block.unfitted(datasets.keys[members], ONE_LEVEL, datasets.nobs[members])
+        yield Fits([block], notes=coded.notes)
+    for block in map_chunks(work):
+        yield Fits([block], notes=coded.notes)
+    for member in np.flatnonzero(alone).tolist():
+        block = _fit_alone(datasets, member, settings)
+        refusal = [f"Data set {block.keys.tolist()[0]!r}: {block.source}"] if block.source else []
+        yield Fits([block], notes=coded.notes + refusal)
+
+
+def _work(datasets: DataSets, level_class: LevelClass, layout: Layout, settings: Settings) -> Work:
+    """A job for each class of sizes, within which they differ by at most a factor of four."""
+    sizes = datasets.sizes[level_class.members]
+    size_class = np.ceil(np.log2(np.maximum(sizes, 8)) / 2) * (sizes.max() > 2 * sizes.min())
+
+    def fit(job: Job, group: np.ndarray, start: np.ndarray | None, chunk: range) -> Block:
+        chosen = group[chunk.start : chunk.stop]
+        members = level_class.members[chosen]
+        fits = job.solve(datasets.batch(members, layout, level_class.y), start=start)
+        if fits.confounded.any():  # An alias that all data sets have changes no meaning.
+            count, involved = datasets.aliases_of_all(layout)
+            more = (fits.aliased.sum(1) > count) | (fits.aliased & ~involved).any(1)
+            fits = fits._replace(confounded=fits.confounded & more[:, None])
+        levels = [each._replace(codes=each.codes[chosen]) for each in level_class.levels or ()]
+        return Block.of(layout, fits, datasets.keys[members])._replace(levels=levels or None)
+
+    jobs = []
+    for group in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
+        mean, longest = int(sizes[group].mean()), int(sizes[group].max())
+        jobs.append((Job(layout, settings, len(group), mean, longest=longest), group))
+    start, (job, group) = None, max(jobs, key=lambda each: len(each[1]))
+    if len(sizes) >= 20 * _PILOT and not layout.likelihood.can_have_several_maxima:
+        pilot = level_class.members[group[:_PILOT]]
+        start = _typical(job, datasets.batch(pilot, layout, level_class.y))
+    return [(job, partial(fit, job, group, start), range(len(group))) for job, group in jobs]
+
+
+def _typical(job: Job, pilot: Batch) -> np.ndarray | None:
+    """The mean estimate of a few data sets, if they agree well enough for it to save a step."""
+    fits = job.solve(pilot)
+    good = (fits.status == CONVERGED) & ~fits.dropped.any(1)
+    if good.sum() < len(pilot) / 2:
+        return None
+    median = np.median(fits.params[good], axis=0)
+    close = np.median(abs(fits.params[good] - median) / fits.se[good], axis=0).max() < 3
+    return fits.params[good].mean(0)[None] if close else None
+
+
+def _fit_alone(datasets: DataSets, member: int, settings: Settings) -> Block:
+    key, sampling = (
+        datasets.keys[[member]],
+        Sampling(datasets.is_sample, weighted=datasets.is_sample),
+    )
+    try:
+        fit = fit_design(Fitted, datasets.design_of(member), settings, sampling)
+    except NothingToFitError:
+        return Block.unfitted(key, ONE_LEVEL, datasets.nobs[member])
+    except OrdjaxError as error:
+        return Block.unfitted(key, REFUSED)._replace(source=error)
+    block = Block.of_fit(fit, key)
+    if fit.confounded.any() and (~fit.kept).sum() > datasets.aliases_of_all(fit.layout)[0]:
+        return block.without(fit.confounded)
+    return block
