@@ -131,5 +131,6 @@ def test_later_edits_do_not_reach_a_fit(wrap):
     weights[:] = 1
     for values in (*columns.values(), *fit.arrays()[1:5]):
         values[:] = 0
-    fit.params.iloc[:] = fit.se.iloc[:] = 0
+    params, se = fit.params, fit.se
+    params.iloc[:] = se.iloc[:] = 0
     assert_allclose(results(), before)

@@ -103,7 +103,7 @@ class DataSets:
         return self._aliases[whole.likelihood]
 
     def _with_levels_left_out(self, part: int) -> np.ndarray:
-        """The data sets with a value that only incomplete rows have, which is a level all the same."""
+        """The data sets with a value that only incomplete rows have, which still is a level."""
         if self.left_out is None:
             return np.empty(0, int)
         (owner, every), labels = self.left_out, self.outcomes[part]

@@ -64,7 +64,7 @@ def test_small_models_and_their_follow_up_calls_share_compilations(caplog):
 )
 def test_numpy_and_the_kernel_give_the_same_fits(model, monkeypatch):
     data = sample(1500).assign(w=lambda d: d.index % 3, set=lambda d: d.index % 4 > 0)
-    data = data[(data["y"] != 1) | data["set"]].assign(z=lambda d: d["z"].mask(d.index < 40))
+    data = data[(data["z"] != 1) | data["set"]].assign(z=lambda d: d["z"].mask(d.index < 40))
     results = []
     for route in (Route.NUMPY, Route.PADDED):
         monkeypatch.setattr(plan, "_ROUTES", {route: lambda job: True})
