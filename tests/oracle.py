@@ -50,8 +50,8 @@ def cell_probabilities(first, second, log_odds):
 
 
 def loglik(probabilities, cells):
-    own = probabilities[np.arange(len(cells)), cells]
-    return np.log(own).sum() if (own > 0).all() else -1e10
+    observed = probabilities[np.arange(len(cells)), cells]
+    return np.log(observed).sum() if (observed > 0).all() else -1e10
 
 
 def standard_errors(probabilities, cells, point, step):
@@ -69,22 +69,28 @@ def standard_errors(probabilities, cells, point, step):
     return np.sqrt(axes**2 @ (1 / np.maximum(curvatures, 1e-7)))
 
 
-def maximise(probabilities, cells, starts, slack=None):
-    """The best of SciPy's searches from each start, among those that keep `slack` above zero."""
+def local_maxima(probabilities, cells, starts, slack=None):
+    """(log-likelihood, point) where SciPy's search from each start ends, if `slack` holds there."""
     constraints = {"type": "ineq", "fun": lambda p: slack(p).ravel()} if slack else ()
-    best = -np.inf
+    ends = []
     with np.errstate(all="ignore"):
         for start in starts:
-            found = optimize.minimize(
+            end = optimize.minimize(
                 lambda p: -loglik(probabilities(p), cells),
                 start,
                 method="SLSQP",
                 constraints=constraints,
                 options={"ftol": 1e-11, "maxiter": 150},
             )
-            if not slack or slack(found.x).min() > -1e-8:
-                best = max(best, -found.fun)
-    return best
+            if not slack or slack(end.x).min() > -1e-8:
+                ends.append((-end.fun, end.x))
+    return ends
+
+
+def maximise(probabilities, cells, starts, slack=None):
+    """The highest log-likelihood of `local_maxima`."""
+    ends = local_maxima(probabilities, cells, starts, slack)
+    return max((height for height, _ in ends), default=-np.inf)
 
 
 def unbounded(design, y, valid=False):

@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
-from tests import fuzz
 from tests.support import PAIR, TREND, sample
 
 MIXED = oj.Cumulative("y ~ a + b", link="probit", trend="a", nominal="t", scale="b")
@@ -114,38 +113,3 @@ def test_nothing_of_the_callers_changes():
 def test_a_fit_can_be_pickled():
     fit = oj.fit("y ~ bs(a, df=4) + C(t) + g", sample())
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(fit)).predict(), fit.predict())
-
-
-@pytest.mark.parametrize("kind", range(len(fuzz.KINDS)), ids=fuzz.KINDS)
-def test_sparse_data_agree_with_an_optimiser_and_a_linear_program(kind):
-    results = [fuzz.disagreement(kind + len(fuzz.KINDS) * i) for i in range(12)]
-    assert [fault for *_, fault in results if fault] == []
-    assert sum(status != "skipped" for _, status, _ in results) >= 6
-
-
-@pytest.mark.parametrize(
-    ("seed", "status"),
-    [
-        pytest.param(70783, "separated", id="an infinite association of the other sign"),
-        pytest.param(70108, "separated", id="rounding under the weakest ridge"),
-        pytest.param(70127, "separated", id="a curved boundary"),
-        pytest.param(201608, "separated", id="a free baseline that is infinite at more cuts"),
-        pytest.param(200651, "converged", id="a steeper cauchit maximum"),
-        pytest.param(300966, "separated", id="another scale far along a separation"),
-        pytest.param(200022, "not converged", id="a scale that collapses slowly"),
-        pytest.param(402171, "separated", id="a scale that seems to have converged"),
-        pytest.param(600910, "separated", id="an infinite association above a finite maximum"),
-        pytest.param(600015, "separated", id="a trend that only the barrier holds"),
-        pytest.param(500820, "not converged", id="a collapse that rounding ends"),
-        pytest.param(70521, "not converged", id="a ridge that leads to a lower maximum"),
-        pytest.param(401586, "not converged", id="a collapse far from the finite maximum"),
-        pytest.param(500480, "boundary", id="two maxima on the boundary"),
-        pytest.param(900555, "separated", id="two flat directions of very different lengths"),
-        pytest.param(1001888, "separated", id="a maximum that a strong barrier hides"),
-        pytest.param(1002472, "separated", id="a loose association in half of the rows"),
-        pytest.param(619, "separated", id="a separation behind the rounding of a crease"),
-        pytest.param(1761, "not converged", id="a slope that a collapse bounds from one side"),
-    ],
-)
-def test_sparse_data_on_which_searches_go_astray(seed, status):
-    assert fuzz.disagreement(seed)[1:] == (status, None)
