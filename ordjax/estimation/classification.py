@@ -1,13 +1,14 @@
-"""What the end of a careful search means: each lane's status, and which estimates are finite."""
+"""From the end of a search to each data set's status, and to the estimates that are finite."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ordjax.backend.problem import Problem, SolveResult
-from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Status
+from ordjax.estimation import tolerances
+from ordjax.estimation.continuation import Maximum
 from ordjax.estimation.identification import ObservedLevels
 from ordjax.estimation.objective import effective_parameters, unpenalised
 from ordjax.estimation.solution import (
@@ -17,160 +18,147 @@ from ordjax.estimation.solution import (
     SEPARATED,
     Solution,
     Standardised,
-    report,
+    in_user_units,
 )
 from ordjax.estimation.whitening import Whitened
 
-_WIDE, _FLAT, _FLAT_AT_A_MAXIMUM = 1e3, 1e6, 1e10
-"""Variances in orthonormal coordinates at a total weight of one, where a few is ordinary."""
-_BLURRED = 0.02
-"""The share of rounding in the information that moves a standard error by 1%."""
 
+class Directions(NamedTuple):
+    """The columns of a covariance factor, split in two. Each has zeros for the other's."""
 
-class Endpoints(NamedTuple):
-    """Where searches ended."""
-
-    problems: Problem
-    found: SolveResult
-    constrained: np.ndarray
-    active: np.ndarray
-    ordinary: SolveResult
-    """The same points without the barrier."""
-
-
-class _Directions(NamedTuple):
-    """The covariance's cov_factor, split into the columns that the data determine and the others."""
-
-    steep: np.ndarray
+    determined: np.ndarray
     flat: np.ndarray
     blurred: np.ndarray
-    """Per lane: has rounding spoilt the steep ones?"""
+    """Per data set: has rounding spoilt the determined ones?"""
 
 
 def classify(
-    likelihood: Likelihood, white: Whitened, observed: ObservedLevels, ends: Endpoints, size: int
+    likelihood: Likelihood,
+    white: Whitened,
+    observed: ObservedLevels,
+    problems: Problem,
+    maximum: Maximum,
 ) -> Solution:
-    """The solution of lanes of `size` rows."""
-    problems, found, constrained, active, ordinary = ends
-    endpoint = found.endpoint
-    steep, flat, blurred = _directions(likelihood, ends, size)
-    separated = flat.any((1, 2))
-    # On the boundary, errors come from the ordinary information, unless that is singular.
-    cov_factor = ordinary.endpoint.cov_factor * observed.free[..., None]
-    variance = (cov_factor[:, likelihood.band :] ** 2).sum((1, 2)) * problems.criterion.weight
-    usable = constrained & ~separated & (ordinary.endpoint.damping == 0) & (variance < 1e8)
-    cov_factor = np.where(usable[:, None, None], cov_factor, steep)
-    standard = Standardised(
-        white.coordinates, endpoint.params, cov_factor, found.derivatives.information, flat
-    )
-    user = report(likelihood, standard, endpoint.band_variance)
+    """A fit is separated if it has a flat direction, and on the boundary if it needed a barrier.
 
-    unbounded = np.zeros_like(observed.free)
-    if separated.any():
-        unbounded = _unbounded(likelihood, standard, steep, flat)
-    at_top = (
-        (endpoint.status != Status.UNFINISHED) & (endpoint.damping < 1e-6) & (usable | ~blurred)
+    It has not converged if its search is unfinished, stalled without a flat direction or ended
+    at a saddle or outside the constraint, if its standard errors would be blurred, or if its scale
+    has collapsed.
+    """
+    result, plain, _, constrained = maximum
+    endpoint = result.endpoint
+    determined, flat, blurred = split_directions(likelihood, problems, maximum)
+    separated = flat.any((1, 2))
+    # On the boundary, errors come from the data's information alone, unless that is singular.
+    regular = (plain.endpoint.damping == 0) & (
+        total_variance(problems, plain) < 1 / tolerances.FLAT
     )
-    if any(likelihood.row_model.scaled):
-        # Far out, it is rounding that ends a scale's collapse. And rows of no scale bound other
-        # parameters from one side, which the information mistakes for fixing them.
-        scales = likelihood.having("scale")
-        collapsed = (flat[:, scales] ** 2).sum((1, 2)) > (steep[:, scales] ** 2).sum((1, 2))
-        pinned = collapsed & (_diagonal(found).max(1) > 1e8 * problems.criterion.weight)
-        at_top &= (abs(endpoint.params).max(1) < 1e9) & ~pinned
+    from_data = constrained & ~separated & regular
+    cov_factor = np.where(
+        from_data[:, None, None], _of_free(problems, plain.endpoint.cov_factor), determined
+    )
+    standard = Standardised(
+        white.coordinates, endpoint.params, cov_factor, result.derivatives.information, flat
+    )
+    point, se, user_cov_factor = in_user_units(likelihood, standard, endpoint.band_variance)
+    infinite = np.zeros_like(observed.free)
+    if separated.any():  # Those that, in the user's units, move most along the flat directions.
+        moves = white.coordinates.restore(likelihood, endpoint.params, flat)[1]
+        infinite = np.linalg.norm(moves, axis=-1) > se
+
+    failed = (endpoint.status == Status.UNFINISHED) | (endpoint.status == Status.FLAT) & ~separated
+    failed |= (endpoint.damping >= tolerances.FLAT) | blurred & ~from_data
+    failed |= constrained & result.invalid.any(1)
+    failed |= _has_collapsed(likelihood, problems, maximum, infinite)
     status = np.select(
-        [~at_top, separated, constrained, endpoint.status == Status.CONVERGED],
-        [NOT_CONVERGED, SEPARATED, BOUNDARY, CONVERGED],
-        NOT_CONVERGED,
+        [failed, separated, constrained], [NOT_CONVERGED, SEPARATED, BOUNDARY], CONVERGED
     )
-    failed = (status == NOT_CONVERGED)[:, None]
+    # Slack times multiplier is the barrier's strength, and a constraint binds if its slack is less.
+    binding = result.slack < np.sqrt(tolerances.STRENGTHS[-1])
     return Solution(
-        params=np.where(unbounded & ~failed, np.nan, user["params"]),
-        se=np.where(unbounded | failed, np.nan, user["se"]),
-        cov_factor=user["cov_factor"],
-        loglik=unpenalised(problems, found),
+        params=np.where(infinite & ~failed[:, None], np.nan, point),
+        se=np.where(infinite | failed[:, None], np.nan, se),
+        point=point,
+        loglik=unpenalised(problems, result),
         nobs=observed.weight,
-        df=effective_parameters(problems, steep),
+        df=effective_parameters(problems, determined),
         status=status,
         iterations=endpoint.iterations,
         dropped=~observed.free,
-        point=user["point"],
         aliased=white.aliased,
         confounded=white.confounded & observed.free,
         constrained=constrained,
-        active=active,
+        active=np.where(constrained[:, None], binding, result.invalid),
+        cov_factor=user_cov_factor,
         standard=standard,
     )
 
 
-def _directions(likelihood: Likelihood, ends: Endpoints, size: int) -> _Directions:
-    """Along a separation the information dies away while the search runs on.
+def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum) -> Directions:
+    """The separation rule: a principal axis is flat if the data leave no information along it.
 
-    A search that did converge has a finite maximum, unless rounding, a ridge or a barrier is all
-    that stopped it.
+    So it is if the information is below FLAT, or is WEAK and artificial: much of it is rounding,
+    or most of it vanished in the path's last stage and so came from the ridge or the barrier.
     """
-    (_, _, criterion, _), found, constrained, _, ordinary = ends
-    cov_factor = np.nan_to_num(
-        found.endpoint.cov_factor * criterion.free[..., None], posinf=0, neginf=0
+    endpoint, weight = maximum.result.endpoint, problems.criterion.weight[:, None]
+    axes, dense = _of_free(problems, endpoint.cov_factor), slice(likelihood.band, None)
+    variance, earlier_variance = np.zeros((2, len(axes), axes.shape[2]))
+    if len(weak := np.flatnonzero(total_variance(problems, maximum.result) > 1 / tolerances.WEAK)):
+        # The covariance itself would lose its second flattest axis in the rounding of the first.
+        _, deviations, rotation = np.linalg.svd(axes[weak, dense])
+        axes[weak], variance[weak] = axes[weak] @ rotation.mT, deviations**2
+        earlier = _of_free(problems, maximum.earlier_cov_factor)[weak, dense]
+        earlier_variance[weak] = np.linalg.svdvals(earlier) ** 2
+    information = 1 / (variance * weight)
+    noise = (endpoint.damping + np.finfo(float).eps)[:, None] * (_diagonal(maximum.result) + weight)
+    rounding = np.einsum("di,dik->dk", noise, axes[:, dense] ** 2)
+
+    # A scale can near its limit so fast that Newton's steps become negligible on the way.
+    converged = (endpoint.status == Status.CONVERGED) & (not any(likelihood.row_model.scaled))
+    least = np.where(
+        converged & ~maximum.constrained, tolerances.FLAT_AT_A_MAXIMUM, tolerances.FLAT
     )
-    dense = cov_factor[:, likelihood.band :] * criterion.weight[:, None, None] ** 0.5
-    if (dense**2).sum((1, 2)).max() <= _WIDE:
-        blurred = _rounding_along(found, criterion.weight, cov_factor).sum(1) > _BLURRED
-        return _Directions(cov_factor, np.zeros_like(cov_factor), blurred)
-    # The covariance itself would lose its second flattest direction in the rounding of the first.
-    _, spreads, axes = np.linalg.svd(dense)
-    cov_factor, variances = cov_factor @ axes.mT, spreads**2
-
-    trusted = (found.endpoint.status == Status.CONVERGED) & ~constrained
-    trusted &= variances[:, 0] < _FLAT_AT_A_MAXIMUM
-    # A scale approaches its limit so fast that the steps become negligible on the way.
-    trusted &= (cov_factor[:, likelihood.having("scale")] ** 2).sum(
-        (1, 2)
-    ) * criterion.weight < _FLAT
-    is_flat = (variances > _FLAT) & ~trusted[:, None]
-    # An infinite association or scale makes a crease, whose rounding hides a flat direction.
-    rounding, wide = _rounding_along(found, criterion.weight, cov_factor), variances > _WIDE
-    is_flat |= wide & (rounding > 0.25)
-    # Beside a separation, a barrier holds an undetermined estimate, the more firmly in few rows.
-    fixed = variances > _WIDE * np.maximum(size, criterion.weight)[:, None]
-    fixed &= _information_along(ordinary.derivatives.information, cov_factor) < 0.5
-    is_flat |= fixed & (constrained & is_flat.any(1))[:, None]
-    blurred = (rounding * ~wide).sum(1) > _BLURRED
-    return _Directions(cov_factor * ~is_flat[:, None], cov_factor * is_flat[:, None], blurred)
-
-
-def _diagonal(found: SolveResult) -> np.ndarray:
-    return abs(np.einsum("lii->li", found.derivatives.information.dense_block))
-
-
-def _rounding_along(found: SolveResult, weight: np.ndarray, cov_factor: np.ndarray) -> np.ndarray:
-    """The share of each column's information that is only rounding, or the solver's damping."""
-    diagonal = _diagonal(found) + weight[:, None]
-    noise = (found.endpoint.damping + np.finfo(float).eps)[:, None] * diagonal
-    return np.einsum(
-        "li,lik->lk", noise, cov_factor[:, cov_factor.shape[1] - noise.shape[1] :] ** 2
+    artificial = (rounding > tolerances.ARTIFICIAL) | (
+        earlier_variance < tolerances.ARTIFICIAL * variance
     )
+    is_weak = information < tolerances.WEAK
+    is_flat = ((information < least[:, None]) | is_weak & artificial)[:, None]
+    blurred = (rounding * ~is_weak).sum(1) > tolerances.BLURRED
+    return Directions(axes * ~is_flat, axes * is_flat, blurred)
 
 
-def _information_along(information: Information, cov_factor: np.ndarray) -> np.ndarray:
-    """For each column of a cov_factor, in which a band already takes its best values."""
-    head, rest = np.split(cov_factor, [information.diagonal.shape[1]], axis=1)
-    return (rest * (information.dense_block @ rest + information.border.mT @ head)).sum(1)
+def has_kink(problems: Problem, result: SolveResult) -> np.ndarray:
+    """Per data set: is the likelihood folded, as by an infinite association or a scale of zero?"""
+    criterion, diagonal = problems.criterion, _diagonal(result)
+    reach = np.maximum(
+        criterion.max_abs_x[:, criterion.max_abs_x.shape[1] - diagonal.shape[1] :], 1
+    )
+    return (diagonal > tolerances.KINK * criterion.weight[:, None] * reach**2).any(1)
 
 
-def _unbounded(
-    likelihood: Likelihood, standard: Standardised, steep: np.ndarray, flat: np.ndarray
+def total_variance(problems: Problem, result: SolveResult) -> np.ndarray:
+    """The trace of the covariance past any band, at unit total weight."""
+    cov_factor = _of_free(problems, result.endpoint.cov_factor)
+    dense = cov_factor[:, cov_factor.shape[1] - cov_factor.shape[2] :]
+    return (dense**2).sum((1, 2)) * problems.criterion.weight
+
+
+def _has_collapsed(
+    likelihood: Likelihood, problems: Problem, maximum: Maximum, infinite: np.ndarray
 ) -> np.ndarray:
-    """The parameters that, in the user's units, move more along the flat directions."""
+    """The collapse rule: an infinite scale is a separation only if it is flat and makes no kink.
+
+    At a kink, rows of no scale bound other parameters from one side, which the information
+    mistakes for determining them.
+    """
     scales = likelihood.having("scale")
+    extreme = abs(maximum.result.endpoint.params[:, scales]) > tolerances.INFINITE_LOG_SCALE
+    return np.where(infinite[:, scales].any(1), has_kink(problems, maximum.plain), extreme.any(1))
 
-    def spread(directions: np.ndarray, params: np.ndarray = standard.params) -> np.ndarray:
-        restored = standard.coordinates.restore(likelihood, params, directions)[1]
-        return np.linalg.norm(restored, axis=-1)
 
-    determined = spread(steep)
-    unbounded = spread(flat) > determined
-    # An infinite scale at the origin takes the whole location with it.
-    magnified = determined > 1e4 * spread(steep, standard.params * ~scales)
-    infinite = scales & (unbounded | (abs(standard.params) > 10))
-    return unbounded | (magnified & infinite.any(1, keepdims=True))
+def _of_free(problems: Problem, cov_factor: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(cov_factor * problems.criterion.free[..., None], posinf=0, neginf=0)
+
+
+def _diagonal(result: SolveResult) -> np.ndarray:
+    return abs(np.einsum("dii->di", result.derivatives.information.dense_block))

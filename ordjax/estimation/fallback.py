@@ -1,51 +1,28 @@
-"""The slower estimator, for data sets that plain Newton's method does not settle."""
+"""The slower estimator, for the data sets that plain Newton's method does not settle."""
 
 import numpy as np
 
 from ordjax.backend.backends import Backend, evaluate_at, prepare, prepare_bias_reducing
-from ordjax.backend.batch import Batch, select, select_shared, with_replaced
+from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.core import coordinates as standardise
 from ordjax.core.likelihood import Rows
+from ordjax.core.links import LINKS
 from ordjax.core.newton import Status
-from ordjax.estimation.boundary import constrain
-from ordjax.estimation.classification import Endpoints, classify
+from ordjax.estimation import tolerances
+from ordjax.estimation.classification import classify, has_kink, total_variance
+from ordjax.estimation.continuation import Maximum, constrain, follow_path, with_ridge
 from ordjax.estimation.identification import ObservedLevels
-from ordjax.estimation.multistart import Searches, best_of, has_loose_association, multistart
+from ordjax.estimation.multistart import Starts, best_of, search, starting_points, unit_weight
 from ordjax.estimation.objective import from_margins, make_problems
-from ordjax.estimation.ridge_path import rescue, with_bounded_root
 from ordjax.estimation.solution import Estimator, Quadratic, Solution
-from ordjax.estimation.whitening import EXTREME, whiten
-
-ITERATIONS = 150
-_SMALL_DATA = 1000
-"""Up to so many rows, a loose association is searched from several starts."""
+from ordjax.estimation.whitening import whiten
 
 
 def solve_carefully(
     estimator: Estimator, rows: Rows, observed: ObservedLevels, penalty: Quadratic | None
 ) -> Solution:
-    """Fit each lane in its own coordinates, from several starts, within the constraint."""
-    likelihood = estimator.likelihood
-    solution, loose = _solve(estimator, rows, observed, penalty, likelihood.can_have_several_maxima)
-    again = np.flatnonzero(loose & ((rows.weights > 0).sum(1) <= _SMALL_DATA))
-    if not len(again) or likelihood.can_have_several_maxima:
-        return solution
-    penalty = select_shared(penalty, again)
-    better, _ = _solve(
-        estimator, select(rows, again), select(observed, again), penalty, restart=True
-    )
-    return with_replaced(solution, again, better)
-
-
-def _solve(
-    estimator: Estimator,
-    rows: Rows,
-    observed: ObservedLevels,
-    penalty: Quadratic | None,
-    restart: bool,
-) -> tuple[Solution, np.ndarray]:
-    """The solution, and the lanes whose association is loose."""
+    """Fit each data set in its own coordinates, from several starts, within the constraint."""
     likelihood = estimator.likelihood
     white = whiten(estimator, rows, observed.free, linear=penalty is not None)
     observed = observed._replace(free=observed.free & ~white.aliased)
@@ -55,66 +32,82 @@ def _solve(
     problems = make_problems(
         likelihood, observed, white.coordinates, start, abs(rows.x).max(2), penalty
     )
-    # An extreme value makes a plateau, which a start from the other rows' fit is past.
-    restart |= white.distance.max() >= EXTREME
-    lanes, problems, found = _search(estimator, rows, problems, white.distance if restart else None)
-    ends = _within_constraint(estimator, rows, lanes, problems, found)
-    best = best_of(Searches(lanes, problems, ends.found))
-    ends = select(ends, best)
-    cov_factor = np.nan_to_num(ends.found.endpoint.cov_factor, nan=1e10) * observed.free[..., None]
-    # These columns are centred on their means, so two rows can be twice the reach apart.
-    loose = has_loose_association(likelihood, cov_factor, 2 * ends.problems.criterion.max_abs_x)
-    return classify(likelihood, white, observed, ends, rows.x.shape[2]), loose
-
-
-def _search(
-    estimator: Estimator, rows: Rows, problems: Problem, distance: np.ndarray | None
-) -> Searches:
-    """The ordinary searches, each with its lane. With the rows' `distance`, a lane has several."""
-    backend, lanes = prepare(Batch.of(rows), None, estimator.plan), np.arange(len(problems.start))
-    problems = from_margins(estimator.likelihood, backend, lanes, problems, 3)
+    backend = prepare(Batch.of(rows), None, estimator.plan)
+    problems = from_margins(likelihood, backend, problems)
     if estimator.firth:
-        return Searches(lanes, problems, _reduce_bias(estimator, rows, backend, problems))
-    if distance is None:
-        found = backend.maximise(lanes, problems, ITERATIONS)
+        maximum = Maximum.without_path(_reduce_bias(estimator, rows, backend, problems))
     else:
-        lanes, problems, found = multistart(
-            estimator, rows, distance, backend, problems, ITERATIONS
-        )
-    invalid = found.invalid.any(1) & estimator.constrain
-    if len(lost := np.flatnonzero((found.endpoint.status == Status.UNFINISHED) & ~invalid)):
-        rescued = rescue(
-            estimator.likelihood, backend, lanes[lost], select(problems, lost), select(found, lost)
-        )
-        found = with_replaced(found, lost, rescued)
-    return Searches(lanes, problems, with_bounded_root(backend, lanes, problems, found))
+        starts = starting_points(estimator, rows, backend, problems, white.distance)
+        maximum = _maximise(estimator, rows, backend, problems, starts)
+    return classify(likelihood, white, observed, problems, maximum)
 
 
-def _within_constraint(
-    estimator: Estimator, rows: Rows, lanes: np.ndarray, problems: Problem, found: SolveResult
-) -> Endpoints:
-    active, ordinary = found.invalid, found
-    constrained = active.any(1) & estimator.constrain
-    if len(bound := np.flatnonzero(constrained)):
-        own = select(rows, lanes[bound])
-        inside, plain = constrain(
-            estimator, own, select(problems, bound), found.endpoint.params[bound]
+def _maximise(
+    estimator: Estimator, rows: Rows, backend: Backend, problems: Problem, starts: Starts
+) -> Maximum:
+    """Newton's method from the starts. Where its best point will not do, the path from the same.
+
+    A search that is unfinished, or has stalled at a kink or with no flat direction, takes the path
+    without a barrier, unless that ends lower. An invalid maximum takes it with one.
+    """
+    result = _ordinary_maximum(estimator, rows, backend, problems, starts)
+    maximum, endpoint = Maximum.without_path(result), result.endpoint
+    unguarded = np.zeros(rows.weights.shape, bool)
+
+    is_flat = total_variance(problems, result) > 1 / tolerances.FLAT
+    stuck = (endpoint.status == Status.FLAT) & (has_kink(problems, result) | ~is_flat)
+    stuck |= endpoint.status == Status.UNFINISHED
+    if len(lost := np.flatnonzero(stuck & ~(result.invalid.any(1) & estimator.constrain))):
+        limit = follow_path(
+            estimator, select(rows, lost), select(problems, lost), starts.of(lost), unguarded[lost]
         )
-        found, ordinary = with_replaced((found, found), bound, (inside, plain))
-        active[bound] = inside.slack < 1e-6
-    return Endpoints(problems, found, constrained, active, ordinary)
+        loss = endpoint.objective[lost] - limit.result.endpoint.objective
+        lower = loss > tolerances.PATH_TOLERANCE * problems.criterion.weight[lost]
+        maximum = with_replaced(maximum, lost[~lower], select(limit, ~lower))
+
+    if len(invalid := np.flatnonzero(maximum.result.invalid.any(1) & estimator.constrain)):
+        rows, problems, params = select((rows, problems, maximum.result.endpoint.params), invalid)
+        valid = constrain(estimator, rows, problems, starts.of(invalid), params, unguarded[invalid])
+        maximum = with_replaced(maximum, invalid, valid)
+    return maximum
+
+
+def _ordinary_maximum(
+    estimator: Estimator, rows: Rows, backend: Backend, problems: Problem, starts: Starts
+) -> SolveResult:
+    unit, criterion = unit_weight(rows), problems.criterion
+    # A heavy tail nears its limit so slowly that its information is lost before its gains are.
+    if not all(LINKS[link].log_concave for link in estimator.likelihood.row_model.links):
+        criterion = criterion._replace(negligible=tolerances.NEGLIGIBLE_GAIN * unit)
+    per_start = select(problems._replace(criterion=criterion), starts.datasets)
+    kept, result = search(
+        backend,
+        starts.datasets,
+        per_start._replace(guess=starts.points),
+        unit,
+        tolerances.MAX_STEPS,
+    )
+    result = select(result, best_of(starts.datasets[kept], result.endpoint, criterion.weight))
+    # The rounding errors of a vast variance would drown the others, so the weakest ridge caps it.
+    endpoint = result.endpoint
+    if len(vast := np.flatnonzero(total_variance(problems, result) > 1 / np.finfo(float).eps)):
+        ridged = with_ridge(select(problems, vast), tolerances.STRENGTHS[-1])
+        capped = evaluate_at(backend, vast, ridged, endpoint.params[vast])
+        endpoint.cov_factor[vast] = capped.endpoint.cov_factor
+    return result
 
 
 def _reduce_bias(
-    estimator: Estimator, rows: Rows, plain: Backend, problems: Problem
+    estimator: Estimator, rows: Rows, backend: Backend, problems: Problem
 ) -> SolveResult:
-    """Solve the adjusted score equations, and report the plain likelihood there."""
-    lanes = np.arange(len(problems.start))
+    """Solve Firth's adjusted score equations, and report the plain likelihood there."""
+    datasets = np.arange(len(problems.start))
     adjusted = prepare_bias_reducing(Batch.of(rows), estimator.plan)
-    endpoint = adjusted.maximise(lanes, problems, ITERATIONS, False).endpoint
-    found = evaluate_at(plain, lanes, problems, endpoint.params)
-    status = np.where(endpoint.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)
-    ended = found.endpoint._replace(
-        params=endpoint.params, status=status, iterations=endpoint.iterations
+    root = adjusted.maximise(datasets, problems, tolerances.BARRIER_STEPS, False).endpoint
+    result = evaluate_at(backend, datasets, problems, root.params)
+    status = np.where(root.status == Status.CONVERGED, Status.CONVERGED, Status.UNFINISHED)
+    return result._replace(
+        endpoint=result.endpoint._replace(
+            params=root.params, status=status, iterations=root.iterations
+        )
     )
-    return found._replace(endpoint=ended)

@@ -10,10 +10,15 @@ from ordjax.core.predictors import Predictor
 
 
 class ObservedLevels(NamedTuple):
+    """Arrays lead with a data set axis."""
+
     counts: list[np.ndarray]
+    """Per outcome, the weight at each level."""
     weight: np.ndarray
+    """The total weight of the rows that have an outcome."""
     level_maps: tuple[np.ndarray, ...]
     free: np.ndarray
+    """Per parameter: is it identified, and not fixed?"""
     usable: np.ndarray
     """Does every outcome have two levels or more?"""
 
@@ -29,20 +34,20 @@ def observed_levels(
         _, first, which = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], True, True)
         patterns = present[first]
     by_outcome = np.split(patterns, np.cumsum(likelihood.levels)[:-1], axis=1)
-    usable = np.all([own.sum(1) > 1 for own in by_outcome], axis=0)
+    usable = np.all([levels.sum(1) > 1 for levels in by_outcome], axis=0)
     free = (_identified(likelihood, by_outcome) & usable[:, None])[which]
     return ObservedLevels(
         counts,
         counts[0].sum(1) if len(counts) == 1 else batch.weight(likelihood.levels),
-        tuple(level_map(own)[which] for own in by_outcome),
+        tuple(level_map(levels)[which] for levels in by_outcome),
         free if fixed is None else free & ~fixed,
         usable[which],
     )
 
 
 def _identified(likelihood: Likelihood, present: list[np.ndarray]) -> np.ndarray:
-    """A cut survives if its own level is present, and so is a lower one."""
-    live = [own[:, 1:] & (own.cumsum(1)[:, :-1] > 0) for own in present]
+    """Per pattern and parameter. Cut k is identified if level k and a lower one are present."""
+    live = [levels[:, 1:] & (levels.cumsum(1)[:, :-1] > 0) for levels in present]
     parts = []
     for margin, cuts in zip(likelihood.margins, live, strict=True):
         parts += _on_cuts(margin.location, cuts)
@@ -54,18 +59,19 @@ def _identified(likelihood: Likelihood, present: list[np.ndarray]) -> np.ndarray
 
 
 def _on_cuts(predictor: Predictor, live: np.ndarray) -> list[np.ndarray]:
+    """Per term, the parameters that the live cuts (patterns, cuts) identify."""
     parts = []
     for term in predictor.terms:
         if term.variation == "scored":
-            own = np.array([_independent(term.scores[:, cuts]) for cuts in live])
+            identified = np.array([_independent(term.scores[:, cuts]) for cuts in live])
         else:
-            own = live if term.variation == "each" else np.ones((len(live), 1), bool)
-        parts.append(np.tile(own, term.count))
+            identified = live if term.variation == "each" else np.ones((len(live), 1), bool)
+        parts.append(np.tile(identified, term.count))
     return parts
 
 
 def _independent(scores: np.ndarray) -> np.ndarray:
-    """The rows that add to a constant and to the later rows, so the first is the reference."""
+    """The rows of `scores` that are linearly independent of a constant and of the later rows."""
     kept = np.zeros(len(scores), bool)
     basis = np.full((1, scores.shape[1]), max(scores.shape[1], 1) ** -0.5)
     for i in reversed(range(len(scores))):

@@ -1,179 +1,154 @@
-"""Several starts for likelihoods that can have several maxima."""
+"""The multistart rule: where searches start, and which of them are carried on."""
 
-from typing import NamedTuple
+import itertools
+import math
+from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from ordjax.backend.backends import Backend, prepare
-from ordjax.backend.batch import Batch, joined, select, with_replaced
+from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
+from ordjax.core.coordinates import reach
 from ordjax.core.likelihood import Likelihood, Rows
-from ordjax.core.newton import Criterion, NewtonResult, Status
+from ordjax.core.newton import NewtonResult, Status
+from ordjax.estimation import tolerances
 from ordjax.estimation.solution import Estimator
 
-_FEW_ROWS = 200
-"""Up to so many, chance alone makes rival maxima, and far from each other."""
-_SCARCE = 2
-"""Up to so many observations per parameter, the boundary too can hold rival maxima."""
-_STRONG = 10
-"""A log odds ratio that leaves a cell all but empty."""
-_LOOSE = 3
-"""The standard error of a log odds ratio."""
-_HEAT = 20
-"""The evaluations that every start gets."""
-_HOPELESS = 3
-"""A search that then trails the best by this much log-likelihood, at unit weights, is given up."""
 
+class Starts(NamedTuple):
+    """One or more starting points for each data set."""
 
-class Searches(NamedTuple):
-    """Any number of searches for each lane, in the lanes' order."""
-
-    lanes: np.ndarray
-    problems: Problem
-    found: SolveResult
-
-
-class Guesses(NamedTuple):
-    """Any number of starting points for each lane, in the lanes' order."""
-
-    lanes: np.ndarray
+    datasets: np.ndarray
+    """(starts,), sorted."""
     points: np.ndarray
+    """(starts, parameters)."""
+
+    def of(self, chosen: np.ndarray) -> Self:
+        """Those of some data sets, which are numbered anew."""
+        kept = np.isin(self.datasets, chosen)
+        return type(self)(np.searchsorted(chosen, self.datasets[kept]), self.points[kept])
 
 
-def multistart(
-    estimator: Estimator,
-    rows: Rows,
-    distance: np.ndarray,
-    backend: Backend,
-    problems: Problem,
-    limit: int,
-) -> Searches:
-    """The searches that are still in the running.
+def starting_points(
+    estimator: Estimator, rows: Rows, backend: Backend, problems: Problem, distance: np.ndarray
+) -> Starts:
+    """The plain start, and more for the data sets that can have rival maxima.
 
-    Rival maxima come from rows of high leverage or from chance in few rows. So one guess is the
-    fit without the outlying rows, and the others point in fixed random directions, both ways. Few
-    rows then get guesses beyond the best maximum so far.
+    Those are the ones with a scale term or a link that is not log-concave, with an extreme row,
+    or with a weakly identified association. They also start from the fit without their outlying
+    rows, and from quasi-random points, the more the fewer observations a parameter has.
     """
-    lanes, guesses, few = np.arange(len(distance)), [problems.guess], distance.shape[1] <= _FEW_ROWS
-    if distance.max() > 6:
-        bulk = rows._replace(weights=rows.weights * np.where(distance > 4, 1e-4 / distance**2, 1))
-        trimmed = prepare(Batch.of(bulk), None, estimator.plan).maximise(lanes, problems, 12, False)
-        guesses.append(trimmed.endpoint.params)
-    for move in _moves(estimator.likelihood, few):
-        guesses += [problems.start + sign * move * problems.criterion.free for sign in (1, -1)]
-    row_weight = rows.weights.sum(1) / np.maximum((rows.weights > 0).sum(1), 1)
-    first = _race(backend, problems, guesses, row_weight, limit)
-    if not (few and estimator.likelihood.can_have_several_maxima):
-        return first
-    best = select(first.found.endpoint, best_of(first))
-    guesses = [guess * problems.criterion.free for guess in _beyond(estimator.likelihood, best)]
-    second = _race(backend, problems, guesses, row_weight, limit)
-    both = joined([first, second])
-    return select(both, np.argsort(both.lanes, kind="stable"))
+    likelihood, criterion, plain = estimator.likelihood, problems.criterion, problems.guess
+    datasets, steps = np.arange(len(plain)), tolerances.SCREENING_STEPS
+    rivals = likelihood.can_have_several_maxima | (distance.max(1) >= tolerances.EXTREME)
+    if likelihood.association is None and not rivals.any():
+        return Starts(datasets, plain)
+    first = backend.maximise(datasets, problems, steps, False).endpoint
+    if likelihood.association is None:
+        fitted = np.where(rivals[:, None], first.params, plain)
+    else:  # The plain start is the margins' fit, which is always valid.
+        fitted, ranges = plain, reach(likelihood, np.ptp(rows.x, axis=2)) * criterion.free
+        rivals |= has_weak_association(likelihood, first.cov_factor, ranges)
+
+    trimmed, outlying = plain, (distance > tolerances.OUTLYING) & rivals[:, None]
+    if outlying.any():
+        bulk = prepare(
+            Batch.of(rows._replace(weights=rows.weights * ~outlying)), None, estimator.plan
+        )
+        trimmed = bulk.maximise(datasets, problems, steps, False).endpoint.params
+
+    most = tolerances.MOST_STARTS // len(likelihood.margins)
+    per_parameter = criterion.weight / unit_weight(rows) / criterion.free.sum(1)
+    count = np.clip(tolerances.START_BUDGET / per_parameter, tolerances.FEWEST_STARTS, most)
+    location = (fitted - plain) * ~likelihood.having("scale")
+    stretches = np.resize(np.repeat(tolerances.STRETCHES, 2), (most, 1))
+    moves = stretches * location[:, None] + _moves(likelihood, most) * criterion.free[:, None]
+
+    points = np.concatenate([fitted[:, None], trimmed[:, None], plain[:, None] + moves], 1)
+    scattered = rivals[:, None] & (np.arange(most) < count[:, None])
+    wanted = np.column_stack([np.ones_like(rivals), outlying.any(1), scattered])
+    return Starts(np.nonzero(wanted)[0], points[wanted])
 
 
-def has_loose_association(
-    likelihood: Likelihood, cov_factor: np.ndarray, reach: np.ndarray
+def has_weak_association(
+    likelihood: Likelihood, cov_factor: np.ndarray, ranges: np.ndarray
 ) -> np.ndarray:
-    """The lanes in which some rows' association is so uncertain that it may have a rival maximum.
+    """Per data set: is an association parameter's standard error large, times its column's range?
 
     A small group can be matched by an infinite association, and often by one of either sign.
     """
-    own = likelihood.on_covariates & ~likelihood.marginal
-    return (np.linalg.norm(cov_factor[:, own], axis=2) * reach[:, own] > _LOOSE).any(1)
+    joint = ~likelihood.marginal
+    errors = np.linalg.norm(cov_factor[:, joint], axis=2) * ranges[:, joint]
+    return ~(errors <= tolerances.WEAK_ASSOCIATION).all(1)
 
 
-def _race(
-    backend: Backend,
-    problems: Problem,
-    guesses: list[np.ndarray],
-    row_weight: np.ndarray,
-    limit: int,
-) -> Searches:
-    lanes = np.arange(len(row_weight)).repeat(len(guesses))
-    problems = select(problems, lanes)._replace(guess=np.stack(guesses, 1).reshape(len(lanes), -1))
-    found = backend.maximise(lanes, problems, _HEAT)
-    lanes, problems, found = select(
-        (lanes, problems, found), _contenders(found.endpoint, row_weight)
-    )
-    if len(going := np.flatnonzero(found.endpoint.status == Status.UNFINISHED)):
-        onward = select(problems._replace(guess=found.endpoint.params), going)
-        found = with_replaced(found, going, backend.maximise(lanes[going], onward, limit))
-    return Searches(lanes, problems, found)
+def unit_weight(rows: Rows) -> np.ndarray:
+    """The weight of one observation, which makes absolute tolerances free of the weights' scale."""
+    return rows.weights.min(1, where=rows.weights > 0, initial=np.finfo(float).max)
 
 
-def _beyond(likelihood: Likelihood, best: NewtonResult) -> list[np.ndarray]:
-    """Steeper slopes, which give up on more rows, and other scales.
-
-    Those are tried far along any separation, and with a weak location, under which the rows of
-    the smallest scale are not yet deep in a tail.
-    """
-    slopes, scales = likelihood.having("slope"), likelihood.having("scale")
-    guesses = [best.params * np.where(slopes, 2, 1), best.params * np.where(scales, 1, 3)]
-    far = best.params + 3000 * best.step * ~scales * (best.status == Status.FLAT)[:, None]
-    weak = best.params * ~scales / 8
-    return guesses + [
-        location + change * scales for location in (far, weak) for change in (2, -2) if scales.any()
-    ]
-
-
-def stronger_association(
-    likelihood: Likelihood, params: np.ndarray, criterion: Criterion
-) -> Guesses:
-    """Where a free baseline is infinite at some cuts, a rival maximum may be so at more."""
-    baseline = _baseline(likelihood)
-    own = params[:, baseline]
-    strongest = np.take_along_axis(own, abs(own).argmax(1, keepdims=True), 1)
-    guesses = (
-        params * likelihood.marginal + np.sign(strongest) * _STRONG * baseline * criterion.free
-    )
-    lanes = np.flatnonzero(abs(strongest) > _STRONG)
-    return Guesses(lanes, guesses[lanes])
-
-
-def scattered(likelihood: Likelihood, rows: Rows, problems: Problem, count: int) -> Guesses:
-    """Random associations, for the lanes that have only a few observations per parameter."""
-    unit = np.where(rows.weights > 0, rows.weights, np.inf).min(1)
-    scarce = np.flatnonzero(problems.criterion.weight / unit <= _SCARCE * likelihood.size)
-    moves = np.random.default_rng(0).standard_normal((count, likelihood.size))
-    moves *= np.where(likelihood.marginal, 0.3, 2)
-    guesses = problems.guess[scarce, None] + moves * problems.criterion.free[scarce, None]
-    return Guesses(scarce.repeat(count), guesses.reshape(-1, likelihood.size))
-
-
-def _baseline(likelihood: Likelihood) -> np.ndarray:
-    """Which parameters are the association's intercepts."""
-    return likelihood.having("intercept") & ~likelihood.marginal
-
-
-def _moves(likelihood: Likelihood, few: bool) -> np.ndarray:
-    slopes, scales = likelihood.having("slope"), likelihood.having("scale")
-    spread = slopes * 2 / max(1, slopes.sum()) ** 0.5 + scales * 0.5 / max(1, scales.sum()) ** 0.5
-    lengths = np.array([1, 2, 0.5, 3] if few else [1, 2])[:, None]
-    moves = np.random.default_rng(0).standard_normal((len(lengths), likelihood.size))
-    moves *= lengths * np.where(likelihood.marginal, spread, 4)
-    if few and scales.any():  # One more lets a few rows have a scale of their own.
-        moves = np.vstack([moves, 4 * scales * moves[0] / np.linalg.norm(moves[0, scales])])
-    if likelihood.association is not None:  # And one makes the association strong in every row.
-        moves = np.vstack([moves, _STRONG * _baseline(likelihood)])
+def _moves(likelihood: Likelihood, count: int) -> np.ndarray:
+    """(count, parameters): opposite pairs, with uniform directions and log-uniform lengths."""
+    band, joint = likelihood.band, ~likelihood.marginal
+    uniform = _richtmyer(count // 2, 3 + likelihood.size - band).repeat(2, 0)
+    normal = np.pad(special.ndtri(uniform[:, 3:]), [(0, 0), (band, 0)])
+    normal[1::2] *= -1
+    # A baseline that is the same at all cuts is valid however strong it is.
+    baseline = joint & ~likelihood.on_covariates
+    normal[:, baseline] = normal[:, baseline][:, :1]
+    moves = np.zeros_like(normal)
+    for group, (shortest, longest), quantile in (
+        (likelihood.having("slope") & ~joint, tolerances.SLOPE_MOVES, uniform[:, :1]),
+        (likelihood.having("scale"), tolerances.SCALE_MOVES, uniform[:, 1:2]),
+        (joint, tolerances.ASSOCIATION_MOVES, uniform[:, 2:3]),
+    ):
+        directions = normal[:, group] / np.linalg.norm(normal[:, group], axis=1, keepdims=True)
+        moves[:, group] = directions * shortest * (longest / shortest) ** quantile
     return moves
 
 
-def _contenders(endpoint: NewtonResult, row_weight: np.ndarray) -> np.ndarray:
-    """The searches that neither repeat an earlier one's maximum nor trail hopelessly."""
-    height = np.nan_to_num(endpoint.objective, nan=-np.inf).reshape(len(row_weight), -1)
-    height = height / np.where(row_weight > 0, row_weight, 1)[:, None]
-    finished = endpoint.status.reshape(height.shape) != Status.UNFINISHED
-    same = np.isclose(height[:, :, None], height[:, None], 1e-11, 1e-9) & finished[:, None]
-    repeats = finished & np.tril(same, -1).any(2)
-    hopeless = ~finished & (height < height.max(1, keepdims=True) - _HOPELESS)
-    return np.flatnonzero(~repeats & ~hopeless)
+@cache
+def _richtmyer(count: int, dimensions: int) -> np.ndarray:
+    """Evenly spread points in the unit cube: the fractional parts of i sqrt(prime j)."""
+    primes = (n for n in itertools.count(2) if all(n % k for k in range(2, math.isqrt(n) + 1)))
+    return np.outer(np.arange(1, count + 1), np.sqrt(np.fromiter(primes, int, dimensions))) % 1
 
 
-def best_of(searches: Searches) -> np.ndarray:
-    """Per lane, the highest of its searches; among equals, one that ended well."""
-    lanes, endpoint = searches.lanes, searches.found.endpoint
-    height = np.nan_to_num(endpoint.objective / searches.problems.criterion.weight, nan=-np.inf)
-    height += 1e-9 * (endpoint.status != Status.UNFINISHED)
-    height += 1e-13 * (endpoint.status == Status.CONVERGED)
-    return np.lexsort((-height, lanes))[np.unique(lanes, return_index=True)[1]]
+def search(
+    backend: Backend,
+    datasets: np.ndarray,
+    problems: Problem,
+    unit: np.ndarray,
+    limit: int,
+    measure: bool = True,
+) -> tuple[np.ndarray, SolveResult]:
+    """Newton's method on one problem per start: the starts that were carried on, and their results.
+
+    After screening, a start is dropped if it repeats a better one or trails its data set's best.
+    `unit` is each data set's `unit_weight`, and `measure` asks for the slack.
+    """
+    result = backend.maximise(datasets, problems, tolerances.SCREENING_STEPS, measure)
+    height = np.nan_to_num(result.endpoint.objective, nan=-np.inf)
+    ranked = np.lexsort((-height, datasets))
+    height, leader = height[ranked], np.searchsorted(datasets, datasets)
+    repeats = -np.diff(height, prepend=np.inf) < tolerances.SAME_MAXIMUM * problems.criterion.weight
+    trails = height < height[leader] - tolerances.DISCARD_GAP * unit[datasets]
+    kept = np.sort(ranked[(leader == np.arange(len(leader))) | ~(repeats | trails)])
+
+    datasets, problems, result = select((datasets, problems, result), kept)
+    if len(unfinished := np.flatnonzero(result.endpoint.status == Status.UNFINISHED)):
+        onward = select(problems._replace(guess=result.endpoint.params), unfinished)
+        finished = backend.maximise(datasets[unfinished], onward, limit, measure)
+        finished.endpoint.iterations[:] += tolerances.SCREENING_STEPS
+        result = with_replaced(result, unfinished, finished)
+    return kept, result
+
+
+def best_of(datasets: np.ndarray, endpoint: NewtonResult, weight: np.ndarray) -> np.ndarray:
+    """The index of each data set's highest search; among equals, of one that finished."""
+    height = np.nan_to_num(endpoint.objective / weight[datasets], nan=-np.inf)
+    height += tolerances.SAME_MAXIMUM * (endpoint.status != Status.UNFINISHED)
+    return np.lexsort((-height, datasets))[np.unique(datasets, return_index=True)[1]]

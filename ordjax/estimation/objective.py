@@ -1,4 +1,4 @@
-"""From a estimator to the kernel's problems."""
+"""The penalised log-likelihood that a backend maximises, and what follows from its maximum."""
 
 import numpy as np
 
@@ -19,7 +19,11 @@ def make_problems(
     largest: np.ndarray,
     penalty: Quadratic | None,
 ) -> Problem:
-    lanes, band, rest = len(start), likelihood.band, likelihood.size - likelihood.band
+    """One problem per data set, with the penalty carried to standard coordinates.
+
+    `start` is (data sets, parameters), and `largest` each standard column's largest absolute value.
+    """
+    count, band, rest = len(start), likelihood.band, likelihood.size - likelihood.band
     matrix, linear_term = np.zeros((rest, rest)), np.zeros(rest)
     if penalty is not None and coordinates is not None:
         unit = np.broadcast_to(
@@ -28,54 +32,50 @@ def make_problems(
         )
         to_user = coordinates.restore(likelihood, np.zeros(unit.shape[:-1]), unit)[1][..., band:, :]
         matrix = eliminated(penalty.matrix, observed.free[:, band:])
-        matrix, linear_term = (
-            to_user.mT @ matrix @ to_user,
-            (penalty.linear_term[:, None] @ to_user)[:, 0],
-        )
+        matrix = to_user.mT @ matrix @ to_user
+        linear_term = (penalty.linear_term[:, None] @ to_user)[:, 0]
     criterion = Criterion(
         observed.free,
         np.broadcast_to(reach(likelihood, largest), start.shape),
         np.where(observed.weight > 0, observed.weight, 1),
-        np.broadcast_to(matrix, (lanes, rest, rest)),
-        np.broadcast_to(linear_term, (lanes, rest)),
-        np.zeros(lanes),
+        np.broadcast_to(matrix, (count, rest, rest)),
+        np.broadcast_to(linear_term, (count, rest)),
+        np.zeros(count),
     )
     return Problem(start, start, criterion, observed.level_maps)
 
 
 def eliminated(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """A penalty minimised over the parameters not kept, so that it bridges a missing cut."""
+    """A penalty minimised over the parameters not kept: its Schur complement.
+
+    So a penalty on neighbouring cuts bridges a cut that is absent.
+    """
     if kept.all():
         return matrix
-    towards = matrix * ~kept[..., None, :]
-    return (
-        matrix - towards @ np.linalg.pinv(towards * ~kept[..., None], hermitian=True) @ towards.mT
-    )
+    cross = matrix * ~kept[..., None, :]
+    return matrix - cross @ np.linalg.pinv(cross * ~kept[..., None], hermitian=True) @ cross.mT
 
 
-def from_margins(
-    likelihood: Likelihood, backend: Backend, lanes: np.ndarray, problems: Problem, limit: int
-) -> Problem:
-    """Guess the marginal fits, which are the maximum when the association is fixed at zero."""
+def from_margins(likelihood: Likelihood, backend: Backend, problems: Problem) -> Problem:
+    """Guess two Newton steps towards the marginal fits, the maximum under no association."""
     if likelihood.association is None:
         return problems
     criterion = problems.criterion._replace(free=problems.criterion.free & likelihood.marginal)
-    endpoint = backend.maximise(
-        lanes, problems._replace(criterion=criterion), limit, False
-    ).endpoint
+    datasets, margins = np.arange(len(problems.start)), problems._replace(criterion=criterion)
+    endpoint = backend.maximise(datasets, margins, 2, False).endpoint
     return problems._replace(guess=endpoint.params + np.nan_to_num(endpoint.step))
 
 
-def unpenalised(problems: Problem, report: SolveResult) -> np.ndarray:
-    """The log-likelihood at the endpoint."""
-    criterion, endpoint = problems.criterion, report.endpoint
+def unpenalised(problems: Problem, result: SolveResult) -> np.ndarray:
+    """The log-likelihood at the endpoint: the objective with its penalty added back."""
+    criterion, endpoint = problems.criterion, result.endpoint
     rest = endpoint.params[:, endpoint.params.shape[1] - criterion.linear_term.shape[1] :]
-    pull = np.einsum("lij,lj->li", criterion.penalty, rest)
-    return endpoint.objective + np.einsum("li,li->l", pull / 2 - criterion.linear_term, rest)
+    gradient = np.einsum("dij,dj->di", criterion.penalty, rest)
+    return endpoint.objective + np.einsum("di,di->d", gradient / 2 - criterion.linear_term, rest)
 
 
 def effective_parameters(problems: Problem, cov_factor: np.ndarray) -> np.ndarray:
-    """The trace of the information over the penalised information."""
+    """trace(H (H + P)^-1), for the information H and the penalty matrix P."""
     criterion = problems.criterion
     rest = cov_factor[:, cov_factor.shape[1] - criterion.linear_term.shape[1] :]
     return criterion.free.sum(1) - (

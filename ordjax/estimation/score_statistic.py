@@ -19,7 +19,7 @@ def derivatives_at(
     points: np.ndarray,
     fixed: np.ndarray | None = None,
 ) -> tuple[SolveResult, ObservedLevels]:
-    """One evaluation of each lane at its standard point."""
+    """One evaluation of each data set at its point, which is in standard coordinates."""
     likelihood, observed = estimator.likelihood, observed_levels(estimator.likelihood, batch, fixed)
     problems = make_problems(
         likelihood, observed, coordinates, points, np.ones(likelihood.columns), None
@@ -31,17 +31,16 @@ def derivatives_at(
 def score_statistics(
     estimator: Estimator, batch: Batch, params: np.ndarray, fixed: np.ndarray | None = None
 ) -> np.ndarray:
-    """U' H^- U at each lane's parameters, with the observed information H."""
+    """U' H^- U at each data set's parameters, for the score U and the observed information H."""
     coordinates = standardise.median_scaling(estimator.likelihood, batch.sample(128))
     points, _ = coordinates.inverse().restore(estimator.likelihood, params)
-    (endpoint, found, _), observed = derivatives_at(estimator, batch, coordinates, points, fixed)
-    score = (found.gradient * observed.free)[:, None]
-    if (
-        estimator.likelihood.band
-    ):  # The intercepts' own scores are zero, since every model has them all.
-        return ((score @ endpoint.cov_factor) ** 2).sum((1, 2))
-    diagonal = abs(np.einsum("lii->li", found.information.dense_block))
+    result, observed = derivatives_at(estimator, batch, coordinates, points, fixed)
+    score = (result.derivatives.gradient * observed.free)[:, None]
+    if estimator.likelihood.band:  # The band's scores are zero, since every model has intercepts.
+        return ((score @ result.endpoint.cov_factor) ** 2).sum((1, 2))
+    information = result.derivatives.information.dense_block
+    diagonal = abs(np.einsum("dii->di", information))
     unit = (observed.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
-    scaled = np.nan_to_num(unit * found.information.dense_block * unit.mT)
+    scaled = np.nan_to_num(unit * information * unit.mT)
     inverse = np.linalg.pinv(scaled, 1e-12, hermitian=True)
     return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]

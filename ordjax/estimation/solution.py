@@ -1,6 +1,6 @@
-"""What is asked of the engine, and what it answers."""
+"""What `solve` is asked, and what it answers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,19 +14,19 @@ STATUS_NAMES = ("converged", "boundary", "separated", "not converged", "one leve
 
 
 class Quadratic(NamedTuple):
-    """The penalty b' matrix b / 2 - linear_term'b on the parameters past the band, in the user's units."""
+    """The penalty b' matrix b / 2 - linear_term' b, for b past the band in the user's units."""
 
-    matrix: Any
-    linear_term: Any
+    matrix: np.ndarray
+    linear_term: np.ndarray
 
 
 class Estimator(NamedTuple):
-    """The settings that the lanes of a batch share."""
+    """The settings that the data sets of a batch share."""
 
     likelihood: Likelihood
     plan: ExecutionPlan
     constrain: bool = True
-    preference: Any = None
+    preference: np.ndarray | None = None
     """The rows of x in the order in which to keep them when they are aliased."""
     shrunk: bool = False
     """Does the penalty tell aliased columns apart?"""
@@ -35,11 +35,11 @@ class Estimator(NamedTuple):
 
 
 class Overrides(NamedTuple):
-    """Settings that may differ by lane: an array has an axis for one lane, or for all."""
+    """Settings that may differ by data set. An array's first axis has one entry, or one each."""
 
-    guess: Any = None
+    guess: np.ndarray | None = None
     """Parameters to try first."""
-    fixed: Any = None
+    fixed: np.ndarray | None = None
     """Parameters to hold at zero."""
     penalty: Quadratic | None = None
     """In place of the estimator's."""
@@ -53,53 +53,55 @@ class Standardised(NamedTuple):
     """A fit in standard coordinates, where it is finite whatever its status."""
 
     coordinates: Coordinates
-    params: Any
-    cov_factor: Any
+    params: np.ndarray
+    cov_factor: np.ndarray
     """The covariance is cov_factor cov_factor', plus the inverse of the information's band."""
     information: Information
-    flat: Any = None
-    """Under separation, the columns left out of `cov_factor` because their variance is infinite."""
+    flat: np.ndarray | None = None
+    """Under separation, the columns left out of `cov_factor` because their variance is infinite.
+
+    They span the directions without a finite estimate. The other columns are zero.
+    """
 
 
 class Solution(NamedTuple):
-    """The fits of a batch, with the lanes on the first axis."""
+    """The fits of a batch, with the data sets on the first axis."""
 
-    params: Any
+    params: np.ndarray
     """NaN where dropped or without a finite estimate."""
-    se: Any
-    point: Any
+    se: np.ndarray
+    point: np.ndarray
     """Where the search ended: `params`, but finite throughout, and zero where dropped."""
-    loglik: Any
-    nobs: Any
-    df: Any
+    loglik: np.ndarray
+    nobs: np.ndarray
+    df: np.ndarray
     """The effective number of parameters."""
-    status: Any
-    iterations: Any
-    dropped: Any
+    status: np.ndarray
+    iterations: np.ndarray
+    dropped: np.ndarray
     """Parameters left out: fixed, of an absent level, or aliased."""
-    aliased: Any
+    aliased: np.ndarray
     """Those of the dropped ones whose column is constant, or a combination of other columns."""
-    confounded: Any
+    confounded: np.ndarray
     """Parameters that also carry the effect of an aliased one."""
-    constrained: Any
+    constrained: np.ndarray
     """Was the ordinary maximum invalid, and replaced?"""
-    active: Any
+    active: np.ndarray
     """Per margin and association: is some probability there zero, or below if unconstrained?"""
-    cov_factor: Any = None
-    """If asked for, R in the user's units such that R R' is the covariance past any band's own."""
-    present: Any = None
+    cov_factor: np.ndarray | None = None
+    """If asked for, R in the user's units such that R R' is the covariance, but for a band's."""
+    present: np.ndarray | None = None
     """If asked for, each outcome's levels that the data have, end to end."""
     standard: Standardised | None = None
 
 
-def report(
+def in_user_units(
     likelihood: Likelihood, standard: Standardised, band_variance: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The estimates, their standard errors and their cov_factor in the user's units."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The estimates, their standard errors and their covariance factor."""
     directions = standard.cov_factor
     if likelihood.band:
         band = np.pad(np.sqrt(band_variance), [(0, 0), (0, likelihood.size - likelihood.band)])
         directions = np.concatenate([directions, band[..., None]], axis=-1)
     params, cov_factor = standard.coordinates.restore(likelihood, standard.params, directions)
-    se = np.sqrt(np.einsum("...ij,...ij->...i", cov_factor, cov_factor))
-    return {"params": params, "point": params, "se": se, "cov_factor": cov_factor}
+    return params, np.sqrt(np.einsum("...ij,...ij->...i", cov_factor, cov_factor)), cov_factor

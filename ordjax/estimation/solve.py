@@ -1,6 +1,4 @@
-"""The estimator of every frame-level call: a quick pass over all lanes, then care where needed."""
-
-from typing import Any
+"""The estimator of every frame-level call: Newton's method on all data sets, then a fallback."""
 
 import numpy as np
 
@@ -12,7 +10,7 @@ from ordjax.core.coordinates import Coordinates
 from ordjax.core.newton import Status
 from ordjax.estimation.fallback import solve_carefully
 from ordjax.estimation.identification import ObservedLevels, observed_levels
-from ordjax.estimation.multistart import has_loose_association
+from ordjax.estimation.multistart import has_weak_association
 from ordjax.estimation.objective import (
     effective_parameters,
     from_margins,
@@ -26,19 +24,20 @@ from ordjax.estimation.solution import (
     Overrides,
     Solution,
     Standardised,
-    report,
+    in_user_units,
 )
 
-_QUICK_ITERATIONS = 11
+_QUICK_STEPS = 11
 _WORST_INFLATION = 1e7
 """Past this variance inflation, centring alone leaves too few digits for the standard errors."""
 _PILOT_FROM = 16_000
+"""From so many rows, a fit to some of them is a start that saves time."""
 
 
 def solve(estimator: Estimator, batch: Batch, overrides: Overrides = Overrides()) -> Solution:  # noqa: B008
-    """Fit every lane. Nothing is raised or warned: each lane has its status."""
+    """Fit every data set. Nothing is raised or warned: each has its status."""
     overrides = overrides._replace(penalty=overrides.penalty or estimator.penalty)
-    with np.errstate(all="ignore"):  # Failed lanes hold NaN and inf until their status is set.
+    with np.errstate(all="ignore"):  # Failed fits hold NaN and inf until their status is set.
         observed = observed_levels(estimator.likelihood, batch, overrides.fixed)
         solution = _cascade(estimator, batch, observed, overrides)
     blank = solution.dropped | ~observed.usable[:, None]
@@ -55,37 +54,39 @@ def solve(estimator: Estimator, batch: Batch, overrides: Overrides = Overrides()
 def _cascade(
     estimator: Estimator, batch: Batch, observed: ObservedLevels, overrides: Overrides
 ) -> Solution:
-    """Each way of fitting hands the lanes that it cannot settle to a slower and surer one."""
+    """Each method hands the data sets that it cannot settle to a slower and surer one."""
     if estimator.firth or (estimator.likelihood.can_have_several_maxima and not overrides.local):
         rows = batch.rectangle(np.arange(len(batch)))
-        return solve_carefully(
-            _for_few(estimator, batch, len(batch)), rows, observed, overrides.penalty
-        )
+        estimator = _replanned(estimator, batch, len(batch))
+        return solve_carefully(estimator, rows, observed, overrides.penalty)
     solution, settled = _solve_quickly(estimator, batch, observed, overrides)
     rest = np.flatnonzero(~settled & observed.usable)
     if not len(rest):
         return solution
     guess, penalty = select_shared((overrides.guess, overrides.penalty), rest)
-    observed, few = select(observed, rest), _for_few(estimator, batch, len(rest))
+    observed, remainder = select(observed, rest), _replanned(estimator, batch, len(rest))
     if not estimator.plan.needs_every_level:
-        better = solve_carefully(few, batch.rectangle(rest), observed, penalty)
-    else:  # These may only lack a level, which lanes that share y cannot.
+        better = solve_carefully(remainder, batch.rectangle(rest), observed, penalty)
+    else:  # These may merely lack a level, which the new plan allows.
         overrides = overrides._replace(guess=guess, penalty=penalty)
-        better = _cascade(few, batch.take(rest), observed, overrides)
+        better = _cascade(remainder, batch.take(rest), observed, overrides)
     if len(rest) == len(batch):
         return better
     return with_replaced(solution._replace(standard=None), rest, better._replace(standard=None))
 
 
-def _for_few(estimator: Estimator, batch: Batch, lanes: int) -> Estimator:
-    return estimator._replace(plan=estimator.plan.for_remainder(int(batch.sizes[0]), lanes))
+def _replanned(estimator: Estimator, batch: Batch, count: int) -> Estimator:
+    return estimator._replace(plan=estimator.plan.for_remainder(int(batch.sizes[0]), count))
 
 
 def _solve_quickly(
     estimator: Estimator, batch: Batch, observed: ObservedLevels, overrides: Overrides
 ) -> tuple[Solution, np.ndarray]:
-    """Newton's method in coordinates that the lanes share, and the lanes for which that will do."""
-    likelihood, lanes = estimator.likelihood, np.arange(len(batch))
+    """Newton's method in coordinates that the data sets share, and those that it settles.
+
+    They have converged to a valid, well-conditioned maximum that has no likely rival.
+    """
+    likelihood, datasets = estimator.likelihood, np.arange(len(batch))
     sample = batch.sample(128)
     coordinates = standardise.median_scaling(
         likelihood, sample, linear=overrides.penalty is not None
@@ -104,32 +105,37 @@ def _solve_quickly(
         )
     else:
         problems = _first_guess(estimator, batch, backend, coordinates, problems)
-    complete: Any = np.ones(len(batch), bool)
+    complete: np.ndarray = np.ones(len(batch), bool)
     if estimator.plan.needs_every_level:
         complete = np.concatenate(observed.counts, axis=1).all(1)
-    # Lanes in step wait for the slowest, so one that is not closing in leaves early.
-    hurried = np.full(len(batch), np.inf if estimator.plan.in_step else 0)
+    # Data sets in step wait for the slowest, so one that is not closing in stops early.
+    negligible = np.full(len(batch), np.inf if estimator.plan.in_step else 0)
     criterion = problems.criterion._replace(
-        free=observed.free & complete[:, None], negligible=hurried
+        free=observed.free & complete[:, None], negligible=negligible
     )
-    found = backend.maximise(lanes, problems._replace(criterion=criterion), _QUICK_ITERATIONS)
+    result = backend.maximise(datasets, problems._replace(criterion=criterion), _QUICK_STEPS)
 
-    endpoint, information = found.endpoint, found.derivatives.information
+    endpoint, information = result.endpoint, result.derivatives.information
     cov_factor = endpoint.cov_factor * observed.free[..., None]
-    variance = np.einsum("lij,lij->li", cov_factor, cov_factor)[:, likelihood.band :]
-    inflation = (variance * np.einsum("lii->li", information.dense_block)).max(1, initial=0)
+    variance = np.einsum("dij,dij->di", cov_factor, cov_factor)[:, likelihood.band :]
+    inflation = (variance * np.einsum("dii->di", information.dense_block)).max(1, initial=0)
     settled = (endpoint.status == Status.CONVERGED) & (inflation < _WORST_INFLATION) & complete
     if not overrides.local:
-        settled &= ~has_loose_association(likelihood, cov_factor, problems.criterion.max_abs_x)
+        # No data set's range exceeds this, and the fallback judges each by its own.
+        ranges = 2 * problems.criterion.max_abs_x
+        settled &= ~has_weak_association(likelihood, cov_factor, ranges)
     standard = Standardised(
         Coordinates(coordinates.centre[None], coordinates.scale[None]),
         endpoint.params,
         cov_factor,
         information,
     )
+    params, se, user_cov_factor = in_user_units(likelihood, standard, endpoint.band_variance)
     solution = Solution(
-        **report(likelihood, standard, endpoint.band_variance),
-        loglik=unpenalised(problems, found),
+        params=params,
+        se=se,
+        point=params,
+        loglik=unpenalised(problems, result),
         nobs=observed.weight,
         df=effective_parameters(problems, cov_factor),
         status=np.full(len(batch), CONVERGED),
@@ -138,10 +144,11 @@ def _solve_quickly(
         aliased=np.zeros_like(observed.free),
         confounded=np.zeros_like(observed.free),
         constrained=np.zeros(len(batch), bool),
-        active=found.invalid,
+        active=result.invalid,
+        cov_factor=user_cov_factor,
         standard=standard,
     )
-    return solution, settled & ~(found.invalid.any(1) & estimator.constrain)
+    return solution, settled & ~(result.invalid.any(1) & estimator.constrain)
 
 
 def _first_guess(
@@ -152,7 +159,7 @@ def _first_guess(
     problems: Problem,
 ) -> Problem:
     """Start a long data set from the fit of a part of it, and two outcomes from their margins."""
-    likelihood, lanes = estimator.likelihood, np.arange(len(batch))
+    likelihood, datasets = estimator.likelihood, np.arange(len(batch))
     if len(batch) == 1 and batch.sizes[0] >= max(_PILOT_FROM, 200 * likelihood.size):
         stride = int(np.clip(batch.sizes[0] // max(3000, 40 * likelihood.size), 5, 23)) | 1
         part = batch.thinned(stride)
@@ -167,7 +174,7 @@ def _first_guess(
             first = _first_guess(
                 estimator, part, pilot, coordinates, problems._replace(criterion=criterion)
             )
-            endpoint = pilot.maximise(lanes, first, _QUICK_ITERATIONS, False).endpoint
+            endpoint = pilot.maximise(datasets, first, _QUICK_STEPS, False).endpoint
             if endpoint.status[0] == Status.CONVERGED:
                 return problems._replace(guess=endpoint.params)
-    return from_margins(likelihood, backend, lanes, problems, 2)
+    return from_margins(likelihood, backend, problems)
