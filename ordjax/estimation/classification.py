@@ -58,7 +58,7 @@ def classify(
         from_data[:, None, None], _of_free(problems, plain.endpoint.cov_factor), determined
     )
     standard = Standardised(
-        white.coordinates, endpoint.params, cov_factor, result.derivatives.information, flat
+        white.coordinates, endpoint.params, cov_factor, result.derivatives.information
     )
     point, se, user_cov_factor = in_user_units(likelihood, standard, endpoint.band_variance)
     infinite = np.zeros_like(observed.free)
@@ -73,8 +73,7 @@ def classify(
     status = np.select(
         [failed, separated, constrained], [NOT_CONVERGED, SEPARATED, BOUNDARY], CONVERGED
     )
-    # Slack times multiplier is the barrier's strength, and a constraint binds if its slack is less.
-    binding = result.slack < np.sqrt(tolerances.STRENGTHS[-1])
+    binding = result.slack < tolerances.BARRIER_ZERO
     return Solution(
         params=np.where(infinite & ~failed[:, None], np.nan, point),
         se=np.where(infinite | failed[:, None], np.nan, se),
@@ -90,14 +89,14 @@ def classify(
         constrained=constrained,
         active=np.where(constrained[:, None], binding, result.invalid),
         cov_factor=user_cov_factor,
-        standard=standard,
+        standard=standard._replace(flat=np.where(failed[:, None, None], 0, flat)),
     )
 
 
 def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum) -> Directions:
     """The separation rule: a principal axis is flat if the data leave no information along it.
 
-    So it is if the information is below FLAT, or is WEAK and artificial: much of it is rounding,
+    So it is if the information counts as none, or is weak and artificial: much of it is rounding,
     or most of it vanished in the path's last stage and so came from the ridge or the barrier.
     """
     endpoint, weight = maximum.result.endpoint, problems.criterion.weight[:, None]
@@ -115,9 +114,8 @@ def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum
 
     # A scale can near its limit so fast that Newton's steps become negligible on the way.
     converged = (endpoint.status == Status.CONVERGED) & (not any(likelihood.row_model.scaled))
-    least = np.where(
-        converged & ~maximum.constrained, tolerances.FLAT_AT_A_MAXIMUM, tolerances.FLAT
-    )
+    least = np.where(converged, tolerances.FLAT_AT_A_MAXIMUM, tolerances.FLAT)
+    least = np.where(maximum.constrained, tolerances.BARRIER_ZERO, least)
     artificial = (rounding > tolerances.ARTIFICIAL) | (
         earlier_variance < tolerances.ARTIFICIAL * variance
     )
@@ -136,6 +134,11 @@ def has_kink(problems: Problem, result: SolveResult) -> np.ndarray:
     return (diagonal > tolerances.KINK * criterion.weight[:, None] * reach**2).any(1)
 
 
+def has_extreme_scale(likelihood: Likelihood, params: np.ndarray) -> np.ndarray:
+    log_scales = abs(params[:, likelihood.having("scale")])
+    return log_scales.max(1, initial=0) > tolerances.INFINITE_LOG_SCALE
+
+
 def total_variance(problems: Problem, result: SolveResult) -> np.ndarray:
     """The trace of the covariance past any band, at unit total weight."""
     cov_factor = _of_free(problems, result.endpoint.cov_factor)
@@ -146,14 +149,10 @@ def total_variance(problems: Problem, result: SolveResult) -> np.ndarray:
 def _has_collapsed(
     likelihood: Likelihood, problems: Problem, maximum: Maximum, infinite: np.ndarray
 ) -> np.ndarray:
-    """The collapse rule: an infinite scale is a separation only if it is flat and makes no kink.
-
-    At a kink, rows of no scale bound other parameters from one side, which the information
-    mistakes for determining them.
-    """
-    scales = likelihood.having("scale")
-    extreme = abs(maximum.result.endpoint.params[:, scales]) > tolerances.INFINITE_LOG_SCALE
-    return np.where(infinite[:, scales].any(1), has_kink(problems, maximum.plain), extreme.any(1))
+    """The collapse rule: an infinite scale is a separation only if it is flat and makes no kink."""
+    flat_scale = infinite[:, likelihood.having("scale")].any(1)
+    extreme = has_extreme_scale(likelihood, maximum.result.endpoint.params)
+    return np.where(flat_scale, has_kink(problems, maximum.plain), extreme)
 
 
 def _of_free(problems: Problem, cov_factor: np.ndarray) -> np.ndarray:

@@ -96,7 +96,10 @@ def follow_path(
         iterations=sum(end.endpoint.iterations for end in path),
     )
     return Maximum(
-        path[-1]._replace(endpoint=endpoint), plain, path[-2].endpoint.cov_factor, guarded.any(1)
+        path[-1]._replace(endpoint=endpoint),
+        plain,
+        path[-2].endpoint.cov_factor,
+        guarded.sum(1) > 0,
     )
 
 

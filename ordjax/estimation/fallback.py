@@ -6,11 +6,11 @@ from ordjax.backend.backends import Backend, evaluate_at, prepare, prepare_bias_
 from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.core import coordinates as standardise
-from ordjax.core.likelihood import Rows
+from ordjax.core.likelihood import Likelihood, Rows
 from ordjax.core.links import LINKS
 from ordjax.core.newton import Status
 from ordjax.estimation import tolerances
-from ordjax.estimation.classification import classify, has_kink, total_variance
+from ordjax.estimation.classification import classify, has_extreme_scale, has_kink, total_variance
 from ordjax.estimation.continuation import Maximum, constrain, follow_path, with_ridge
 from ordjax.estimation.identification import ObservedLevels
 from ordjax.estimation.multistart import Starts, best_of, search, starting_points, unit_weight
@@ -39,6 +39,7 @@ def solve_carefully(
     else:
         starts = starting_points(estimator, rows, backend, problems, white.distance)
         maximum = _maximise(estimator, rows, backend, problems, starts)
+        maximum = _at_scale_limit(likelihood, backend, problems, maximum)
     return classify(likelihood, white, observed, problems, maximum)
 
 
@@ -70,6 +71,31 @@ def _maximise(
         valid = constrain(estimator, rows, problems, starts.of(invalid), params, unguarded[invalid])
         maximum = with_replaced(maximum, invalid, valid)
     return maximum
+
+
+def _at_scale_limit(
+    likelihood: Likelihood, backend: Backend, problems: Problem, maximum: Maximum
+) -> Maximum:
+    """Judge an extreme scale at twice its logarithm, if the likelihood is as high there.
+
+    Rows of almost no scale bound other parameters from one side, which the information mistakes
+    for determining them. Nearer the limit, such rows are certain and carry no information.
+    """
+    endpoint = maximum.result.endpoint
+    arrived = (endpoint.status != Status.UNFINISHED) & ~maximum.constrained
+    if not len(extreme := np.flatnonzero(has_extreme_scale(likelihood, endpoint.params) & arrived)):
+        return maximum
+    points = (endpoint.params * (1 + likelihood.having("scale")))[extreme]
+    ridged = with_ridge(select(problems, extreme), tolerances.STRENGTHS[-1])
+    limit = evaluate_at(backend, extreme, ridged, points)
+    loss = endpoint.objective[extreme] - limit.endpoint.objective
+    as_high = loss < tolerances.SAME_MAXIMUM * ridged.criterion.weight
+    limit.endpoint.status[:], limit.endpoint.iterations[:] = (
+        Status.FLAT,
+        endpoint.iterations[extreme],
+    )
+    limit = limit._replace(slack=maximum.result.slack[extreme])
+    return with_replaced(maximum, extreme[as_high], select(Maximum.without_path(limit), as_high))
 
 
 def _ordinary_maximum(

@@ -131,10 +131,11 @@ def search(
     `unit` is each data set's `unit_weight`, and `measure` asks for the slack.
     """
     result = backend.maximise(datasets, problems, tolerances.SCREENING_STEPS, measure)
-    height = np.nan_to_num(result.endpoint.objective, nan=-np.inf)
-    ranked = np.lexsort((-height, datasets))
-    height, leader = height[ranked], np.searchsorted(datasets, datasets)
-    repeats = -np.diff(height, prepend=np.inf) < tolerances.SAME_MAXIMUM * problems.criterion.weight
+    weight = problems.criterion.weight
+    ranked = _ranked(datasets, result.endpoint, weight)
+    height = np.nan_to_num(result.endpoint.objective, nan=-np.inf)[ranked]
+    leader = np.searchsorted(datasets, datasets)
+    repeats = abs(np.diff(height, prepend=np.inf)) < tolerances.SAME_MAXIMUM * weight
     trails = height < height[leader] - tolerances.DISCARD_GAP * unit[datasets]
     kept = np.sort(ranked[(leader == np.arange(len(leader))) | ~(repeats | trails)])
 
@@ -148,7 +149,17 @@ def search(
 
 
 def best_of(datasets: np.ndarray, endpoint: NewtonResult, weight: np.ndarray) -> np.ndarray:
-    """The index of each data set's highest search; among equals, of one that finished."""
-    height = np.nan_to_num(endpoint.objective / weight[datasets], nan=-np.inf)
-    height += tolerances.SAME_MAXIMUM * (endpoint.status != Status.UNFINISHED)
-    return np.lexsort((-height, datasets))[np.unique(datasets, return_index=True)[1]]
+    """The index of each data set's best search, given each data set's total weight."""
+    return _ranked(datasets, endpoint, weight[datasets])[np.unique(datasets, return_index=True)[1]]
+
+
+def _ranked(datasets: np.ndarray, endpoint: NewtonResult, weight: np.ndarray) -> np.ndarray:
+    """The searches by data set, from the highest down.
+
+    Symmetric data have maxima of equal height, which rounding must not choose between. So ties
+    go to a search that finished, and then to the earlier start.
+    """
+    position = np.arange(len(datasets)) - np.searchsorted(datasets, datasets)
+    preference = (endpoint.status != Status.UNFINISHED) + 1 / (2 + position)
+    height = np.nan_to_num(endpoint.objective / weight, nan=-np.inf)
+    return np.lexsort((-height - tolerances.SAME_MAXIMUM * preference, datasets))

@@ -1,6 +1,7 @@
 """What `solve` is asked, and what it answers."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from ordjax.core.likelihood import Likelihood
 
 CONVERGED, BOUNDARY, SEPARATED, NOT_CONVERGED, ONE_LEVEL = range(5)
 STATUS_NAMES = ("converged", "boundary", "separated", "not converged", "one level")
+
+Numbers = np.ndarray | Any
+"""One per data set: an array, or a scalar once a data set is selected."""
+IfDetailed = np.ndarray | Any
+"""An array if `Overrides.detailed`, and else None."""
 
 
 class Quadratic(NamedTuple):
@@ -26,7 +32,7 @@ class Estimator(NamedTuple):
     likelihood: Likelihood
     plan: ExecutionPlan
     constrain: bool = True
-    preference: np.ndarray | None = None
+    preference: Sequence[int] | None = None
     """The rows of x in the order in which to keep them when they are aliased."""
     shrunk: bool = False
     """Does the penalty tell aliased columns apart?"""
@@ -72,26 +78,26 @@ class Solution(NamedTuple):
     se: np.ndarray
     point: np.ndarray
     """Where the search ended: `params`, but finite throughout, and zero where dropped."""
-    loglik: np.ndarray
-    nobs: np.ndarray
-    df: np.ndarray
+    loglik: Numbers
+    nobs: Numbers
+    df: Any
     """The effective number of parameters."""
-    status: np.ndarray
-    iterations: np.ndarray
+    status: Numbers
+    iterations: Numbers
     dropped: np.ndarray
     """Parameters left out: fixed, of an absent level, or aliased."""
     aliased: np.ndarray
     """Those of the dropped ones whose column is constant, or a combination of other columns."""
     confounded: np.ndarray
     """Parameters that also carry the effect of an aliased one."""
-    constrained: np.ndarray
+    constrained: Numbers
     """Was the ordinary maximum invalid, and replaced?"""
     active: np.ndarray
     """Per margin and association: is some probability there zero, or below if unconstrained?"""
-    cov_factor: np.ndarray | None = None
-    """If asked for, R in the user's units such that R R' is the covariance, but for a band's."""
-    present: np.ndarray | None = None
-    """If asked for, each outcome's levels that the data have, end to end."""
+    cov_factor: IfDetailed = None
+    """R in the user's units such that R R' is the covariance, but for a band's."""
+    present: IfDetailed = None
+    """Each outcome's levels that the data have, end to end."""
     standard: Standardised | None = None
 
 

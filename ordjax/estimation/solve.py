@@ -105,9 +105,9 @@ def _solve_quickly(
         )
     else:
         problems = _first_guess(estimator, batch, backend, coordinates, problems)
-    complete: np.ndarray = np.ones(len(batch), bool)
+    complete = np.ones(len(batch), bool)
     if estimator.plan.needs_every_level:
-        complete = np.concatenate(observed.counts, axis=1).all(1)
+        complete = np.concatenate(observed.counts, axis=1).min(1) > 0
     # Data sets in step wait for the slowest, so one that is not closing in stops early.
     negligible = np.full(len(batch), np.inf if estimator.plan.in_step else 0)
     criterion = problems.criterion._replace(

@@ -32,8 +32,10 @@ SLOPE_MOVES, SCALE_MOVES, ASSOCIATION_MOVES = (0.25, 4), (0.5, 5), (3, 20)
 
 # Path following: continuation.follow_path
 
-STRENGTHS = (1e-4, 1e-6, 1e-8, 1e-10)
+STRENGTHS: tuple[float, ...] = (1e-4, 1e-6, 1e-8, 1e-10)
 """The weight of each row of the barrier, at each stage."""
+BARRIER_ZERO = STRENGTHS[-1] ** 0.5
+"""Below this, a slack or an information is of the order of the barrier, and not of the data."""
 RIDGE = 1e-3
 """The ridge penalty, as a multiple of the strength."""
 BARRIER_STEPS = 500

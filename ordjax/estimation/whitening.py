@@ -36,7 +36,7 @@ def whiten(estimator: Estimator, rows: Rows, free: np.ndarray, linear: bool) -> 
     """
     likelihood, (count, columns, _) = estimator.likelihood, rows.x.shape
     seen = (rows.y < np.array(likelihood.levels)[:, None]) & (rows.weights[:, None] > 0)
-    used = seen.any(1)
+    used = rows.used(likelihood)
     medians = standardise.median_scaling(likelihood, _sample(rows.x, used), linear=linear)
     centred, scaled = standardise.movable(likelihood, linear=linear)
     z = medians.apply(rows.x)
@@ -63,7 +63,7 @@ def whiten(estimator: Estimator, rows: Rows, free: np.ndarray, linear: bool) -> 
             for column in (c for c in preference if c in (term.columns or ())):
                 first = term.params[0] + (column - term.columns[0]) * term.width  # type: ignore[index]
                 params = slice(first, first + term.width)
-                wanted: np.ndarray = free[:, params].any(1)
+                wanted = np.asarray(free[:, params].any(1))
                 coefficients, kept = basis.add(column - span.start, wanted)
                 aliased[:, params] = (wanted & ~kept)[:, None]
                 if mixable and centred[column]:
@@ -97,7 +97,9 @@ def _parts(likelihood: Likelihood, seen: np.ndarray) -> list[tuple[Predictor, np
     if likelihood.association is not None:
         nominal = any(term.is_nominal for term in likelihood.association.terms)
         free_baseline = likelihood.association.terms[0].variation == "each"
-        parts.append((likelihood.association, seen.all(1), free_baseline or not nominal))
+        parts.append(
+            (likelihood.association, seen[:, 0] & seen[:, 1], free_baseline or not nominal)
+        )
     return parts
 
 
@@ -110,9 +112,9 @@ def _triangular(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
         (z[..., i : i + step] - mean[..., None]) * np.sqrt(shares[:, None, i : i + step])
         for i in range(0, z.shape[2], step)
     )
-    uppers: list[np.ndarray] = [np.linalg.qr(block.mT, mode="r") for block in blocks]
+    uppers = [np.asarray(np.linalg.qr(block.mT, mode="r")) for block in blocks]
     if len(uppers) > 1:
-        uppers = [np.linalg.qr(np.concatenate(uppers, 1), mode="r")]
+        uppers = [np.asarray(np.linalg.qr(np.concatenate(uppers, 1), mode="r"))]
     return mean, uppers[0]
 
 
