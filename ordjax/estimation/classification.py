@@ -50,13 +50,10 @@ def classify(
     determined, flat, blurred = split_directions(likelihood, problems, maximum)
     separated = flat.any((1, 2))
     # On the boundary, errors come from the data's information alone, unless that is singular.
-    regular = (plain.endpoint.damping == 0) & (
-        total_variance(problems, plain) < 1 / tolerances.FLAT
-    )
-    from_data = constrained & ~separated & regular
-    cov_factor = np.where(
-        from_data[:, None, None], _of_free(problems, plain.endpoint.cov_factor), determined
-    )
+    from_data = constrained & ~separated & (plain.endpoint.damping == 0)
+    from_data &= total_variance(problems, plain) < 1 / tolerances.FLAT
+    plain_factor = _of_free(problems, plain.endpoint.cov_factor)
+    cov_factor = np.where(from_data[:, None, None], plain_factor, determined)
     standard = Standardised(
         white.coordinates, endpoint.params, cov_factor, result.derivatives.information
     )
@@ -116,9 +113,8 @@ def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum
     converged = (endpoint.status == Status.CONVERGED) & (not any(likelihood.row_model.scaled))
     least = np.where(converged, tolerances.FLAT_AT_A_MAXIMUM, tolerances.FLAT)
     least = np.where(maximum.constrained, tolerances.BARRIER_ZERO, least)
-    artificial = (rounding > tolerances.ARTIFICIAL) | (
-        earlier_variance < tolerances.ARTIFICIAL * variance
-    )
+    artificial = rounding > tolerances.ARTIFICIAL
+    artificial |= earlier_variance < tolerances.ARTIFICIAL * variance
     is_weak = information < tolerances.WEAK
     is_flat = ((information < least[:, None]) | is_weak & artificial)[:, None]
     blurred = (rounding * ~is_weak).sum(1) > tolerances.BLURRED
@@ -128,9 +124,8 @@ def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum
 def has_kink(problems: Problem, result: SolveResult) -> np.ndarray:
     """Per data set: is the likelihood folded, as by an infinite association or a scale of zero?"""
     criterion, diagonal = problems.criterion, _diagonal(result)
-    reach = np.maximum(
-        criterion.max_abs_x[:, criterion.max_abs_x.shape[1] - diagonal.shape[1] :], 1
-    )
+    band = criterion.free.shape[1] - diagonal.shape[1]
+    reach = np.maximum(criterion.max_abs_x[:, band:], 1)
     return (diagonal > tolerances.KINK * criterion.weight[:, None] * reach**2).any(1)
 
 

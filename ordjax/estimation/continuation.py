@@ -57,30 +57,20 @@ def follow_path(
         strengths = strengths[1:]  # This region is not convex, and a strong barrier hides maxima.
     barrier = _every_cell(estimator.likelihood, rows, guarded)
     x, y = np.concatenate([rows.x, barrier.x], 2), np.concatenate([rows.y, barrier.y], 2)
-    datasets, per_start = (
-        starts.datasets,
-        select(problems, starts.datasets)._replace(guess=starts.points),
-    )
+    datasets, per_start = starts.datasets, starts.problems(problems)
     path: list[SolveResult] = []
     for stage, strength in enumerate(strengths):
         if stage:
             guess = latest = path[-1].endpoint.params
             if stage > 1:  # Near a boundary, the path is a straight line in the strength.
                 before, last = strengths[stage - 2 : stage]
-                guess = latest + (latest - path[-2].endpoint.params) * (strength - last) / (
-                    last - before
-                )
+                slope = (latest - path[-2].endpoint.params) / (last - before)
+                guess = latest + slope * (strength - last)
             per_start = per_start._replace(start=latest, guess=guess)
         weights = np.concatenate([rows.weights, strength * weight[:, None] * barrier.weights], 1)
         backend = prepare(Batch.of(Rows(x, y, weights)), None, estimator.plan)
-        kept, result = search(
-            backend,
-            datasets,
-            with_ridge(per_start, strength),
-            unit,
-            limit,
-            strength == strengths[-1],
-        )
+        ridged, is_last = with_ridge(per_start, strength), strength == strengths[-1]
+        kept, result = search(backend, datasets, ridged, unit, limit, measure=is_last)
         datasets, per_start, path = select((datasets, per_start, path), kept)
         path.append(result)
     path = select(path, best_of(datasets, result.endpoint, weight))
@@ -95,12 +85,8 @@ def follow_path(
         status=np.where(change < tolerances.PATH_TOLERANCE, Status.CONVERGED, Status.UNFINISHED),
         iterations=sum(end.endpoint.iterations for end in path),
     )
-    return Maximum(
-        path[-1]._replace(endpoint=endpoint),
-        plain,
-        path[-2].endpoint.cov_factor,
-        guarded.sum(1) > 0,
-    )
+    result = path[-1]._replace(endpoint=endpoint)
+    return Maximum(result, plain, path[-2].endpoint.cov_factor, guarded.sum(1) > 0)
 
 
 def constrain(
@@ -120,20 +106,17 @@ def constrain(
     added = np.maximum(guarded.sum(1), max(1, tolerances.BARRIER_ROWS // likelihood.cells))
     slack = np.where(used & ~guarded, 0, np.inf)
     for i in np.flatnonzero(used.sum(1) > added):
-        slack[i] += np.nan_to_num(
-            least_slack(likelihood, invalid_params[i], rows.x[i], select(problems.level_maps, i))
-        )
+        level_maps = select(problems.level_maps, i)
+        slack[i] += np.nan_to_num(least_slack(likelihood, invalid_params[i], rows.x[i], level_maps))
     guarded = guarded | used & (slack.argsort(1, kind="stable").argsort(1) < added[:, None])
     maximum = follow_path(estimator, rows, problems, starts, guarded)
     again = np.flatnonzero(maximum.result.invalid.any(1) & (guarded != used).any(1))
     if not len(again):
         return maximum
-    rows, problems, params, guarded = select(
-        (rows, problems, maximum.result.endpoint.params, guarded), again
-    )
-    return with_replaced(
-        maximum, again, constrain(estimator, rows, problems, starts.of(again), params, guarded)
-    )
+    rows, problems, result = select((rows, problems, maximum.result), again)
+    params, starts = result.endpoint.params, starts.of(again)
+    valid = constrain(estimator, rows, problems, starts, params, guarded[again])
+    return with_replaced(maximum, again, valid)
 
 
 def _every_cell(likelihood: Likelihood, rows: Rows, guarded: np.ndarray) -> Rows:

@@ -90,10 +90,8 @@ def _at_scale_limit(
     limit = evaluate_at(backend, extreme, ridged, points)
     loss = endpoint.objective[extreme] - limit.endpoint.objective
     as_high = loss < tolerances.SAME_MAXIMUM * ridged.criterion.weight
-    limit.endpoint.status[:], limit.endpoint.iterations[:] = (
-        Status.FLAT,
-        endpoint.iterations[extreme],
-    )
+    limit.endpoint.status[:] = Status.FLAT
+    limit.endpoint.iterations[:] = endpoint.iterations[extreme]
     limit = limit._replace(slack=maximum.result.slack[extreme])
     return with_replaced(maximum, extreme[as_high], select(Maximum.without_path(limit), as_high))
 
@@ -105,14 +103,8 @@ def _ordinary_maximum(
     # A heavy tail nears its limit so slowly that its information is lost before its gains are.
     if not all(LINKS[link].log_concave for link in estimator.likelihood.row_model.links):
         criterion = criterion._replace(negligible=tolerances.NEGLIGIBLE_GAIN * unit)
-    per_start = select(problems._replace(criterion=criterion), starts.datasets)
-    kept, result = search(
-        backend,
-        starts.datasets,
-        per_start._replace(guess=starts.points),
-        unit,
-        tolerances.MAX_STEPS,
-    )
+    per_start = starts.problems(problems._replace(criterion=criterion))
+    kept, result = search(backend, starts.datasets, per_start, unit, tolerances.MAX_STEPS, True)
     result = select(result, best_of(starts.datasets[kept], result.endpoint, criterion.weight))
     # The rounding errors of a vast variance would drown the others, so the weakest ridge caps it.
     endpoint = result.endpoint

@@ -26,6 +26,10 @@ class Starts(NamedTuple):
     points: np.ndarray
     """(starts, parameters)."""
 
+    def problems(self, per_dataset: Problem) -> Problem:
+        """One problem per start."""
+        return select(per_dataset, self.datasets)._replace(guess=self.points)
+
     def of(self, chosen: np.ndarray) -> Self:
         """Those of some data sets, which are numbered anew."""
         kept = np.isin(self.datasets, chosen)
@@ -55,10 +59,9 @@ def starting_points(
 
     trimmed, outlying = plain, (distance > tolerances.OUTLYING) & rivals[:, None]
     if outlying.any():
-        bulk = prepare(
-            Batch.of(rows._replace(weights=rows.weights * ~outlying)), None, estimator.plan
-        )
-        trimmed = bulk.maximise(datasets, problems, steps, False).endpoint.params
+        bulk = Batch.of(rows._replace(weights=rows.weights * ~outlying))
+        result = prepare(bulk, None, estimator.plan).maximise(datasets, problems, steps, False)
+        trimmed = result.endpoint.params
 
     most = tolerances.MOST_STARTS // len(likelihood.margins)
     per_parameter = criterion.weight / unit_weight(rows) / criterion.free.sum(1)
@@ -123,7 +126,7 @@ def search(
     problems: Problem,
     unit: np.ndarray,
     limit: int,
-    measure: bool = True,
+    measure: bool,
 ) -> tuple[np.ndarray, SolveResult]:
     """Newton's method on one problem per start: the starts that were carried on, and their results.
 

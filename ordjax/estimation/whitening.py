@@ -70,10 +70,8 @@ def whiten(estimator: Estimator, rows: Rows, free: np.ndarray, linear: bool) -> 
                     mix[moderate, span, column] = (coefficients * kept[:, None])[moderate]
                     centre[:, column] += mean[:, column - span.start] / medians.scale[:, column]
                 if aliased[:, first].any():
-                    confounded |= (
-                        _involved(likelihood, predictor, span, basis, coefficients)
-                        & aliased[:, [first]]
-                    )
+                    involved = _involved(likelihood, predictor, span, basis, coefficients)
+                    confounded |= involved & aliased[:, [first]]
             basis.close(keep=term.is_nominal)
     return Whitened(Coordinates(centre, medians.scale, mix), aliased, confounded, distance)
 
@@ -119,7 +117,11 @@ def _triangular(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 class _Basis:
-    """Gram-Schmidt in all data sets at once, with each direction's coefficients on the columns."""
+    """Gram-Schmidt in all data sets at once, with each direction's coefficients on the columns.
+
+    `upper` is the columns' R of `_triangular`. `level` holds their means before centring, on
+    which the rounding errors in them depend.
+    """
 
     def __init__(self, upper: np.ndarray, level: np.ndarray) -> None:
         self.upper, self.level, self.norms = upper, level, np.linalg.norm(upper, axis=1)
@@ -129,19 +131,16 @@ class _Basis:
 
     def add(self, column: int, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of this column's residual, and the data sets in which it is not zero."""
-        directions, combinations = (
-            self._directions[..., : self._count],
-            self._coefficients[..., : self._count],
-        )
+        directions = self._directions[..., : self._count]
+        combinations = self._coefficients[..., : self._count]
         rest, coefficients = self.upper[..., [column]], np.zeros((*self.level.shape, 1))
         coefficients[:, column] = 1
         for _ in range(2):  # The second round removes the first's rounding errors.
             overlap = directions.mT @ rest
             rest, coefficients = rest - directions @ overlap, coefficients - combinations @ overlap
         length = np.linalg.norm(rest[..., 0], axis=1)
-        noise = (
-            16 * np.finfo(float).eps * (abs(coefficients[..., 0]) * (abs(self.level) + 1)).sum(1)
-        )
+        magnitude = (abs(coefficients[..., 0]) * (abs(self.level) + 1)).sum(1)
+        noise = 16 * np.finfo(float).eps * magnitude
         kept = wanted & (length > np.maximum(_ALIASED * self.norms[:, column], noise))
         unit = 1 / np.where(kept, length, 1)[:, None]
         self._directions[..., self._count] = rest[..., 0] * unit * kept[:, None]
