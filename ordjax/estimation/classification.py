@@ -41,9 +41,9 @@ def classify(
 ) -> Solution:
     """A fit is separated if it has a flat direction, and on the boundary if it needed a barrier.
 
-    It has not converged if its search is unfinished, stalled without a flat direction or ended
-    at a saddle or outside the constraint, if its standard errors would be blurred, or if its scale
-    has collapsed.
+    It has not converged if its search is unfinished, if it ended at a saddle or outside the
+    constraint, if it stalled or is flat but no estimate is infinite, if its standard errors would
+    be blurred, or if its scale has collapsed.
     """
     result, plain, _, constrained = maximum
     endpoint = result.endpoint
@@ -63,7 +63,8 @@ def classify(
         moves = white.coordinates.restore(likelihood, endpoint.params, flat)[1]
         infinite = np.linalg.norm(moves, axis=-1) > se
 
-    failed = (endpoint.status == Status.UNFINISHED) | (endpoint.status == Status.FLAT) & ~separated
+    failed = endpoint.status == Status.UNFINISHED
+    failed |= (separated | (endpoint.status == Status.FLAT) & ~constrained) & ~infinite.any(1)
     failed |= (endpoint.damping >= tolerances.FLAT) | blurred & ~from_data
     failed |= constrained & result.invalid.any(1)
     failed |= _has_collapsed(likelihood, problems, maximum, infinite)
@@ -111,8 +112,11 @@ def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum
 
     # A scale can near its limit so fast that Newton's steps become negligible on the way.
     converged = (endpoint.status == Status.CONVERGED) & (not any(likelihood.row_model.scaled))
-    least = np.where(converged, tolerances.FLAT_AT_A_MAXIMUM, tolerances.FLAT)
-    least = np.where(maximum.constrained, tolerances.BARRIER_ZERO, least)
+    least = np.where(
+        converged & ~maximum.constrained, tolerances.FLAT_AT_A_MAXIMUM, tolerances.FLAT
+    )
+    # A last stage that stalls on a curved boundary keeps information from the stage before.
+    least[maximum.constrained & (endpoint.status == Status.FLAT)] = tolerances.BARRIER_ZERO
     artificial = rounding > tolerances.ARTIFICIAL
     artificial |= earlier_variance < tolerances.ARTIFICIAL * variance
     is_weak = information < tolerances.WEAK

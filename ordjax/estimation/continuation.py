@@ -80,9 +80,11 @@ def follow_path(
         evaluate_at(backend, datasets, problems, end.endpoint.params) for end in path[-2:]
     )
     change = abs(plain.endpoint.objective - earlier.endpoint.objective) / weight
+    stalled = guarded.any() & (path[-1].endpoint.status == Status.UNFINISHED)
+    arrived = np.where(stalled, Status.FLAT, Status.CONVERGED)
     endpoint = path[-1].endpoint._replace(
         objective=plain.endpoint.objective,
-        status=np.where(change < tolerances.PATH_TOLERANCE, Status.CONVERGED, Status.UNFINISHED),
+        status=np.where(change < tolerances.PATH_TOLERANCE, arrived, Status.UNFINISHED),
         iterations=sum(end.endpoint.iterations for end in path),
     )
     result = path[-1]._replace(endpoint=endpoint)
