@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import ordjax as oj
+from ordjax.backend.plan import Route, plan_for
 from tests import oracle
 from tests.support import PAIR, cases, fit_case, quietly, sample
 
@@ -62,7 +63,7 @@ def test_powers_and_products_of_a_year(formula):
 
 
 def test_weights_from_1e_minus_9_to_1e9_in_one_data_set():
-    fit = oj.fit("y ~ a + t", DATA, weights=np.where(DATA["t"], 1e-9, 1e9))
+    fit = oj.fit("y ~ a + t", DATA, fractional_weights=np.where(DATA["t"], 1e-9, 1e9))
     assert fit.status == "converged"
     assert fit.params["a"] == pytest.approx(
         oj.fit("y ~ a", DATA.query("t == 0")).params["a"], rel=1e-7
@@ -119,7 +120,9 @@ def test_many_levels_with_a_trend_and_robust_errors_match_dense_algebra():
 def test_long_data_in_shards_equal_their_table():
     data = sample(500)
     long = data.loc[data.index.repeat(80)].assign(a=lambda d: d["a"] + 1e-13 * np.arange(len(d)))
-    fit, table = oj.fit("y ~ a + t", long), oj.fit("y ~ a + t", data, weights=np.full(500, 80))
+    with oj.using(threads=2):
+        fit, table = oj.fit("y ~ a + t", long), oj.fit("y ~ a + t", data, weights=np.full(500, 80))
+        assert plan_for(fit.likelihood, len(long), 1).route is Route.SHARDED
     assert_allclose([*fit.params, *fit.se], [*table.params, *table.se], rtol=1e-6)
     assert_allclose(
         oj.fit("y ~ t + g", long).se,
