@@ -12,8 +12,10 @@ for (fit in fits) {
   print(summary(fit))
   print(predict(fit, head(d[names(d) != "y"], 5))$fit)
 }
-print(confint(fits[[1]]))
-print(drop1(fits[[1]], test = "Chisq"))
+for (fit in head(fits, as.integer(commandArgs(TRUE)[2]))) {
+  print(confint(fit))
+  print(drop1(fit, test = "Chisq"))
+}
 print(nominal_test(fits[[1]]))
 print(anova(fits[[1]], fits[[3]]))
 print(anova(fits[[1]], fits[[4]]))

@@ -1,4 +1,7 @@
-"""An everyday analysis: four models, with summaries, profiles, tests and predictions."""
+"""An everyday analysis: four models, with summaries, profiles, tests and predictions.
+
+The arguments are the data's file, and how many of the models get profiles and tests.
+"""
 
 import sys
 
@@ -17,6 +20,8 @@ models = [
 fits = [oj.fit(model, data) for model in models]
 for fit in fits:
     print(fit.summary(), fit.predict(data.head()), sep="\n")
-print(fits[0].confint(method="profile"), fits[0].test_terms("lr"), fits[0].check_odds(), sep="\n")
+for fit in fits[: int(sys.argv[2])]:
+    print(fit.confint(method="profile"), fit.test_terms("lr"), sep="\n")
+print(fits[0].check_odds())
 print(oj.compare(fits[0], fits[2]), oj.compare(fits[0], fits[3]), sep="\n")
 print("loglik", *(fit.loglik for fit in fits))

@@ -42,21 +42,20 @@ def main():
     rscript, times = shutil.which("Rscript"), {}
     with tempfile.TemporaryDirectory() as folder:
         survey(1525).to_csv(data := Path(folder, "survey.csv"), index=False)
-        scripts = {
-            "The everyday script": ["-m", "benchmarks.everyday", data],
-            "The tour": ["-m", "ordjax"],
-        }
+        everyday = {"The everyday script": "4", "The same, with one model profiled and tested": "1"}
+        scripts = {name: ["benchmarks.everyday", data, count] for name, count in everyday.items()}
+        scripts["The tour"] = ["ordjax"]
         for repeat in range(REPEATS):
             once = {"imports": timed(sys.executable, "-c", "import formulaic, jax, pandas")}
             for name, arguments in scripts.items():
                 for run in ("first", "later"):
                     once[name, run] = timed(
-                        sys.executable, *arguments, cache=Path(folder, f"{name} {repeat}")
+                        sys.executable, "-m", *arguments, cache=Path(folder, f"{name} {repeat}")
                     )
-            if rscript:
-                once["R"] = timed(rscript, HERE / "everyday.R", data)
-                ours = once["The everyday script", "later"]
-                np.testing.assert_allclose(logliks(ours[1]), logliks(once["R"][1]), 1e-8)
+                if rscript and name in everyday:
+                    once[name, "R"] = timed(rscript, HERE / "everyday.R", *arguments[1:])
+                    both = (logliks(once[name, run][1]) for run in ("later", "R"))
+                    np.testing.assert_allclose(*both, 1e-8)
             for key, (elapsed, _) in once.items():
                 times.setdefault(key, []).append(elapsed)
     times = {key: median(values) for key, values in times.items()}
@@ -65,8 +64,8 @@ def main():
     for name in scripts:
         for run in ("first", "later"):
             beyond, peer = times[name, run] - times["imports"], ""
-            if rscript and name == "The everyday script":
-                peer = f"{seconds(times['R'])} ({times['R'] / beyond:.2g}x)"
+            if in_r := times.get((name, "R")):
+                peer = f"{seconds(in_r)} ({in_r / beyond:.2g}x)"
             print(f"| {name} | {run} | {seconds(beyond)} | {seconds(times[name, run])} | {peer} |")
     print(
         f"\nMedians of {REPEATS}. jax, pandas and formulaic import in {seconds(times['imports'])}."

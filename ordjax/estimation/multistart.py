@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
+import scipy
 
 from ordjax.backend.backends import Backend, prepare
 from ordjax.backend.batch import Batch, select, with_replaced
@@ -97,7 +97,7 @@ def _moves(likelihood: Likelihood, count: int) -> np.ndarray:
     """(count, parameters): opposite pairs, with uniform directions and log-uniform lengths."""
     band, joint = likelihood.band, ~likelihood.marginal
     uniform = _richtmyer(count // 2, 3 + likelihood.size - band).repeat(2, 0)
-    normal = np.pad(special.ndtri(uniform[:, 3:]), [(0, 0), (band, 0)])
+    normal = np.pad(scipy.special.ndtri(uniform[:, 3:]), [(0, 0), (band, 0)])
     normal[1::2] *= -1
     # A baseline that is the same at all cuts is valid however strong it is.
     baseline = joint & ~likelihood.on_covariates
