@@ -13,7 +13,7 @@ import jax
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
 
-from ordjax.backend import cache, resources
+from ordjax.backend import cache
 from ordjax.core.links import LINKS
 
 _TUNED = {
@@ -32,14 +32,10 @@ _BUILT_IN_LINKS = dict(LINKS)
 
 
 def jit(
-    function: Callable[..., Any],
-    *,
-    small: bool = True,
-    devices: tuple[jax.Device, ...] = (),
-    meanwhile: Callable[..., Any] | None = None,
+    function: Callable[..., Any], *, small: bool = True, devices: tuple[jax.Device, ...] = ()
 ) -> "Program":
     """Like `jax.jit`, favouring a short compilation over a short run if the work is small."""
-    return Program(function, _TUNED | _QUICK if small else _TUNED, devices, meanwhile)
+    return Program(function, _TUNED | _QUICK if small else _TUNED, devices)
 
 
 @dataclass(eq=False)
@@ -54,8 +50,6 @@ class Program:
     options: dict[str, Any]
     devices: tuple[jax.Device, ...] = ()
     """If it runs on several, and not on the default one."""
-    meanwhile: Callable[..., Any] | None = None
-    """Gets the same arguments while XLA compiles, to prepare other programs on another core."""
     _executables: dict[Any, Compiled] = field(default_factory=dict)
     _locks: dict[Any, threading.Lock] = field(default_factory=dict)
 
@@ -98,8 +92,6 @@ class Program:
 
         of_leaves.__name__ = name
         lowered = jax.jit(of_leaves).lower(*leaves)
-        if self.meanwhile is not None:
-            resources.in_background(partial(self.meanwhile, *tree.unflatten(leaves)))
         try:
             return lowered.compile(self.options)
         except jax.errors.JaxRuntimeError:  # XLA drops options from release to release.

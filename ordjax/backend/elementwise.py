@@ -91,16 +91,6 @@ def slack(
         return validity.slack(likelihood, params, x, level_maps, quadrants)
 
 
-def prepare(likelihood: Likelihood) -> None:
-    """Compile the functions that a fit's predictions and effects need, by calling them."""
-    places = likelihood.places(np.zeros((len(likelihood.levels), 1), np.int32))
-    slots = np.zeros((sum(map(len, likelihood.cuts(places))), 1))
-    probability(likelihood.row_model, slots, places)
-    log_probability(likelihood.row_model, slots, places)
-    for margin in likelihood.margins:
-        above(margin.link, slots[: 1 + (margin.scale is not None)])
-
-
 def _ends(places: list[Place]) -> list[np.ndarray]:
     return [end for place in places for end in place.ends]
 

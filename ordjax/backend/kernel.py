@@ -13,7 +13,6 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
-from ordjax.backend import elementwise
 from ordjax.backend.compiling import jit
 from ordjax.backend.packing import pack, packed_length, problem_template, result_template, unpack
 from ordjax.backend.problem import SolveResult
@@ -95,8 +94,7 @@ def maximise(
 def compiled(config: KernelConfig, mesh: Mesh | None) -> Callable[..., Array]:
     """`maximise` under jit. With a mesh, each device takes its own share of every array."""
     if mesh is None:
-        meanwhile = _prepare_follow_ups if config.small else None
-        return jit(partial(maximise, config), small=config.small, meanwhile=meanwhile)
+        return jit(partial(maximise, config), small=config.small)
     return jit(partial(_on_mesh, config, mesh), small=config.small, devices=tuple(mesh.devices))
 
 
@@ -107,8 +105,3 @@ def _on_mesh(config: KernelConfig, mesh: Mesh, *arguments: Any) -> Array:
     return jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False)(
         *arguments
     )
-
-
-def _prepare_follow_ups(likelihood: Likelihood, *_: Any) -> None:
-    """A small fit is usually followed by predictions, effects or robust errors."""
-    elementwise.prepare(likelihood)
