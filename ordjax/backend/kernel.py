@@ -95,10 +95,12 @@ def compiled(config: KernelConfig, mesh: Mesh | None) -> Callable[..., Array]:
     """`maximise` under jit. With a mesh, each device takes its own share of every array."""
     if mesh is None:
         return jit(partial(maximise, config), small=config.small)
-    return jit(partial(_on_mesh, config, mesh), small=config.small, devices=tuple(mesh.devices))
+    devices = tuple(mesh.devices)
+    return jit(partial(_on_devices, config, devices), small=config.small, devices=devices)
 
 
-def _on_mesh(config: KernelConfig, mesh: Mesh, *arguments: Any) -> Array:
+def _on_devices(config: KernelConfig, devices: tuple[jax.Device, ...], *arguments: Any) -> Array:
+    mesh = Mesh(np.array(devices), ("devices",))
     shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
     inputs = shared, Rows(last, last, first), first, first
     kernel = partial(maximise, config)

@@ -107,7 +107,7 @@ def constrain(
     likelihood, used = estimator.likelihood, rows.used(estimator.likelihood)
     added = np.maximum(guarded.sum(1), max(1, tolerances.BARRIER_ROWS // likelihood.cells))
     slack = np.where(used & ~guarded, 0, np.inf)
-    for i in np.flatnonzero(used.sum(1) > added):
+    for i in np.flatnonzero(used.sum(1) > added).tolist():
         level_maps = select(problems.level_maps, i)
         slack[i] += np.nan_to_num(least_slack(likelihood, invalid_params[i], rows.x[i], level_maps))
     guarded = guarded | used & (slack.argsort(1, kind="stable").argsort(1) < added[:, None])
