@@ -7,6 +7,7 @@ Judge a change to the estimator by that table, on seeds that it was not tuned on
 import argparse
 import shelve
 import time
+import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -173,7 +174,10 @@ def fault_in_height(fit, models, maxima):
     tolerance = SAME_HEIGHT if fit.status == "separated" else 1e-5
     if abs(models.loglik(fit.point) - fit.loglik) > tolerance:
         return "the log-likelihood is not that of the estimates"
-    if not (fit.predict().to_numpy() >= 0).all():
+    # Separation may leave a row's prediction undetermined, which has a warning of its own.
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        predicted = fit.predict().to_numpy()
+    if (predicted < 0).any() or any("separated" not in str(w.message) for w in caught):
         return "a fitted probability is negative"
     return None
 
