@@ -142,7 +142,9 @@ class ExecutionPlan(NamedTuple):
         numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
         # Each chunk costs milliseconds of Python, during which the other threads may have to wait.
         wanted = max(1_000_000 // size, 2 * self.lanes) if shared else max(500_000 // size, 1)
-        per_device = min(wanted, max(4 * self.lanes, 1024))
+        # Results that are large, as with many levels, bound a chunk as its rows do.
+        by_results = max(2_000_000 // _numbers_per_dataset(self.padding.likelihood), self.lanes)
+        per_device = min(wanted, by_results, max(4 * self.lanes, 1024))
         most = min(resources.memory() / threads / (8 * numbers), len(self.devices) * per_device)
         chunks = max(-(-count // max(int(most), 1)), min(threads, count * size // 20_000), 1)
         step = -(-count // (-(-chunks // threads) * threads if chunks > 1 else 1))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from ordjax.backend import resources
@@ -84,7 +85,9 @@ class Job:
     ) -> Solution:
         """Fit each data set. The arrays have a row for each, or one for all: see `Overrides`."""
         overrides = Overrides(start, fixed, penalty, local, detailed)
-        return solve(self.estimator, batch, overrides)._replace(standard=None)
+        solution = solve(self.estimator, batch, overrides)._replace(standard=None)
+        # A view would keep all of the kernel's output alive.
+        return jax.tree.map(np.copy, solution)
 
     def score_statistics(
         self, batch: Batch, params: np.ndarray, fixed: np.ndarray | None = None

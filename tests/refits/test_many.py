@@ -1,4 +1,5 @@
 import threading
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -174,3 +175,16 @@ def test_matrices_may_have_tuples_for_labels():
     matrix = data[["y", "z"]].set_axis(pd.MultiIndex.from_tuples([("p", 1), ("p", 2)]), axis=1)
     assert list(oj.fit_many("y ~ a", data, outcomes=matrix).status.index) == [("p", 1), ("p", 2)]
     assert list(oj.scan(oj.fit("t ~ a", data), matrix).index) == [("p", 1), ("p", 2)]
+
+
+def test_two_thousand_continuous_outcomes_fit_in_little_memory():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1))
+    outcomes = x + rng.logistic(size=(300, 2000))
+    tracemalloc.start()
+    with oj.using(threads=2):
+        fits = oj.fit_many("y ~ x", {"x": x[:, 0]}, outcomes=outcomes, progress=False)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert fits.params.shape == (2000, 1)
+    assert peak < 500e6
