@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ordjax.core.likelihood import Rows
+from ordjax.core.rows import Rows
 
 Columns = Sequence[np.ndarray] | np.ndarray
 """An x, as (columns, rows) or as a list of its columns."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from ordjax.backend import kernel, resources
 from ordjax.backend.batch import Batch
@@ -13,7 +13,7 @@ from ordjax.backend.packing import aligned, pack, packed_length, result_template
 from ordjax.backend.plan import ExecutionPlan, power_of_two
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.core.coordinates import Coordinates
-from ordjax.core.likelihood import Rows, SharedX
+from ordjax.core.rows import Rows, SharedX
 
 
 class _Buffers(NamedTuple):
@@ -42,7 +42,7 @@ class CompiledBackend:
         self.likelihood, self._plan = plan.padding.likelihood, plan
         self.batch = batch.with_even_columns() if config.varying_columns is None else batch
         self._coordinates = coordinates or Coordinates(np.zeros(columns), np.ones(columns))
-        self._mesh = Mesh(np.array(plan.devices), ("devices",)) if devices > 1 else None
+        self._mesh = kernel.mesh_of(plan.devices) if devices > 1 else None
         runs = list(self._runs())
         calls = [runs[i : i + devices] for i in range(0, len(runs), devices)]
         # A CPU is handed a pointer, whatever the size. Anything else is sent the whole buffer.
@@ -164,7 +164,7 @@ class CompiledBackend:
         plan = self._plan
         inputs = arrays if self._mesh is None else [self._put(array, 0) for array in arrays]
         with resources.on(None if self._mesh else plan.devices[0]):
-            results = kernel.compiled(plan.config, self._mesh)(self.likelihood, rows, *inputs)
+            results = kernel.compiled(plan.config, plan.devices)(self.likelihood, rows, *inputs)
             if self._mesh is not None and not results.is_fully_addressable:
                 results = jax.device_put(results, NamedSharding(self._mesh, PartitionSpec()))
             return np.asarray(results).reshape(len(plan.devices), plan.lanes, -1)

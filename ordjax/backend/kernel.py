@@ -20,7 +20,8 @@ from ordjax.core import newton, validity
 from ordjax.core.arrays import read_slice, write_slice
 from ordjax.core.derivatives import derivatives
 from ordjax.core.firth import bias_reducing
-from ordjax.core.likelihood import Likelihood, Rows, window
+from ordjax.core.likelihood import Likelihood
+from ordjax.core.rows import Rows, window
 
 
 class KernelConfig(NamedTuple):
@@ -91,16 +92,19 @@ def maximise(
 
 
 @cache
-def compiled(config: KernelConfig, mesh: Mesh | None) -> Callable[..., Array]:
-    """`maximise` under jit. With a mesh, each device takes its own share of every array."""
-    if mesh is None:
+def compiled(config: KernelConfig, devices: tuple[jax.Device, ...]) -> Callable[..., Array]:
+    """`maximise` under jit. Several devices each take their own share of every array."""
+    if len(devices) == 1:
         return jit(partial(maximise, config), small=config.small)
-    devices = tuple(mesh.devices)
     return jit(partial(_on_devices, config, devices), small=config.small, devices=devices)
 
 
+def mesh_of(devices: tuple[jax.Device, ...]) -> Mesh:
+    return Mesh(np.array(devices), ("devices",))
+
+
 def _on_devices(config: KernelConfig, devices: tuple[jax.Device, ...], *arguments: Any) -> Array:
-    mesh = Mesh(np.array(devices), ("devices",))
+    mesh = mesh_of(devices)
     shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
     inputs = shared, Rows(last, last, first), first, first
     kernel = partial(maximise, config)

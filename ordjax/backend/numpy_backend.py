@@ -19,7 +19,8 @@ from ordjax.core.derivatives import Derivatives
 from ordjax.core.information import Information
 from ordjax.core.jacobian import Jacobian, SlotDesign, few_groups
 from ordjax.core.jets import total_of
-from ordjax.core.likelihood import Likelihood, Place, Rows, place_between
+from ordjax.core.likelihood import Likelihood, Place, place_between
+from ordjax.core.rows import Rows
 
 _BLOCK = 2 * elementwise.BUFFER
 """Rows of a data set evaluated at a time: enough to outweigh Python's share of the time."""

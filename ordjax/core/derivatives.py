@@ -19,7 +19,8 @@ from ordjax.core.assembly import Placement, padded_size, table_indices
 from ordjax.core.information import Information
 from ordjax.core.jacobian import Factors, Jacobian, TermGroup, fine_groups
 from ordjax.core.jets import Jet
-from ordjax.core.likelihood import LevelMaps, Likelihood, Place, Rows, every_cell
+from ordjax.core.likelihood import LevelMaps, Likelihood, Place, every_cell
+from ordjax.core.rows import Rows
 
 CPU_BLOCK = 504
 """Rows per block that stay in a core's cache. At 512, a block's columns would collide in it."""

@@ -12,9 +12,10 @@ from ordjax.core import coordinates, newton, validity
 from ordjax.core.arrays import matmul
 from ordjax.core.derivatives import CPU_BLOCK, Derivatives, derivatives
 from ordjax.core.families import Family
-from ordjax.core.likelihood import Likelihood, Rows, window
+from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Criterion, Status
 from ordjax.core.precision import full_precision, widened
+from ordjax.core.rows import Rows, window
 from ordjax.errors import ModelError
 
 

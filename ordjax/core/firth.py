@@ -8,7 +8,8 @@ from jax import Array, lax
 from ordjax.core.arrays import matmul
 from ordjax.core.derivatives import Derivatives, derivatives, row_jet
 from ordjax.core.jacobian import Jacobian, fine_groups
-from ordjax.core.likelihood import LevelMaps, Likelihood, Rows, every_cell
+from ordjax.core.likelihood import LevelMaps, Likelihood, every_cell
+from ordjax.core.rows import Rows
 
 
 def bias_reducing(

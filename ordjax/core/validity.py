@@ -9,8 +9,9 @@ from jax.typing import DTypeLike
 
 from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace
 from ordjax.core.cells import dependence
-from ordjax.core.likelihood import LevelMaps, Likelihood, Margin, Rows
+from ordjax.core.likelihood import LevelMaps, Likelihood, Margin
 from ordjax.core.links import LINKS
+from ordjax.core.rows import Rows
 
 
 def rounding(dtype: DTypeLike) -> float:

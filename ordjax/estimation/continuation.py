@@ -17,8 +17,9 @@ from ordjax.backend.backends import evaluate_at, prepare
 from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.backend.rowwise import least_slack
-from ordjax.core.likelihood import Likelihood, Rows, every_cell
+from ordjax.core.likelihood import Likelihood, every_cell
 from ordjax.core.newton import Status
+from ordjax.core.rows import Rows
 from ordjax.estimation import tolerances
 from ordjax.estimation.multistart import Starts, best_of, search, unit_weight
 from ordjax.estimation.solution import Estimator

@@ -6,9 +6,10 @@ from ordjax.backend.backends import Backend, evaluate_at, prepare, prepare_bias_
 from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.core import coordinates as standardise
-from ordjax.core.likelihood import Likelihood, Rows
+from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
 from ordjax.core.newton import Status
+from ordjax.core.rows import Rows
 from ordjax.estimation import tolerances
 from ordjax.estimation.classification import classify, has_extreme_scale, has_kink, total_variance
 from ordjax.estimation.continuation import Maximum, constrain, follow_path, with_ridge

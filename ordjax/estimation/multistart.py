@@ -12,8 +12,9 @@ from ordjax.backend.backends import Backend, prepare
 from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.core.coordinates import reach
-from ordjax.core.likelihood import Likelihood, Rows
+from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import NewtonResult, Status
+from ordjax.core.rows import Rows
 from ordjax.estimation import tolerances
 from ordjax.estimation.solution import Estimator
 

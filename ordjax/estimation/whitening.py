@@ -6,8 +6,9 @@ import numpy as np
 
 from ordjax.core import coordinates as standardise
 from ordjax.core.coordinates import Coordinates
-from ordjax.core.likelihood import Likelihood, Rows
+from ordjax.core.likelihood import Likelihood
 from ordjax.core.predictors import Predictor
+from ordjax.core.rows import Rows
 from ordjax.estimation import tolerances
 from ordjax.estimation.solution import Estimator
 

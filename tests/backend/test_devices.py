@@ -15,7 +15,7 @@ import ordjax as oj
 from ordjax.backend import kernel, plan
 from ordjax.backend.packing import packed_length, problem_template
 from ordjax.backend.plan import Route
-from ordjax.core.likelihood import Rows, SharedX
+from ordjax.core.rows import Rows, SharedX
 from tests.support import PAIR, TREND, quietly, sample
 
 

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from ordjax import core
 from ordjax.core import cells, jets
 from ordjax.core.derivatives import derivatives
-from ordjax.core.likelihood import Rows
 from ordjax.core.links import LINKS
+from ordjax.core.rows import Rows
 from tests import oracle
 from tests.support import CASES
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from ordjax.core.likelihood import Rows
+from ordjax.core.rows import Rows
 from ordjax.estimation.whitening import whiten
 from tests.estimation.support import estimator_for
 
