@@ -14,6 +14,7 @@ from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.inference import (
+    anova,
     binary_fits,
     contrasts,
     goodness,
@@ -42,6 +43,7 @@ class Fit(Fitted):
 
     confint = intervals.confint
     profile = intervals.profile
+    anova = anova.anova
     test_terms = term_tests.test_terms
     null_test = term_tests.null_test
     contrast = contrasts.contrast
