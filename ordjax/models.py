@@ -91,7 +91,7 @@ class Association:
     Args:
         formula: The terms x, such as `"age + sex"`.
         baseline: "constant" (alpha), "trend" (alpha + gamma v_i w_j), "additive"
-            (alpha + row_i + column_j) or "free" (alpha_ij).
+            (alpha + row_i + column_j), "free" (alpha_ij) or "independent" (0, with no terms).
         scores: The pair (v, w) of the trend baseline, by default 1, 2, ... for each outcome.
         nominal: Terms with their own coefficient at every pair of cuts.
     """
@@ -119,7 +119,7 @@ class Association:
 class GlobalOdds:
     """Dale's model of two ordinal outcomes: a model of each, and one of their association.
 
-    A formula may stand for each of the three.
+    A formula may stand for each of the three. With `association=None` they are independent.
     """
 
     first: Cumulative
@@ -130,8 +130,10 @@ class GlobalOdds:
         self,
         first: Cumulative | str,
         second: Cumulative | str,
-        association: Association | str = "1",
+        association: Association | str | None = "1",
     ) -> None:
+        if association is None:
+            association = Association(baseline="independent")
         for field, given, kind in zip(
             fields(self),
             (first, second, association),

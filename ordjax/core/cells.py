@@ -47,9 +47,11 @@ class Interval(NamedTuple):
 def probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Scaled:
     """The probability of a level, or of a cell with the log odds ratios at its CORNERS.
 
-    It is negative where the predictors are not valid.
+    Without those the outcomes are independent. It is negative where the predictors are not valid.
     """
-    return _level(*levels) if len(levels) == 1 else _cell(levels[0], levels[1], association)
+    if association:
+        return _cell(levels[0], levels[1], association)
+    return _level(*levels) if len(levels) == 1 else _independent_cell(*levels)
 
 
 def log_probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Any:
@@ -150,6 +152,13 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
 
     calls = [(us[i], vs[j], psi) for (i, j), psi in zip(CORNERS, association, strict=True)]
     return Scaled(jets.total(jets.stage_each(corner, calls)), u_exponent + v_exponent)
+
+
+def _independent_cell(first: Interval, second: Interval) -> Scaled:
+    (u, u_exponent), (v, v_exponent) = _level(first), _level(second)
+    both_crossed = _is_crossed(first) & _is_crossed(second)
+    sign = jnp.where(both_crossed, -1.0, 1.0).astype(u_exponent.dtype)
+    return Scaled(jets.stage(lambda u, v: sign * u * v, u, v), u_exponent + v_exponent)
 
 
 def _is_crossed(level: Interval) -> Array:

@@ -16,7 +16,7 @@ from ordjax.core.links import LINKS
 from ordjax.core.predictors import Predictor, Term
 from ordjax.errors import ModelError, choose
 
-BASELINES = ("constant", "trend", "additive", "free")
+BASELINES = ("constant", "trend", "additive", "free", "independent")
 
 
 def _indices(columns: Sequence[int] | None) -> tuple[int, ...] | None:
@@ -165,7 +165,8 @@ class GlobalOddsFamily(_Pytree):
     """Two ordinal outcomes with any margins, joined by their log global odds ratios.
 
     `columns`, `nominal` and `offset` number the columns of x in the association. `scores` is the
-    pair (v, w) of the trend baseline, by default 1, 2, ... for each outcome's cuts.
+    pair (v, w) of the trend baseline, by default 1, 2, ... for each outcome's cuts. The baseline
+    "independent" leaves the association out.
 
     The parameters are the first margin's, the second's, the baseline's, the association's slopes
     and its nominal coefficients (column by column, the first outcome's cut varying slowest).
@@ -186,6 +187,12 @@ class GlobalOddsFamily(_Pytree):
             columns=_indices(self.columns), nominal=_indices(self.nominal), scores=scores
         )
         choose("baseline", self.baseline, BASELINES)
+        has_terms = self.columns or self.nominal or self.offset is not None
+        if self.baseline == "independent" and has_terms:
+            raise ModelError(
+                "Independent outcomes have no association to put terms in. Drop the terms, or "
+                "choose another baseline."
+            )
         shapes = [(self.first.levels - 1,), (self.second.levels - 1,)]
         if self.scores is not None and [scores.shape for scores in self.scores] != shapes:
             raise ModelError(
@@ -197,6 +204,8 @@ class GlobalOddsFamily(_Pytree):
         """The likelihood for an x of that many columns, and the columns that it reads, in order."""
         allocator = _Allocator(columns)
         margins = self.first._margin(allocator), self.second._margin(allocator)
+        if self.baseline == "independent":
+            return Likelihood(margins), allocator.sources
         cuts = (self.first.levels - 1) * (self.second.levels - 1)
         if self.baseline == "free":
             terms = allocator.term("intercept", None, cuts)

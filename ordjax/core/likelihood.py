@@ -73,7 +73,7 @@ class RowModel(NamedTuple):
     """How a row's probability follows from its slots: the few predictor values that it needs.
 
     They are each margin's location at the upper and the lower cut and any log scale, then the
-    association at the cell's corners, or once if it is the same at all.
+    association, if any, at the cell's corners, or once if it is the same at all.
     """
 
     links: tuple[str, ...]
@@ -135,7 +135,7 @@ class Margin:
 @register_dataclass
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """One or two margins and their association."""
+    """One or two margins, and their association unless they are independent."""
 
     margins: tuple[Margin, ...]
     association: Predictor | None = None
@@ -192,7 +192,7 @@ class Likelihood:
     @cached_property
     def band(self) -> int:
         """How many leading parameters are solved as a tridiagonal band."""
-        banded = self.association is None and self.levels[0] >= BANDED_FROM
+        banded = len(self.margins) == 1 and self.levels[0] >= BANDED_FROM
         return self.levels[0] - 1 if banded else 0
 
     @cached_property

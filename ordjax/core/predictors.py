@@ -117,7 +117,7 @@ class Predictor:
         """The predictor as (cuts, rows)."""
         total: Any = sum(matmul(term.table(params).T, term.covariates(x)) for term in self.terms)
         total += 0 if self.offset is None else x[self.offset][None]
-        return namespace(total).broadcast_to(total, (self.cuts, x.shape[1]))
+        return namespace(total, x).broadcast_to(total, (self.cuts, x.shape[1]))
 
     def values(self, params: AnyArray, x: ArrayT, cuts: list[AnyArray]) -> list[ArrayT]:
         """The predictor at each of the given cuts, which are numbered per row."""

@@ -1,6 +1,7 @@
 """Coding a predictor's terms as columns."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -16,7 +17,25 @@ from ordjax.design.frames import Column, Numbers
 from ordjax.design.materialiser import check_seen, count_columns, materialise
 from ordjax.errors import DataError
 
-__all__ = ["Coding", "check_seen", "check_size", "code", "widths"]
+__all__ = ["Coding", "UndefinedRowsError", "check_seen", "check_size", "code", "widths"]
+
+
+class UndefinedRowsError(DataError):
+    """A term has no value in some rows. Its arguments are the term's label and a mask of them."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.args[1]
+
+    def __str__(self) -> str:
+        term = self.args[0]
+        cause = "as the logarithm of zero or of a negative number is. Change the transform"
+        if re.search(r"\b(bs|cr|cs|cc)\(", term):
+            cause = 'as a spline is outside its range. Give it extrapolation="extend" or "clip"'
+        return (
+            f"{term!r} is infinite or undefined in {self.rows.sum():,} rows, {cause}, or leave "
+            "those rows out."
+        )
 
 
 class Coding(NamedTuple):
@@ -63,14 +82,14 @@ def code(
     spec = None
     if others:
         spec, coded = materialise(others, data, rows, trained.spec if trained else None)
-        if checked:
-            _check_defined(coded)
         for term, scoped, columns in (spec.structure or [])[1:]:
             names[term] = columns
             values[term] = [coded[name] for name in columns]
             kinds = [spec.encoder_state[f.factor.expr][0] for s in scoped for f in s.factors]
             if Factor.Kind.CATEGORICAL in kinds:
                 categorical.add(term)
+        if checked:
+            _check_defined({term: values.get(term, []) for term in others})
     check_names_differ(chain(*names.values()), "coded columns")
     return Coding(side, names, spec, frozenset(categorical)), values
 
@@ -116,10 +135,7 @@ def _split(side: Side) -> tuple[dict[Term, str], list[Term]]:
     return lone, [term for term in side.terms + side.offsets if term not in lone]
 
 
-def _check_defined(coded: Mapping[str, np.ndarray]) -> None:
-    for name, column in coded.items():
-        if bad := np.count_nonzero(~np.isfinite(column)):
-            raise DataError(
-                f"{name!r} is infinite or undefined in {bad:,} rows, as the logarithm of zero or "
-                "of a negative number is. Change the transform, or leave those rows out."
-            )
+def _check_defined(coded: Mapping[Term, list[np.ndarray]]) -> None:
+    for term, columns in coded.items():
+        if not all(np.isfinite(column).all() for column in columns):
+            raise UndefinedRowsError(label(term), ~np.isfinite(columns).all(0))

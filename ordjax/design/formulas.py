@@ -73,7 +73,8 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
         right = model.association.formula.strip().removeprefix("~")
         if not parse_terms(right, columns)[1]:
             raise ModelError(
-                f"The association always has a baseline: drop the 0 or -1 from {right!r}."
+                f"The association always has a baseline: drop the 0 or -1 from {right!r}. For "
+                "independent outcomes, pass association=None."
             )
         sides.append(_side(right, model.association, columns))
     covariates = names_read(factor for side in sides for factor in side.factors)

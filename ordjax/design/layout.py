@@ -76,10 +76,9 @@ class Layout:
 
     @property
     def parts(self) -> list[str]:
-        """The outcomes' names, and "association" if there are two."""
-        return [outcome.name for outcome in self.outcomes] + ["association"] * (
-            len(self.outcomes) - 1
-        )
+        """The outcomes' names, and "association" if there is one."""
+        names = [outcome.name for outcome in self.outcomes]
+        return [*names, "association"][: self.likelihood.parts]
 
     def part(self, name: str | None, association: bool = False) -> int:
         """The number of one of the `parts`. A lone outcome needs no name."""

@@ -15,7 +15,7 @@ from formulaic.materializers import PandasMaterializer
 from formulaic.materializers.types import EvaluatedFactor, ScopedFactor
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS, C
-from formulaic.utils.stateful_transforms import stateful_eval
+from formulaic.utils.stateful_transforms import stateful_eval, stateful_transform
 
 from ordjax.design import limits
 from ordjax.design.expressions import alias, unaliased, with_aliases
@@ -95,6 +95,28 @@ def _factor(values: Any, *args: Any, levels: Any = None, **keywords: Any) -> Any
     return C(categories, *args, levels=levels, **keywords)
 
 
+def _nan_outside(spline: Callable[..., Any]) -> Callable[..., Any]:
+    """A fitted spline that is NaN outside its range, where formulaic would refuse every row."""
+
+    @stateful_transform
+    def basis(x: Any, *args: Any, _state: Any = None, **keywords: Any) -> Any:
+        try:
+            return spline(x, *args, _state=_state, **keywords)
+        except ValueError:
+            if "knots" not in _state:
+                raise
+        inside = np.clip(np.nan_to_num(x), _state["lower_bound"], _state["upper_bound"])
+        columns = spline(inside, *args, _state=_state, **keywords)
+        for column in columns.values():
+            column[np.asarray(inside != x)] = np.nan
+        return columns
+
+    return basis
+
+
+_SPLINES = {name: _nan_outside(TRANSFORMS[name]) for name in ("bs", "cr", "cs", "cc")}
+
+
 class _Materialiser(PandasMaterializer):
     """Keeps columns apart from functions, loses none to its name, and does not stack them."""
 
@@ -118,6 +140,7 @@ class _Materialiser(PandasMaterializer):
         self.trained = trained
         self.coded_names: list[str] = []
         self.namespace = TRANSFORMS | {
+            **_SPLINES,
             "offset": lambda x: x,
             "C": _factor,
             "Q": columns.__getitem__,

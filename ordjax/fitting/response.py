@@ -101,8 +101,18 @@ class Response:
 
         return self._assessed(block, len(cells))
 
-    def link_arguments(self, part: int, cuts: np.ndarray) -> Estimated:
-        """The link's argument (rows, count) at each row's own cuts (count, rows)."""
+    def link_gaps(self, part: int, cuts: np.ndarray) -> np.ndarray:
+        """The `Gap` (rows, cuts) of the link's argument itself, which may be infinite."""
+        if not self._covariance.is_deficient:
+            return np.zeros((self.rows, len(cuts)), int)
+        gaps = self.link_arguments(part, np.tile(cuts[:, None], self.rows), unit=1.0).gap
+        return gaps * (gaps > Gap.LONE_CLUSTER)
+
+    def link_arguments(self, part: int, cuts: np.ndarray, unit: float | None = None) -> Estimated:
+        """The link's argument (rows, count) at each row's own cuts (count, rows).
+
+        By default, a change in it matters only as far as it moves the probability.
+        """
         margin, params, band = self.likelihood.margins[part], self._params, self.likelihood.band
         terms = margin.location.terms[1:] if band else margin.location.terms
 
@@ -123,7 +133,9 @@ class Response:
                 gradients = with_intercepts(band, cut, stretch, gradients)
             above, below = elementwise.sides(margin.link, value)
             quantity = Quantity(value.reshape(-1, len(cuts)), gradients)
-            return self._covariance.assess(quantity, 1 / (above * below).reshape(-1, len(cuts)))
+            return self._covariance.assess(
+                quantity, unit or 1 / (above * below).reshape(-1, len(cuts))
+            )
 
         per_row = 4 * len(cuts) * (self.likelihood.size - band + 4)
         return _joined(in_blocks(block, self._x, cuts.astype(np.int32), per_row=per_row))

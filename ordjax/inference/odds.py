@@ -87,7 +87,10 @@ def odds_ratios(fit: Estimates, level: float = 0.95) -> pd.DataFrame:
 def global_odds_ratios(fit: Estimates, data: Any = None, level: float = 0.95) -> pd.DataFrame:
     """The global odds ratio at each pair of cuts, for each row of `data` (by default the fit's)."""
     if fit.likelihood.association is None:
-        raise ModelError("Global odds ratios belong to a model of two outcomes: see oj.GlobalOdds.")
+        raise ModelError(
+            "Global odds ratios belong to a model of two outcomes with an association: see "
+            "oj.GlobalOdds."
+        )
     at = points(fit, data)
     results = at.response.log_global_odds().without(at.response.invalid()[:, None], Gap.INVALID)
     at.explain(results.gap)

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.design.coding import UndefinedRowsError
 from ordjax.design.design import among
 from ordjax.design.frames import Frame
+from ordjax.errors import listed, warn
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.response import Response
@@ -14,12 +16,13 @@ from ordjax.inference.tables import explain
 
 
 class Points(NamedTuple):
-    """The rows that have all covariates."""
+    """The rows that have all covariates, and at which every term is defined."""
 
     response: Response
     complete: np.ndarray
     """Their positions in the frame."""
     index: pd.Index
+    x: list[np.ndarray]
 
     def among_all(self, values: np.ndarray) -> np.ndarray:
         """Values (complete rows, ...) among the frame's rows, with NaN for the others."""
@@ -40,6 +43,12 @@ def points(fit: Estimates, data: Any) -> Points:
     frame = fit.design.frame if data is None and isinstance(fit, Fitted) else Frame(data)
     covariates, complete = fit.layout.read(frame, lenient=data is None)
     x: list[np.ndarray] = [np.empty(0)] * fit.likelihood.columns
-    if len(complete):
-        x = fit.code(covariates, len(complete))
-    return Points(Response(fit, x, len(complete)), complete, frame.index)
+    while len(complete):
+        try:
+            x = fit.code(covariates, len(complete))
+            break
+        except UndefinedRowsError as error:
+            warn(f"{error} These rows are NaN: {listed(frame.index[complete[error.rows]], 10)}.")
+            covariates = {name: column.take(~error.rows) for name, column in covariates.items()}
+            complete = complete[~error.rows]
+    return Points(Response(fit, x, len(complete)), complete, frame.index, x)

@@ -1,6 +1,7 @@
 """What a fit says about given rows: probabilities, means and quantiles, with intervals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import scipy
 
 from ordjax.core.links import LINKS
+from ordjax.design.design import stacked
 from ordjax.design.names import cell_names, cut_names
 from ordjax.design.outcomes import Outcome
 from ordjax.errors import ModelError, checks_keywords, choose
@@ -57,18 +59,42 @@ def _table(
 
 
 @checks_keywords
-def predict(fit: Estimates, data: Any = None) -> pd.DataFrame:
+def predict(
+    fit: Estimates, data: Any = None, kind: str = "level", *, outcome: str | None = None
+) -> pd.DataFrame:
     """The probability of each level or cell, for each row of `data` (by default the fit's).
 
-    A row is NaN if it lacks a covariate, lies where the model is not valid, or lies where the
-    fit's data say nothing, as in an empty cell of an interaction.
+    `kind="linear"` gives one `outcome`'s linear predictor instead: x'beta with any offset, and no
+    intercept or scale. It is one column, or one per cut under trend or nominal terms.
+    `kind="link"` gives the link's whole argument at each cut, such as the logit of P(Y >= level).
+
+    A row is NaN if it lacks a covariate, lies outside a spline's range, lies where the model is
+    not valid, or lies where the fit's data say nothing, as in an empty cell of an interaction.
     """
+    choose("kind", kind, ["level", "linear", "link"])
+    if kind != "level":
+        return _linear_predictor(fit, fit.layout.part(outcome), points(fit, data), kind)
+    if outcome is not None and len(fit.layout.outcomes) == 2:
+        raise ModelError('For one outcome of two, use probabilities(data, "marginal", outcome=).')
     at = points(fit, data)
     table, gaps = at.response.raw_probabilities(), at.response.gaps()
     at.explain(gaps)
     table[gaps > 0] = np.nan
     table = by_reported_cell(fit.layout.outcomes, np.maximum(table, 0, out=table))
     return pd.DataFrame(at.among_all(table), at.index, cell_names(fit.layout), copy=False)
+
+
+def _linear_predictor(fit: Estimates, part: int, at: Points, kind: str) -> pd.DataFrame:
+    margin, x = fit.likelihood.margins[part], stacked(at.x, len(at.complete))
+    labels = cut_names(fit.layout.outcomes[part].levels)
+    if kind == "linear":
+        labels = labels if margin.can_cross else ["linear"]
+        location = replace(margin.location, cuts=len(labels), terms=margin.location.terms[1:])
+        margin = replace(margin, location=location, scale=None)
+    gaps = at.response.link_gaps(part, np.arange(len(labels)))
+    at.explain(gaps)
+    values = np.where(gaps > 0, np.nan, margin.at_every_cut(fit.point, x).T)
+    return pd.DataFrame(at.among_all(values), at.index, labels)
 
 
 @checks_keywords

@@ -31,7 +31,7 @@ def measure(
     """Up to a constant, which cancels in any effect."""
     likelihood, kinds = fit.likelihood, kinds_of_measure(fit)
     kind = kind or kinds[0]
-    choose("kind", kind, kinds if likelihood.association is None else [*kinds, "joint"])
+    choose("kind", kind, kinds if len(likelihood.margins) == 1 else [*kinds, "joint"])
     if kind == "joint":
         labels, matrix = cell_names(fit.layout).tolist(), None
         if len(labels) > likelihood.cells:

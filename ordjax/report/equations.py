@@ -26,6 +26,8 @@ def equations(fit: Fitted) -> list[str]:
         symbols += [symbol for role, symbol in _ASSOCIATION_SYMBOLS.items() if role in roles]
         lines.append(f"association ~ {fit.model.association.formula.strip(' ~')}")
         lines.append(f"  log global odds ratio = {' + '.join(symbols)}")
+    elif len(fit.layout.outcomes) == 2:
+        lines.append("The outcomes are independent, given the covariates")
     return lines
 
 

@@ -50,7 +50,7 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     """The model, its coefficients by part, fit statistics and notes. As text or HTML."""
     rows = _coefficient_rows(fit, level)
     meaning = "A positive coefficient means higher outcomes"
-    if len(fit.layout.outcomes) == 2:
+    if fit.likelihood.association is not None:
         meaning += ", or a stronger positive association"
     criteria = f"AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   " if fit.has_likelihood else ""
     lines = [
