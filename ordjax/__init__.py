@@ -15,6 +15,7 @@ from ordjax.results import Fit, fit
 
 if TYPE_CHECKING:
     from ordjax import latent
+    from ordjax.fitting.survey import Survey
     from ordjax.refits.bootstrap import Bootstrap, bootstrap
     from ordjax.refits.cross_validation import cross_validate, penalty_path
     from ordjax.refits.fits import Fits
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # These are imported at first use, so that a single fit does not wait for them.
 _LATER = {
+    "fitting.survey": ["Survey"],
     "refits.bootstrap": ["Bootstrap", "bootstrap"],
     "refits.fits": ["Fits"],
     "refits.cross_validation": ["cross_validate", "penalty_path"],
@@ -58,6 +60,7 @@ __all__ = [
     "Scenario",
     "Smooth",
     "Study",
+    "Survey",
     "bootstrap",
     "compare",
     "core",

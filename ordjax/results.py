@@ -1,16 +1,13 @@
 """One fit: `fit`, and the result whose methods are the package's functions of a fit."""
 
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ordjax.design.design import build
 from ordjax.design.frames import Frame
-from ordjax.design.grouping import read_groups
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, checks_keywords, warn
+from ordjax.errors import checks_keywords, warn
 from ordjax.fitting import as_arrays
+from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.inference import (
@@ -31,6 +28,9 @@ from ordjax.inference import (
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.report import summary
+
+if TYPE_CHECKING:
+    from ordjax.fitting.survey import Survey
 
 
 class Fit(Fitted):
@@ -88,6 +88,7 @@ def fit(
     *,
     fractional_weights: Any = None,
     sampling_weights: Any = None,
+    survey: "Survey | None" = None,
 ) -> Fit:
     """Fit a model by maximum likelihood.
 
@@ -103,22 +104,12 @@ def fit(
         fractional_weights: Frequencies that need not be whole, such as expected counts.
         sampling_weights: Survey or inverse-probability weights. They are scaled to a mean of one,
             and imply `robust`.
+        survey: A `Survey`, with its weights, strata and clusters, or its replicate weights.
     """
     frame, given = Frame(data, keep=True), Weights.of(weights, fractional_weights, sampling_weights)
-    groups = {} if cluster is None else read_groups(frame, cluster, "cluster")
-    design = build(as_model(model), frame, given.read(frame), groups)
-    sampling = Sampling(robust or given.sampling, weighted=given.sampling)
-    for name, labels in groups.items():
-        sampling = Sampling(True, labels.codes, name, given.sampling).of_rows(design.positions)
-        count = int(sampling.df_residual) + 1
-        if count < 2:
-            raise DataError(f"The rows form a single cluster of {name!r}. Robust errors need many.")
-        if count < 30 or count <= design.layout.likelihood.on_covariates.sum():
-            note = (
-                f"With only {count} clusters, robust standard errors tend to be too small, and a "
-                f"joint test of {count} coefficients or more is NaN."
-            )
-            design = replace(design, notes=[*design.notes, note])
+    design, sampling = Drawn.read(frame, given, robust, cluster, survey).design(
+        as_model(model), frame
+    )
     result = fit_design(Fit, design, Settings(constrain, penalty), sampling)
     for message in result.notes[len(design.notes) :]:
         warn(message)

@@ -13,7 +13,7 @@ from ordjax.errors import DataError, listed
 
 def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
     """A column's name, several names, or a label per row, as one set of labels under one name."""
-    given = by if _names_columns(frame, by) else [by]
+    given = by if names_columns(frame, by) else [by]
     columns = dict(frame.aligned(column, role) for column in given)
     each = {name: read_labels(name, series) for name, series in columns.items()}
     if len(each) > 1 and role == "cluster":
@@ -30,7 +30,7 @@ def read_groups(frame: Frame, by: Any, role: str = "by") -> dict[str, Labels]:
     return {name: labels.recoded(used)._replace(levels=used)}
 
 
-def _names_columns(frame: Frame, by: Any) -> bool:
+def names_columns(frame: Frame, by: Any) -> bool:
     """Is it a list of columns' names? One as long as the frame may instead label the rows."""
     if not (isinstance(by, list | tuple) and by and all(isinstance(name, str) for name in by)):
         return False

@@ -71,7 +71,7 @@ class Covariance:
         def length(matrix: Matrix) -> np.ndarray:
             return np.sqrt((matrix * matrix).sum(1)).reshape(value.shape)
 
-        if scipy.sparse.issparse(gradients):
+        if scipy.sparse.issparse(gradients) and self.band is not None:
             se = np.sqrt(self._variances_at_cuts(gradients)).reshape(value.shape)
         else:
             se = length(self.factor_of(gradients))

@@ -149,11 +149,14 @@ class Estimates:
         """The likelihood's x for other rows."""
         return self.layout.code(covariates, rows)
 
+    def in_working_units(self, directions: np.ndarray) -> np.ndarray:
+        """Directions (parameters, count) in the user's units, by the Jacobian at the estimates."""
+        inverse = self.working.coordinates.inverse()
+        return inverse.restore(self.likelihood, self.point, directions)[1]
+
     def moved(self, step: np.ndarray) -> Self:
         """The same in every way, but for a small step in the parameters."""
-        likelihood, coordinates, params = self.working
-        inverse = coordinates.inverse()
-        params = params + inverse.restore(likelihood, self.point, step[:, None])[1][:, 0]
+        params = self.working.params + self.in_working_units(step[:, None])[:, 0]
         working = self.working._replace(params=params)
         return replace(self, values=self.values + step, working=working)
 
@@ -187,6 +190,10 @@ class Estimates:
         covariance = self.covariance.in_basis(np.nan_to_num(gradient))
         results = covariance.assess(Quantity(weights @ np.nan_to_num(value), weights), np.inf)
         return results.without((weights[:, np.isnan(value)] != 0).any(1), Gap.NONE)
+
+    def df_of(self, quantity: Quantity) -> Any:
+        """The degrees of freedom of each one's t reference, which differ after imputation."""
+        return self.df_residual
 
     def cov_factor(self, quantity: Quantity) -> np.ndarray:
         """H, such that H H' is the covariance of a list of quantities."""

@@ -72,6 +72,11 @@ class Fitted(Estimates):
 
     def require_maximum(self, purpose: str, allow_robust: bool = False) -> None:
         """Refuse what rests on the likelihood's own curvature or height, where those mislead."""
+        if self.sampling.survey is not None and not allow_robust:
+            raise ModelError(
+                f"{purpose} would ignore the survey's design. Use check_odds, or a Wald test such "
+                'as oj.compare(fit, wider_fit, test="wald").'
+            )
         if self.sampling.robust and not allow_robust:
             raise ModelError(
                 f"{purpose} would assume that the likelihood is right and the rows independent, "
@@ -84,6 +89,14 @@ class Fitted(Estimates):
             )
         if self.status == "not converged":
             raise ModelError(f"{purpose} needs a maximum, and this fit did not converge.")
+
+    def require_resampling(self, purpose: str) -> None:
+        """Refuse what takes the rows, or the clusters, for draws from one population."""
+        if self.sampling.survey is not None:
+            raise ModelError(
+                f"{purpose} would ignore the survey's design. The fit's own errors follow it, as "
+                "do those of its effects and of fit.delta."
+            )
 
     # Refits
 

@@ -1,6 +1,6 @@
 """Each row's score, and the independent units that a sandwich covariance sums them over."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from ordjax.backend.rowwise import RowJets, Scores, map_rows
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Likelihood
 from ordjax.fitting.quantity import Matrix
+
+if TYPE_CHECKING:
+    from ordjax.fitting.survey_variance import Replicates, Stages
 
 
 class Sampling(NamedTuple):
@@ -21,19 +24,43 @@ class Sampling(NamedTuple):
     cluster_name: str = ""
     weighted: bool = False
     """Are the weights sampling weights, and not frequencies?"""
+    survey: "Stages | Replicates | None" = None
+    """A survey's design, which takes the place of `clusters`."""
 
     @property
     def df_residual(self) -> float:
-        """G - 1 for G clusters, whose scores sum to zero."""
+        """G - 1 for G clusters, whose scores sum to zero, or what a survey's design leaves."""
+        if self.survey is not None:
+            return self.survey.df
         return np.inf if self.clusters is None else float(self.clusters.max())
 
+    @property
+    def description(self) -> str:
+        """The kind of standard errors, for a summary."""
+        if self.survey is not None:
+            return f"survey design, {self.survey.description}"
+        if self.clusters is not None:
+            return f"robust to {self.clusters.max() + 1:,} clusters of {self.cluster_name}"
+        return "sandwich" if self.robust else "observed information"
+
+    def units(self, size: int) -> np.ndarray:
+        """The independent unit of each of the rows, as a code from zero."""
+        if self.survey is not None:
+            return self.survey.units
+        return np.arange(size) if self.clusters is None else self.clusters
+
     def of_rows(self, rows: np.ndarray | None) -> "Sampling":
-        if self.clusters is None or rows is None:
+        """For some of the rows. In a survey they are a domain, and the other rows still count."""
+        if rows is not None and self.survey is not None:
+            return self._replace(survey=self.survey.of_rows(rows))
+        if rows is None or self.clusters is None:
             return self
         return self._replace(clusters=pd.factorize(self.clusters[rows], sort=True)[0])
 
     def by_unit(self, weights: np.ndarray, rows: Matrix) -> Matrix:
         """Terms (rows, ...) of a weighted sum as S (units, ...), such that S'S is its variance."""
+        if self.survey is not None:
+            return self.survey.by_unit(weights, rows)
         if self.clusters is None:
             return (weights if self.weighted else np.sqrt(weights))[:, None] * rows
         return sum_by(self.clusters, weights * np.sqrt(1 + 1 / self.df_residual), rows)

@@ -1,7 +1,7 @@
 """Fitting one design: from the estimator's solution to estimates with their covariance."""
 
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import scipy.linalg
@@ -36,7 +36,18 @@ def fit_design(
     if sampling.weighted:
         design = replace(design, weights=design.frequencies() / design.frequencies().mean())
     distinct = merged(design)
-    solution = _solve(distinct, settings)
+    return from_solution(kind, design, distinct, settings, sampling, _solve(distinct, settings))
+
+
+def from_solution(
+    kind: type[Result],
+    design: Design,
+    distinct: Design,
+    settings: Settings,
+    sampling: Sampling,
+    solution: Solution,
+) -> Result:
+    """The fit of one data set, from a solution that still has its standard coordinates."""
     working, covariance = _working(distinct, solution)
     fit = kind(
         design.layout,
@@ -115,16 +126,24 @@ def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
 
 
 def _with_sandwich(fit: Result) -> Result:
+    # Imported here, so that an ordinary fit does not wait for them.
+    from ordjax.fitting.replicate_weights import replicated
+    from ordjax.fitting.survey_variance import Replicates
+
     scores = fit.by_unit(fit.row_scores())
     covariance = replace(fit.bread.robust(scores), unseen=_unseen(fit, scores))
+    lost, survey = np.zeros_like(fit.kept), fit.sampling.survey
+    notes: list[str] = []
+    if isinstance(survey, Replicates):
+        covariance, lost, notes = replicated(fit, survey, covariance.unseen)
     # A parameter that carries an aliased one's effect has an error all the same.
     plain = replace(covariance, unidentified=None, unbounded=None)
     _, se, gap = plain.assess(fit.each_parameter())
-    lone = (gap == Gap.LONE_CLUSTER) & ~np.isnan(fit.errors)
+    lone = (gap == Gap.LONE_CLUSTER) & ~np.isnan(fit.errors) & ~lost
     return replace(
         fit,
         errors=np.where(np.isnan(fit.errors), np.nan, se),
-        notes=fit.notes + of_lone_clusters(fit.layout, lone, fit.sampling.cluster_name),
+        notes=fit.notes + notes + of_lone_clusters(fit.layout, lone, fit.sampling.cluster_name),
         covariance=covariance,
     )
 
@@ -140,7 +159,7 @@ def _unseen(fit: Fitted, scores: Matrix) -> np.ndarray | None:
         variances = np.linalg.eigvalsh(whitened.T @ whitened)
         if variances[0] > 1e-8 * variances[-1]:
             return None
-    units: Any = np.arange(design.size) if fit.sampling.clusters is None else fit.sampling.clusters
+    units = fit.sampling.units(design.size)
     directions = estimability.of_one_unit(
         fit.likelihood, fit.working.params, fit.working_x(), ~design.missing, units, fit.kept
     )
