@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
@@ -162,3 +163,27 @@ def test_numpyros_posterior_under_flat_priors_matches_the_fit():
     draws = np.hstack([-sampler.get_samples()["thresholds"], sampler.get_samples()["slopes"]])
     assert (abs(draws.mean(0) - fit.params) < 0.25 * fit.se).all()
     assert_allclose(draws.std(0), fit.se, rtol=0.15)
+
+
+def test_summaries_of_an_ordinal():
+    cuts, shift = np.array([1.5, 0.2, 0.2, -1.0]), np.array([-3.0, 0.0, 0.7, 200.0])
+    outcome, points = core.Ordinal(cuts, shift, "probit"), np.array([-1, 0, 1.5, 3, 4, 9])
+    shares = -np.diff(stats.norm.cdf(cuts + shift[:, None]), prepend=1, append=0)
+    laws = [stats.rv_discrete(values=(range(5), row)) for row in shares]
+    for name in ("mean", "median", "entropy"):
+        assert_allclose(getattr(outcome, name)(), [getattr(law, name)() for law in laws], atol=1e-6)
+    assert_allclose(outcome.cdf(points[:, None]).T, [law.cdf(points) for law in laws], atol=1e-6)
+    assert np.isfinite(jax.grad(lambda s: core.Ordinal(cuts, s).entropy().sum())(shift)).all()
+
+
+def test_numpyros_outcome_enumerates_and_validates():
+    first, second = core.Ordinal([1, 0, -1], np.arange(5.0)), core.Ordinal([0.5])
+    for outcome in map(Outcome, (first, core.OrdinalPair(first, second, 1.0))):
+        values = outcome.enumerate_support()
+        shares = np.exp(outcome.log_prob(outcome.enumerate_support(expand=False)))
+        assert_allclose(shares.sum(0), 1, atol=1e-6)
+        assert_allclose(outcome.mean, np.einsum("cr,cr...->r...", shares, values), atol=1e-5)
+    assert Outcome(first).has_enumerate_support
+    with pytest.raises(ValueError, match="must fall"):
+        Outcome(core.Ordinal([-1.0, 1.0]), validate_args=True)
+    Outcome(core.Ordinal([-1.0, 1.0]), validate_args=False)

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from ordjax.core import coordinates, newton, validity
+from ordjax.core import cells, coordinates, newton, validity
+from ordjax.core.absent_levels import Merged
 from ordjax.core.arrays import matmul
 from ordjax.core.derivatives import CPU_BLOCK, Derivatives, derivatives
 from ordjax.core.families import Family
-from ordjax.core.likelihood import Likelihood
+from ordjax.core.likelihood import LevelMaps, Likelihood
 from ordjax.core.newton import Criterion, Status
 from ordjax.core.precision import full_precision, widened
 from ordjax.core.rows import Rows, window
@@ -79,6 +80,9 @@ def estimate(
 
     The result is differentiable to any order by the implicit function theorem, in `x`, `weights`,
     `ridge` and the family's scores.
+
+    Levels that the data lack are left out of the fit. Their intercepts are then placed so as to
+    give each about half an observation's probability, and the likelihood of other data is finite.
     """
     likelihood, rows = _arrange(family, x, y, weights)
     stride = max(1, len(rows.weights) // 128)
@@ -86,12 +90,9 @@ def estimate(
     standard = coordinates.median_scaling(likelihood, sample, linear=ridge is not None)
     units = coordinates.per_parameter(likelihood, standard.scale)
     stiffness = (0 if ridge is None else widened(ridge)) * likelihood.on_covariates * units**2
-    solved = _solve(
-        likelihood,
-        rows._replace(x=standard.apply(rows.x)),
-        stiffness.astype(rows.x.dtype),
-        max_iterations,
-    )
+    rows = rows._replace(x=standard.apply(rows.x))
+    solved = _solve(likelihood, rows, stiffness.astype(rows.x.dtype), max_iterations)
+    solved = _with_absent_levels(likelihood, rows, solved)
     # Apart from the covariance, so that a gradient of the estimates alone never visits it.
     params = standard.restore(likelihood, solved.params)[0]
     one_sided = standard.restore(likelihood, solved.params, solved.cov)[1]
@@ -139,23 +140,35 @@ def _checked(likelihood: Likelihood, params: Array) -> Array:
     return params
 
 
-def _possible(likelihood: Likelihood, params: Array, rows: Rows) -> Rows:
+def _log_probability(
+    likelihood: Likelihood, params: Array, rows: Rows, level_maps: LevelMaps | None
+) -> Array:
+    places = likelihood.places(rows.y, level_maps)
+    slots, ends = likelihood.slots(params, rows.x, places), [place.ends for place in places]
+    return cells.log_probability(*likelihood.row_model.cell(slots, ends))
+
+
+def _possible(
+    likelihood: Likelihood, params: Array, rows: Rows, level_maps: LevelMaps | None
+) -> Rows:
     """Blank the weightless rows that are impossible. The others have a gradient in their weight."""
     if not likelihood.can_be_invalid:
         return rows
-    constants = lax.stop_gradient((likelihood, params, rows.x))
-    blank = ~jnp.isfinite(Likelihood.log_probability(*constants, rows.y)) & (rows.weights == 0)
+    value = _log_probability(*lax.stop_gradient((likelihood, params, rows)), level_maps)
+    blank = ~jnp.isfinite(value) & (rows.weights == 0)
     missing = jnp.array(likelihood.levels, jnp.int32)[:, None]
     return rows._replace(y=jnp.where(blank[None], missing, rows.y))
 
 
-def _total(likelihood: Likelihood, params: Array, rows: Rows) -> Array:
-    x, y, weights = _possible(likelihood, params, rows)
-    return matmul(weights, likelihood.log_probability(params, x, y))
+def _total(
+    likelihood: Likelihood, params: Array, rows: Rows, level_maps: LevelMaps | None = None
+) -> Array:
+    rows = _possible(likelihood, params, rows, level_maps)
+    return matmul(rows.weights, _log_probability(likelihood, params, rows, level_maps))
 
 
 def _derivatives(
-    likelihood: Likelihood, params: Array, rows: Rows, keep: bool = False
+    likelihood: Likelihood, params: Array, rows: Rows, level_maps: LevelMaps, keep: bool = False
 ) -> Derivatives:
     count = len(rows.weights)
     block = min(count, CPU_BLOCK if jax.default_backend() == "cpu" else 1 << 18)
@@ -165,15 +178,35 @@ def _derivatives(
         params,
         lambda i: window(likelihood, rows, (0, 0, 0), count, i, block, keep),
         -(-count // block),
+        level_maps,
     )
 
 
-def _start(likelihood: Likelihood, rows: Rows) -> Array:
-    counts = [
+def _counts(likelihood: Likelihood, rows: Rows) -> list[Array]:
+    return [
         jnp.zeros(levels + 1, rows.x.dtype).at[y].add(rows.weights)[:-1]
         for y, levels in zip(rows.y, likelihood.levels, strict=True)
     ]
-    return coordinates.start(likelihood, counts, matmul(rows.x, rows.weights) / rows.weights.sum())
+
+
+def _start(likelihood: Likelihood, rows: Rows) -> Array:
+    """The maximum without covariates, were there half an observation at each absent level."""
+    total = rows.weights.sum()
+    total = jnp.where(total > 0, total, 1)
+    half = total / jnp.maximum((rows.weights > 0).sum(), 1) / 2
+    counts = [jnp.where(count > 0, count, half) for count in _counts(likelihood, rows)]
+    return coordinates.start(likelihood, counts, matmul(rows.x, rows.weights) / total)
+
+
+def _with_absent_levels(likelihood: Likelihood, rows: Rows, solved: Estimate) -> Estimate:
+    merged = Merged.of(likelihood, _counts(likelihood, rows))
+    good = solved.status == Status.CONVERGED
+    rows = jax.tree.map(lambda a: jnp.where(good, a, 0), rows)  # A failure may hold NaN.
+    smooth = _start(likelihood, rows)
+    spread = partial(merged.spread, likelihood, smooth)
+    placed = smooth + spread((solved.params - smooth)[:, None])[:, 0]
+    params = jnp.where(merged.free, solved.params, placed)
+    return solved._replace(params=params, cov=spread(spread(solved.cov).T))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -182,26 +215,26 @@ def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> 
     """The fit in standard coordinates, under the penalty sum(stiffness * params**2) / 2."""
     start, band = _start(likelihood, rows), likelihood.band
     max_abs_x = coordinates.reach(likelihood, abs(rows.x).max(1))
-    everything, penalty = jnp.ones(likelihood.size, bool), jnp.diag(stiffness[band:])
+    level_maps, identified = Merged.of(likelihood, _counts(likelihood, rows))
+    penalty = jnp.diag(stiffness[band:])
 
     def maximise(guess: Array, free: Array) -> tuple[Array, Any]:
         criterion = Criterion(
             free, max_abs_x, rows.weights.sum(), penalty, jnp.zeros_like(stiffness[band:])
         )
-        evaluate = partial(_derivatives, likelihood, rows=rows)
+        evaluate = partial(_derivatives, likelihood, rows=rows, level_maps=level_maps)
         endpoint, last = newton.maximise(evaluate, newton.begin(start, guess), criterion, limit)
         return endpoint.params, (endpoint, last.information)
 
     # With the association fixed at independence, the maximum is the pair of marginal fits.
-    phases: list[Any] = (
-        [everything] if likelihood.association is None else [likelihood.marginal, everything]
-    )
+    phases = [identified & likelihood.marginal] * (likelihood.association is not None)
     endpoint, information = jax.tree.map(
-        lambda a: a[-1], lax.scan(maximise, start, jnp.stack(phases))[1]
+        lambda a: a[-1], lax.scan(maximise, start, jnp.stack([*phases, identified]))[1]
     )
-    cov = matmul(endpoint.cov_factor, endpoint.cov_factor.T)
+    cov_factor = jnp.where(identified[:, None], endpoint.cov_factor, 0)
+    cov = matmul(cov_factor, cov_factor.T)
     if band:
-        inverse = information.factor(everything, 0 * start).band.solve(
+        inverse = information.factor(identified, 0 * start).band.solve(
             jnp.eye(band, dtype=cov.dtype)
         )
         cov = cov.at[:band, :band].add(inverse)
@@ -211,10 +244,12 @@ def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> 
     status = jnp.where(
         (endpoint.status == Status.CONVERGED) & singular, Status.FLAT, endpoint.status
     )
+    # An outcome with a single level says nothing about its margin.
+    varies = jnp.stack([(maps[0] > 0).any() for maps in level_maps]).all()
+    status = jnp.where(varies | ~jnp.isfinite(endpoint.objective), status, Status.FLAT)
     if likelihood.can_be_invalid:
-        slack = jnp.where(
-            rows.weights[None] > 0, validity.slack(likelihood, endpoint.params, rows.x), 0
-        )
+        slack = validity.slack(likelihood, endpoint.params, rows.x, level_maps)
+        slack = jnp.where(rows.weights[None] > 0, slack, 0)
         invalid = slack.min() < -validity.rounding(cov.dtype)
         status = jnp.where((status == Status.CONVERGED) & invalid, Status.INVALID, status)
     value = endpoint.objective + matmul(stiffness, endpoint.params**2) / 2
@@ -240,6 +275,7 @@ def _solve_jvp(
     good = solved.status == Status.CONVERGED
     # A failed fit is replaced by one without rows, which has finite derivatives and no effect.
     params = jnp.where(good, solved.params, 0)
+    merged = Merged.of(primals[0], _counts(*primals[:2]))
 
     def cleared(likelihood: Likelihood, rows: Rows) -> Rows:
         missing = jnp.array(likelihood.levels, jnp.int32)[:, None]
@@ -251,15 +287,14 @@ def _solve_jvp(
 
     def score(likelihood: Likelihood, rows: Rows, stiffness: Array) -> tuple[Array, Array]:
         value, gradient = jax.value_and_grad(_total, 1)(
-            likelihood, params, cleared(likelihood, rows)
+            likelihood, params, cleared(likelihood, rows), merged.level_maps
         )
         return value, gradient - stiffness * params
 
     def information(params: Array, likelihood: Likelihood, rows: Rows, stiffness: Array) -> Array:
-        at_params = _derivatives(
-            likelihood, params, _possible(likelihood, params, cleared(likelihood, rows)), True
-        )
-        return at_params.information.dense() + jnp.diag(stiffness)
+        rows = _possible(likelihood, params, cleared(likelihood, rows), merged.level_maps)
+        at_params = _derivatives(likelihood, params, rows, merged.level_maps, True)
+        return merged.dense(at_params.information) + jnp.diag(stiffness)
 
     d_value, d_score = jax.jvp(score, primals, tangents)[1]
     d_params = matmul(solved.cov, d_score)

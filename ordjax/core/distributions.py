@@ -51,10 +51,38 @@ class Ordinal(eqx.Module):
         at = lambda y: cells.probability([self._interval(y, self.shape)[0]]).value()  # noqa: E731
         return jax.vmap(at, out_axes=-1)(jnp.arange(self.levels))
 
+    @jax.jit
+    def cdf(self, y: ArrayLike) -> Array:
+        """P(Y <= y), for any number y."""
+        y = jnp.broadcast_to(widened(y), jnp.broadcast_shapes(jnp.shape(y), self.shape))
+        cut = _pick(widened(self.cuts), y.clip(0, self.levels - 2).astype(jnp.int32))
+        below = LINKS[self.link].sides(1.0 * cut + widened(self.shift))[1]
+        return jnp.select([y < 0, y >= self.levels - 1, y >= 0], [0, 1, below], jnp.nan)
+
+    @jax.jit
+    def mean(self) -> Array:
+        """Of the codes."""
+        return self._above().sum(-1)
+
+    @jax.jit
+    def median(self) -> Array:
+        """The lowest code whose `cdf` is at least a half."""
+        return (self._above() > 0.5).sum(-1)
+
+    @jax.jit
+    def entropy(self) -> Array:
+        """In nats."""
+        probs = self.probs()
+        return -(probs * jnp.log(jnp.where(probs == 0, 1, probs))).sum(-1)
+
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         """Codes of shape `shape + self.shape`."""
-        above = LINKS[self.link].sides(widened(self.cuts) + widened(self.shift)[..., None])[0]
+        above = self._above()
         return (jax.random.uniform(key, (*shape, *self.shape, 1), above.dtype) < above).sum(-1)
+
+    def _above(self) -> Array:
+        """The probability (..., K - 1) of being above each cut."""
+        return LINKS[self.link].sides(widened(self.cuts) + widened(self.shift)[..., None])[0]
 
     def _interval(self, y: Array, shape: tuple[int, ...]) -> tuple[cells.Interval, Place, Array]:
         """The predictors at the cuts around y, those cuts, and whether y is a code or -1."""

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax import core
-from tests.support import PAIR, sample
+from tests.support import PAIR, quietly, sample
 
 DATA = sample(120)
 X, Y = DATA[["a", "b"]].to_numpy(), DATA["y"].to_numpy()
@@ -64,7 +64,7 @@ def test_second_order(x64):
 
 
 def test_a_failed_data_set_is_marked_and_leaves_the_others_alone(x64):
-    separated, lost = np.digitize(X[:, 0], [-1, 0, 1]), np.where(Y == 1, 2, Y)
+    separated, constant = np.digitize(X[:, 0], [-1, 0, 1]), np.full_like(Y, 2)
 
     @jax.jit
     @partial(jax.grad, has_aux=True)
@@ -72,7 +72,7 @@ def test_a_failed_data_set_is_marked_and_leaves_the_others_alone(x64):
         estimate = jax.vmap(lambda y: core.estimate(core.CumulativeFamily(4), x, y))(y)
         return jnp.where(counted, estimate.params[:, 3], 0).sum(), estimate.status
 
-    gradient, status = total(X, np.stack([Y, separated, lost]), np.ones(3, bool))
+    gradient, status = total(X, np.stack([Y, separated, constant]), np.ones(3, bool))
     expected, _ = total(X, np.stack([Y, Y, Y]), np.arange(3) == 0)
     assert (status == core.Status.CONVERGED).tolist() == [True, False, False]
     assert np.any(expected)
@@ -98,3 +98,59 @@ def test_two_outcomes_equal_the_frame_level_fit(x64):
     assert_allclose(estimate.params, params, rtol=1e-8)
     assert_allclose(estimate.cov, fit.cov, rtol=1e-4, atol=1e-8)
     assert core.loglik(family, params, x, y, weights) == pytest.approx(fit.loglik)
+
+
+@pytest.mark.parametrize(
+    ("model", "lacking"),
+    [
+        *(("y ~ a + b", levels) for levels in ([0], [1], [3], [1, 2], [0, 3])),
+        (oj.Cumulative("y ~ a + t", nominal="t"), [2]),
+        (oj.Cumulative("y ~ a + t", trend="t"), [0, 1]),
+        (PAIR, [1]),
+        ("many ~ a + t", [0, 1, 7, 20, 21, 39]),
+    ],
+    ids=str,
+)
+def test_absent_levels_leave_the_other_estimates_as_they_are(x64, model, lacking):
+    data = sample(400).assign(many=sample(400, levels=40)["y"].rank(method="first") // 10.01)
+    whole = oj.fit(model, data)
+    family, _, x, y, *_ = whole.arrays()
+    kept = ~np.isin(y.reshape(400, -1)[:, 0], lacking)
+    own, estimate = quietly(oj.fit, model, data[kept]), core.estimate(family, x, y, 1.0 * kept)
+    shared = whole.params.index.isin(own.params.index)
+    assert estimate.status == core.Status.CONVERGED
+    assert_allclose(estimate.params[shared], own.params, atol=1e-6)
+    assert_allclose(estimate.se[shared], own.se, rtol=1e-4)
+    assert estimate.loglik == pytest.approx(own.loglik)
+    assert np.isfinite(estimate.cov).all()
+    assert np.isfinite(core.loglik(family, estimate.params, x, y))
+
+
+@pytest.mark.parametrize("levels", [4, 40])
+def test_gradients_when_a_minibatch_lacks_levels(x64, levels):
+    y, rng = sample(120, levels=levels)["y"].to_numpy(), np.random.default_rng(0)
+    rows, family = np.flatnonzero((y != 1) & (y != levels - 1))[:40], core.CumulativeFamily(levels)
+    point = X, rng.uniform(1, 2, 40)
+    direction = jax.tree.map(lambda a: rng.normal(size=a.shape), point)
+
+    @jax.jit
+    def held_out(point):
+        estimate = core.estimate(family, point[0][rows], y[rows], point[1])
+        return core.loglik(family, estimate.params, point[0], y) + estimate.se.sum()
+
+    expected = difference(held_out, point, direction)
+    assert abs(expected) > 0.1
+    assert_allclose(dot(jax.grad(held_out)(point), direction), expected, rtol=1e-4)
+
+
+def test_small_float32_minibatches_keep_their_gradient():
+    family, rows = core.CumulativeFamily(8), np.random.default_rng(0).integers(120, size=(100, 16))
+    x, y = jnp.asarray(X), jnp.asarray(sample(120, levels=8)["y"])
+
+    def held_out(x, rows):
+        estimate = core.estimate(family, x[rows], y[rows], ridge=0.1)
+        return core.loglik(family, estimate.params, x, y)
+
+    gradients = jax.jit(jax.vmap(jax.grad(held_out), (None, 0)))(x, rows)
+    assert np.isfinite(gradients).all()
+    assert (gradients[np.arange(100)[:, None], rows] != 0).all()
