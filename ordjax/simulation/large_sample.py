@@ -17,8 +17,9 @@ from ordjax.errors import ModelError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
-from ordjax.inference.hypotheses import restricted_test
 from ordjax.models import Model
+from ordjax.simulation.margins import Null
+from ordjax.simulation.randomisation import Randomisation
 from ordjax.simulation.samplers import as_batch, design_for, expected_table
 from ordjax.simulation.scenario import Scenario
 
@@ -35,8 +36,13 @@ class Limit(NamedTuple):
 
     effect: np.ndarray
     variance: np.ndarray
+    side: int
+    """As in `Null`."""
 
     def power(self, n: float, alpha: float) -> float:
+        if self.side:
+            excess = self.side * np.sqrt(n) * self.effect.item() + scipy.special.ndtri(alpha)
+            return float(scipy.special.ndtr(excess / np.sqrt(self.variance.item())))
         df, (variances, axes) = len(self.effect), np.linalg.eigh(self.variance)
         critical, mean = scipy.special.chdtri(df, alpha), np.sqrt(n) * self.effect @ axes
         if np.ptp(variances) < 1e-3:
@@ -46,10 +52,18 @@ class Limit(NamedTuple):
         z = np.random.default_rng(0).standard_normal((250_000, df)) * np.sqrt(variances.clip(0))
         return float((((mean + z) ** 2).sum(1) > critical).mean())
 
+    def noncentrality(self, power: float, alpha: float) -> float:
+        """The one that gives a power, were the variance one."""
+        if self.side:
+            return float((scipy.special.ndtri(power) - scipy.special.ndtri(alpha)) ** 2)
+        df = len(self.effect)
+        return float(scipy.special.chndtrinc(scipy.special.chdtri(df, alpha), df, 1 - power))
+
     def sample_size(self, power: float, alpha: float) -> float:
-        if (noncentrality := self.effect @ self.effect) < 1e-12:
+        if (noncentrality := self.effect @ self.effect) < 1e-12 or self.side * self.effect[0] < 0:
             raise ModelError(
-                "The scenario gives that term no effect, so no sample size reaches that power."
+                "The scenario gives that term no effect in the test's alternative, so no sample "
+                "size reaches that power. Check its odds ratio against margin= and alternative=."
             )
         if self.power(0, alpha) >= power:
             return 1.0
@@ -63,10 +77,16 @@ class LargeSample:
     """From one fit to the expected table. `select` gives a layout's tested parameters."""
 
     def __init__(
-        self, scenario: Scenario, model: Model, select: Callable[[Layout], np.ndarray], test: str
+        self,
+        scenario: Scenario,
+        model: Model,
+        select: Callable[[Layout], np.ndarray],
+        test: str,
+        null: Null,
     ) -> None:
         self._scenario, covariates, shares = scenario, scenario.covariates, scenario.shares
-        if scenario.generator is not None:
+        # A randomised pilot's table is its whole population already.
+        if not isinstance(scenario.generator, Randomisation | None):
             subjects = max(10_000, _TABLE_ROWS // scenario.truth.likelihood.cells // 1000 * 1000)
             covariates = scenario.resized(subjects).draw_covariates(np.random.default_rng(0))
             shares = np.full(subjects, 1 / subjects)
@@ -80,9 +100,10 @@ class LargeSample:
         factor = fit.cov_factor(fit.combination(weights, np.flatnonzero(tested)))
         whitening = np.linalg.inv(np.linalg.cholesky(factor @ factor.T))
         self._effect = fit.combination(whitening, np.flatnonzero(tested))
-        self._stretch, wald = 1.0, self._effect.value @ self._effect.value
+        self._distance = self._effect.value - null.value * whitening.sum(1)
+        self._stretch, self._side, wald = 1.0, null.side, self._distance @ self._distance
         if test == "lr" and wald > 1e-9:
-            ratio, _ = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
+            ratio = null.likelihood_ratio(fit.layout, fit.job(), fit.batch(), fit.maximum, tested)
             self._stretch = np.sqrt(ratio.statistic[0] / wald)
         influence = np.nan_to_num(design.among_all(fit.influence_on(self._effect)))
         influence = influence.reshape(*probabilities.shape, -1)
@@ -94,7 +115,7 @@ class LargeSample:
     @cached_property
     def given_covariates(self) -> Limit:
         """If every sample had the table's covariates."""
-        return Limit(self._stretch * self._effect.value, self._within)
+        return Limit(self._stretch * self._distance, self._within, self._side)
 
     def near(self, n: float) -> Limit:
         """For samples of about n subjects.
@@ -116,8 +137,8 @@ class LargeSample:
         shifts = np.vstack(
             [self._shifts(size, first, step) for first in range(0, int(count), step)]
         )
-        effect = self._stretch * (self._effect.value + shifts.mean(0))
-        return Limit(effect, self._within + size * np.atleast_2d(np.cov(shifts.T)))
+        effect = self._stretch * (self._distance + shifts.mean(0))
+        return Limit(effect, self._within + size * np.atleast_2d(np.cov(shifts.T)), self._side)
 
     def _shifts(self, size: int, first: int, count: int) -> np.ndarray:
         """How far each of some draws of covariates moves the effect, to first order."""

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from ordjax.design.layout import Layout
 from ordjax.design.terms import term_mask, term_masks
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
-from ordjax.inference.hypotheses import restricted_test, wald_of_each
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
 from ordjax.simulation.large_sample import LargeSample
+from ordjax.simulation.margins import Null
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study import as_scenario
@@ -25,37 +24,48 @@ class _Test:
     """The test of one term, or one parameter, in one analysis model."""
 
     def __init__(
-        self, scenario: Any, model: Model | str | None, term: str | None, test: str, alpha: float
+        self,
+        scenario: Any,
+        model: Model | str | None,
+        term: str | None,
+        test: str,
+        alpha: float,
+        null: Null,
     ) -> None:
         choose("test", test, ["lr", "wald"])
         if not 0 < alpha < 1:
             raise ModelError(f"alpha must lie between 0 and 1, as 0.05 does, and not be {alpha!r}.")
         self.scenario = as_scenario(scenario)
-        self.term, self.test, self.alpha = term, test, alpha
+        self.term, self.test, self.alpha, self.null = term, test, alpha, null
         self.model = self.scenario.model if model is None else as_model(model)
 
     def tested(self, layout: Layout) -> np.ndarray:
-        """Which parameters the test holds at zero."""
+        """Which parameters the test holds at the null value."""
         terms = list(dict.fromkeys(term for _, term in term_masks(layout)))
         if self.term is None and len(terms) != 1:
             raise ModelError(f"Say which term is tested, with term=: the model has {terms}.")
-        return term_mask(layout, self.term or terms[0])
+        tested = term_mask(layout, self.term or terms[0])
+        self.null.check(tested)
+        return tested
 
     def large_sample(self) -> LargeSample:
-        return LargeSample(self.scenario, self.model, self.tested, self.test)
+        return LargeSample(self.scenario, self.model, self.tested, self.test, self.null)
 
     def simulated(self, n: int, numbers: range, seed: int) -> dict[str, float]:
         """A replicate without a test counts as one that does not reject."""
         source = replicates_of(self.scenario.resized(n), seed)
         analysis = source.analysis(self.model)
-        tested, job = self.tested(analysis.design.layout), analysis.job(Settings(), len(numbers))
+        layout, null = analysis.design.layout, self.null
+        tested, job = self.tested(layout), analysis.job(Settings(), len(numbers))
 
         def p_values(chunk: range) -> np.ndarray:
             batch = analysis.batch(source.draw(chunk), len(chunk))
             fits = job.solve(batch, detailed=True)
             if self.test == "wald":
-                return wald_of_each(fits, tested).columns()["p"]
-            return restricted_test(job, batch, fits, tested)[0].columns()["p"]
+                test = null.wald(fits, tested)
+            else:
+                test = null.likelihood_ratio(layout, job, batch, fits, tested)
+            return null.p(test.columns()["p"], fits.point[:, tested.argmax()])
 
         p = np.concatenate(list(job.map(p_values, numbers)))
         share = np.mean(p < self.alpha)
@@ -72,6 +82,8 @@ def power(
     term: str | None = None,
     test: str = "lr",
     alpha: float = 0.05,
+    alternative: str = "two-sided",
+    margin: float = 1.0,
     replicates: int | None = None,
     seed: int | None = None,
 ) -> pd.DataFrame:
@@ -84,12 +96,14 @@ def power(
         term: The term tested, with any trend or nominal coefficients, if the model has several.
             "y:x" is x in the part y alone, "x[trend]" its trend alone, and "x[scale]" its scale.
         test: "lr" (likelihood ratio) or "wald".
-        alpha: The size of the test.
+        alpha: The size of the test, all of which lies on one side if the test has one.
+        alternative: "two-sided"; or "greater" or "less", for an odds ratio beyond the margin.
+        margin: The odds ratio of the null hypothesis. Under another link, exp(coefficient).
         replicates: Simulate that many trials at each size. Without it, the answer is the
             large-sample one, from a fit to the expected table.
         seed: For the simulation.
     """
-    planned = _Test(scenario, model, term, test, alpha)
+    planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
     totals = np.atleast_1d(planned.scenario.n if n is None else n)
     sizes = pd.Index([planned.scenario.resized(total).n for total in totals], name="n")
     if replicates is None:
@@ -108,6 +122,8 @@ def sample_size(
     term: str | None = None,
     test: str = "lr",
     alpha: float = 0.05,
+    alternative: str = "two-sided",
+    margin: float = 1.0,
     replicates: int | None = None,
     seed: int | None = None,
 ) -> int:
@@ -116,22 +132,19 @@ def sample_size(
     The other arguments are those of `oj.power`. With `replicates`, the large-sample answer is
     refined in three rounds of simulation.
     """
-    planned = _Test(scenario, model, term, test, alpha)
+    planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
     if not alpha < power < 1:
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
     large_sample = planned.large_sample()
     limit = large_sample.near(large_sample.given_covariates.sample_size(power, alpha))
-    sizes, df = [limit.sample_size(power, alpha)], len(limit.effect)
-
-    def needed(share: float) -> float:
-        return float(scipy.special.chndtrinc(scipy.special.chdtri(df, alpha), df, 1 - share))
-
+    sizes = [limit.sample_size(power, alpha)]
     if replicates is not None:
         count, stream = len(draws.as_range(replicates)), draws.as_seed(seed)
         for i in range(3):
             n = int(np.ceil(sizes[-1]))
             reached = planned.simulated(n, range(i * count, (i + 1) * count), stream)["power"]
             # Near the target, the noncentrality that a power implies is proportional to n.
-            factor = needed(power) / needed(np.clip(reached, 1.1 * alpha, 1 - 0.5 / count))
+            reached = np.clip(reached, 1.1 * alpha, 1 - 0.5 / count)
+            factor = limit.noncentrality(power, alpha) / limit.noncentrality(reached, alpha)
             sizes.append(n * np.clip(factor, 0.5, 2))
     return int(np.ceil(np.mean(sizes[-2:])))

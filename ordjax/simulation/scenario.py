@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ordjax.design import formulas
 from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import patterns
 from ordjax.design.names import cell_names, names
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed
+from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.response import Response
 from ordjax.inference.points import points
 from ordjax.models import GlobalOdds, Model, as_model
 from ordjax.refits import draws
 from ordjax.results import Fit
+from ordjax.simulation.randomisation import Randomisation, apportioned
 from ordjax.simulation.two_groups import two_groups
 
 Generator = Callable[[np.random.Generator, int], Any]
@@ -30,7 +32,8 @@ class Scenario:
     """A model with known parameters, and the covariates of each sample.
 
     Args:
-        model: With `levels` stated for each outcome.
+        model: With `levels` stated for each outcome, unless the frame holds the outcomes. The
+            rows and levels are then those that `oj.fit` would use.
         params: Every parameter's value, by the name that a fit would give it.
         covariates: A frame that every sample shares, or a function `(rng, n)` that draws a frame
             or a mapping of columns anew for each.
@@ -62,20 +65,12 @@ class Scenario:
     ) -> None:
         model, given = as_model(model), Weights.of(weights, fractional_weights, sampling_weights)
         generator = covariates if callable(covariates) else None
-        if any(margin.levels is None for margin in model.margins):
-            raise ModelError(
-                "A scenario needs its outcome's levels, as in "
-                'oj.Cumulative("y ~ x", levels=[0, 1, 2]).'
-            )
         if generator and (n is None or given.given is not None):
             raise ModelError("Covariates that are drawn anew need n=, and take no weights.")
         frame = Frame(
             generator(np.random.default_rng(0), 10_000) if generator else covariates, keep=True
         )
-        levels = [pd.Index(margin.levels) for margin in model.margins]
-        design = build(model, frame, given.read(frame), levels=levels)
-        if len(design.layout.read(frame, lenient=True)[1]) < len(frame) and given.given is None:
-            raise DataError(f"A scenario's covariates must be complete. {' '.join(design.notes)}")
+        design = _design(model, frame, given, drawn=generator is not None)
         truth = _truth(design, dict(params))
         n = design.size if n is None and given.sampling else n
         # Analysis models may use columns that the truth does not.
@@ -88,9 +83,7 @@ class Scenario:
         design = truth.design
         columns = {name: design.column(name) for name in variables}
         table = pd.DataFrame(columns, pd.RangeIndex(design.size))
-        column_codes = (table[name].factorize(use_na_sentinel=False)[0] for name in table)
-        codes, first = patterns(column_codes, design.size)
-        totals = np.bincount(codes, design.frequencies())
+        covariates, totals = _distinct(table, design.frequencies())
         total = totals.sum()
         if n is None and abs(total - round(total)) > 1e-6:
             raise ModelError(
@@ -98,7 +91,7 @@ class Scenario:
             )
         self.__dict__.update(
             truth=truth,
-            covariates=take_rows(table, first),
+            covariates=covariates,
             shares=totals / total,
             n=_size(round(total) if n is None else n),
             generator=generator,
@@ -106,15 +99,44 @@ class Scenario:
         self.response(self.covariates)
 
     @classmethod
-    def from_fit(cls, fit: Fitted, n: int | None = None) -> "Scenario":
-        """A fit's estimates as the truth, and its covariates and group sizes as the design."""
+    @checks_keywords
+    def from_fit(
+        cls,
+        fit: Fitted,
+        n: int | None = None,
+        *,
+        params: Mapping[str, float] | pd.Series | None = None,
+        randomize: str | None = None,
+        allocation: Mapping[Any, float] | None = None,
+    ) -> "Scenario":
+        """A fit's estimates as the truth, and its covariates and group sizes as the design.
+
+        Args:
+            fit: Such as a pilot's.
+            n: The number of subjects; by default the fit's.
+            params: Values that replace some of the estimates, such as the effect to plan for.
+            randomize: The covariate that holds the arm. Each sample then draws its subjects from
+                the fit's and assigns them at random, so that no chance imbalance carries over.
+            allocation: The arms' relative sizes by their values, by default equal.
+        """
+        if allocation is not None and randomize is None:
+            raise ModelError("allocation= needs randomize=, the column that holds the arm.")
         if fit.status not in ("converged", "boundary"):
             raise ModelError(
                 f"A fit whose status is {fit.status!r} has no estimates to stand as the truth."
             )
         scenario = object.__new__(cls)
         truth = Fit(*(getattr(fit, field.name) for field in fields(Fitted)))
+        if params is not None:
+            values = dict(zip(names(fit.layout), fit.point, strict=True))
+            values |= {names(fit.layout)[fit.position(k)]: v for k, v in dict(params).items()}
+            truth = replace(_truth(fit.design, values), kept=fit.kept)
         scenario._set(replace(truth, notes=[]), fit.design.covariates, n, None)
+        if randomize is not None:
+            draw = Randomisation.of(scenario.covariates, scenario.shares, randomize, allocation)
+            covariates, shares = _distinct(*draw.table())
+            scenario.__dict__.update(covariates=covariates, shares=shares, generator=draw)
+            scenario.response(covariates)
         return scenario
 
     @classmethod
@@ -163,7 +185,7 @@ class Scenario:
     @cached_property
     def counts(self) -> np.ndarray:
         """The subjects at each row of `covariates`, rounded so that they sum to n."""
-        return np.diff(np.floor(np.cumsum(self.shares) * self.n + 0.5).astype(np.int64), prepend=0)
+        return apportioned(self.shares, self.n)
 
     def resized(self, n: int) -> "Scenario":
         """The same scenario with n subjects in all."""
@@ -243,6 +265,33 @@ class Scenario:
 
 def take_rows(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
     return frame.iloc[positions].reset_index(drop=True)
+
+
+def _distinct(table: pd.DataFrame, weights: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+    """The distinct rows, with their total weights."""
+    column_codes = (table[name].factorize(use_na_sentinel=False)[0] for name in table)
+    codes, first = patterns(column_codes, len(table))
+    return take_rows(table, first), np.bincount(codes, weights)
+
+
+def _design(model: Model, frame: Frame, given: Weights, drawn: bool) -> Design:
+    has_outcomes = all(name in frame for name in formulas.parse(model, frame.names).outcomes)
+    if all(margin.levels is not None for margin in model.margins):
+        levels = [pd.Index(margin.levels) for margin in model.margins]
+        design = build(model, frame, given.read(frame), levels=levels)
+        if len(design.layout.read(frame, lenient=True)[1]) == len(frame) or given.given is not None:
+            return design
+        if drawn or not has_outcomes:
+            raise DataError(f"A scenario's covariates must be complete. {' '.join(design.notes)}")
+    elif drawn or not has_outcomes:
+        raise ModelError(
+            "A scenario needs its outcome's levels, as in "
+            'oj.Cumulative("y ~ x", levels=[0, 1, 2]), or a frame that holds the outcome.'
+        )
+    design = build(model, frame, given.read(frame))
+    for note in design.notes:
+        warn(note)
+    return design
 
 
 def _join_series(pieces: Any) -> Any:

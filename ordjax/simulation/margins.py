@@ -1,0 +1,61 @@
+"""The null hypothesis of a planned test: its margin, and the side on which it is rejected."""
+
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+
+from ordjax.core.coordinates import reach
+from ordjax.design.layout import Layout
+from ordjax.errors import ModelError, choose
+from ordjax.fitting.fitted import Maximum
+from ordjax.fitting.jobs import Batch, Job, Quadratic, Solution
+from ordjax.inference.hypotheses import ChiSquare, likelihood_ratio, restricted_test, wald_of_each
+
+_SIDES = {"two-sided": 0, "greater": 1, "less": -1}
+_STRENGTH = 1e6
+"""The penalty that holds a coefficient at the margin, over a bound on its information."""
+
+
+class Null(NamedTuple):
+    value: float = 0.0
+    """Of the tested coefficient."""
+    side: int = 0
+    """The sign of the departures that count against it, or zero for both."""
+
+    @classmethod
+    def of(cls, margin: float, alternative: str) -> "Null":
+        choose("alternative", alternative, _SIDES)
+        if not (isinstance(margin, Real) and 0 < float(margin) < np.inf):
+            raise ModelError(f"margin must be an odds ratio, such as 0.8, and not {margin!r}.")
+        return cls(float(np.log(margin)), _SIDES[alternative])
+
+    def check(self, tested: np.ndarray) -> None:
+        if self != Null() and tested.sum() != 1:
+            raise ModelError(
+                f"A margin or a one-sided test is for one coefficient, and that term has "
+                f'{tested.sum()}. Name one, as in term="y:x" or term="x[trend]", or analyse with a '
+                "proportional odds model=."
+            )
+
+    def p(self, two_sided: np.ndarray, estimate: np.ndarray) -> np.ndarray:
+        """From the two-sided p-value."""
+        if not self.side:
+            return two_sided
+        return np.where(self.side * (estimate - self.value) > 0, two_sided / 2, 1 - two_sided / 2)
+
+    def wald(self, fits: Solution, tested: np.ndarray) -> ChiSquare:
+        return wald_of_each(fits._replace(params=fits.params - self.value), tested)
+
+    def likelihood_ratio(
+        self, layout: Layout, job: Job, batch: Batch, full: Maximum | Solution, tested: np.ndarray
+    ) -> ChiSquare:
+        if not self.value:
+            return restricted_test(job, batch, full, tested)[0]
+        dropped = np.atleast_2d(full.dropped)
+        weight = batch.weight(job.likelihood.levels).max()
+        largest = reach(job.likelihood, np.array([abs(column).max() for column in batch.x]))
+        strength = (_STRENGTH * weight * largest**2 * tested)[layout.folded :]
+        penalty = Quadratic(np.diag(strength)[None], self.value * strength[None])
+        held = job.solve(batch, fixed=dropped, penalty=penalty)
+        return ChiSquare(likelihood_ratio(full, held), (tested & ~dropped).sum(1))

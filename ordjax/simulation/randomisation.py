@@ -1,0 +1,57 @@
+"""A pilot's subjects, assigned to the arms anew."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ordjax.design.frames import read_labels
+from ordjax.errors import ModelError, choose
+
+
+class Randomisation(NamedTuple):
+    """Draws subjects from a table, and deals them to arms of fixed sizes in a random order."""
+
+    subjects: pd.DataFrame
+    shares: np.ndarray
+    arms: pd.Series
+    allocation: np.ndarray
+
+    @classmethod
+    def of(
+        cls, subjects: pd.DataFrame, shares: np.ndarray, name: str, allocation: Mapping | None
+    ) -> "Randomisation":
+        """The arms are the values in the column `name`, by default of equal size."""
+        choose("covariate", name, subjects.columns)
+        codes, first = np.unique(read_labels(name, subjects[name]).codes, return_index=True)
+        arms = subjects[name].iloc[first[codes >= 0]].reset_index(drop=True)
+        allocation = dict.fromkeys(arms.tolist(), 1) if allocation is None else allocation
+        for arm in allocation:
+            choose(f"value of {name!r}", arm, arms.tolist())
+        sizes = np.array([allocation.get(arm, np.nan) for arm in arms.tolist()], float)
+        if not (np.isfinite(sizes) & (sizes > 0)).all():
+            raise ModelError(f"allocation needs a positive share for each of {arms.tolist()}.")
+        return cls(subjects, shares, arms, sizes / sizes.sum())
+
+    def __call__(self, rng: np.random.Generator, n: int) -> dict[Any, Any]:
+        arms = np.repeat(np.arange(len(self.arms)), apportioned(self.allocation, n))
+        return self._columns(rng.choice(len(self.shares), n, p=self.shares), rng.permutation(arms))
+
+    def table(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Every subject in every arm, with its share."""
+        arms, rows = np.indices((len(self.arms), len(self.shares))).reshape(2, -1)
+        return pd.DataFrame(self._columns(rows, arms)), self.allocation[arms] * self.shares[rows]
+
+    def _columns(self, rows: np.ndarray, arms: np.ndarray) -> dict[Any, Any]:
+        def take(column: pd.Series, positions: np.ndarray) -> Any:
+            plain = isinstance(column.dtype, np.dtype)
+            return (column.to_numpy() if plain else column.array).take(positions)
+
+        columns = {name: take(column, rows) for name, column in self.subjects.items()}
+        return columns | {self.arms.name: take(self.arms, arms)}
+
+
+def apportioned(shares: np.ndarray, total: int) -> np.ndarray:
+    """Whole numbers in those proportions that sum to the total."""
+    return np.diff(np.floor(np.cumsum(shares) * total + 0.5).astype(np.int64), prepend=0)
