@@ -10,8 +10,8 @@ import scipy
 
 from ordjax.design.frames import Labels
 from ordjax.design.names import cut_names
+from ordjax.design.references import factor_levels
 from ordjax.errors import ModelError, checks_keywords, choose
-from ordjax.fitting.factors import factor_values
 from ordjax.inference.binary_fits import LoneOutcome
 from ordjax.inference.proportional_odds import term_forms
 from ordjax.inference.tables import critical
@@ -144,7 +144,7 @@ def _typical(fit: Fit, at: Mapping[str, Any] | None) -> dict[str, Any]:
     weights = fit.design.frequencies()
     values = {}
     for name, column in fit.design.covariates.items():
-        if isinstance(column, Labels) or factor_values(fit, name):
+        if isinstance(column, Labels) or factor_levels(fit.layout, name):
             codes = pd.factorize(column[0])[0]
             is_typical = codes == np.bincount(codes, weights).argmax()
         else:
@@ -158,7 +158,7 @@ def _categories(fit: Fit, variable: str) -> list[Any] | None:
     """The values of a factor, or of a number that has only two."""
     choose("variable", variable, fit.design.covariates)
     values = pd.Series(fit.design.column(variable)).drop_duplicates()
-    return factor_values(fit, variable) or (sorted(values) if len(values) == 2 else None)
+    return factor_levels(fit.layout, variable) or (sorted(values) if len(values) == 2 else None)
 
 
 def _evenly_spaced(observed: pd.Series) -> pd.Series:

@@ -30,6 +30,11 @@ def sample(rows=300, seed=0, levels=4):
 PAIR = oj.GlobalOdds("y ~ a + t", "z ~ a", "t")
 """The two-outcome model of most tests, since each new one takes seconds to compile."""
 TREND = oj.Cumulative("y ~ a + b + t", trend="t")
+SPLINE = (
+    'y ~ cr(a, knots=[-0.5, 0.5], lower_bound=-1.5, upper_bound=1.5, constraints="center") * t'
+    " + g * b"
+)
+"""In rms, y ~ rcs(a, c(-1.5, -0.5, 0.5, 1.5)) * t + g * b."""
 
 
 def quietly(function, *args, **keywords):

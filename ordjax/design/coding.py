@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -64,11 +64,18 @@ def code(
     rows: int,
     trained: Coding | None = None,
     checked: bool = True,
+    only: Container[Term] | None = None,
 ) -> tuple[Coding, dict[Term, list[np.ndarray]]]:
-    """The columns (rows,) of each term and offset, for data without missing values."""
+    """The columns (rows,) of each term and offset, for data without missing values.
+
+    Of a `trained` coding, `only` some terms may be wanted. The data then need only their columns.
+    """
     counts = trained.widths if trained else widths(side, data, rows)
     limits.check_parameters(dict(zip(map(label, side.terms), counts, strict=True)), rows)
     lone, others = _split(side)
+    if only is not None:
+        lone = {term: name for term, name in lone.items() if term in only}
+        others = [term for term in others if term in only]
     names: dict[Term, list[str]] = {}
     values: dict[Term, list[np.ndarray]] = {}
     categorical = set()

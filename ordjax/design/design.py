@@ -70,7 +70,14 @@ class Design:
 
     def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
         """`Layout.code`, unless that would give a term another meaning than it has here."""
-        for term in self.row_dependent:
+        self.check_codable(covariates, self.row_dependent)
+        return self.layout.code(covariates, rows)
+
+    def check_codable(
+        self, covariates: Mapping[str, Column], terms: Sequence[formulas.Term]
+    ) -> None:
+        """Refuse other values of a variable, if one of these terms is `row_dependent` on it."""
+        for term in (term for term in terms if term in self.row_dependent):
             for name in formulas.names_read(term.factors) & set(covariates):
                 if not np.array_equal(covariates[name][0], self.covariates[name][0]):
                     raise DataError(
@@ -79,7 +86,6 @@ class Design:
                         "center() or scale(), which remember those rows, or compute it as a "
                         "column before fitting."
                     )
-        return self.layout.code(covariates, rows)
 
     def resampled(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Design":
         """Some rows, which may repeat, with these outcomes. They keep the coding of all rows."""

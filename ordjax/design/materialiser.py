@@ -30,6 +30,9 @@ def materialise(
     terms: list[Term], data: Mapping[str, Column], rows: int, trained: ModelSpec | None
 ) -> tuple[ModelSpec, dict[str, np.ndarray]]:
     """formulaic's record, whose first term is the intercept, and the columns (rows,) by name."""
+    if trained and trained.structure and len(terms) + 1 < len(trained.structure):
+        structure = [each for each in trained.structure if each.term in (_INTERCEPT, *terms)]
+        trained = trained.update(formula=_spec(terms).formula, structure=structure)
     materialiser = _Materialiser(terms, data, rows, trained)
     with _explained():
         matrix: Any = materialiser.get_model_matrix(trained or _spec(terms))
@@ -41,6 +44,16 @@ def count_columns(terms: list[Term], data: Mapping[str, Column], rows: int) -> d
     """Each term's number of columns. No basis, dummy or product is computed."""
     with _explained():
         return _Counter(terms, data, rows).count(_spec(terms))
+
+
+def evaluate(expression: str, data: Mapping[str, Column], trained: ModelSpec | None) -> np.ndarray:
+    """The numbers that a part of a trained term stands for."""
+    term, rows = Term([Factor(expression, eval_method="python")]), len(next(iter(data.values()))[0])
+    with _explained():
+        values, _ = _Materialiser([term], data, rows)._evaluate(
+            expression, {}, trained or _spec([])
+        )
+    return np.asarray(values, float)
 
 
 def check_seen(name: str, levels: pd.Index, trained: pd.Index) -> None:
@@ -166,7 +179,7 @@ class _Materialiser(PandasMaterializer):
     def _build_model_matrix(self, spec: ModelSpec, drop_rows: Sequence[int]) -> Any:
         self.check_lengths()
         for name, (kind, state) in self.trained.encoder_state.items() if self.trained else ():
-            if kind is Factor.Kind.CATEGORICAL:
+            if kind is Factor.Kind.CATEGORICAL and name in self.factor_cache:
                 levels = pd.Series(self.factor_cache[name].values.__wrapped__).unique()
                 check_seen(name, pd.Index(list(levels)), pd.Index(state["categories"]))
         return super()._build_model_matrix(spec, drop_rows)

@@ -1,5 +1,6 @@
 """What a factor's coefficients are measured from, and which parameters depend on that."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,46 @@ def references(layout: Layout) -> dict[str, Reference]:
             rest = tuple(level for level in levels if f"{factor}[T.{level}]" not in names)
             result[factor] = Reference(rest if len(rest) == 1 else levels, levels)
     return result
+
+
+def reference_levels(layout: Layout) -> list[tuple[str, str]]:
+    """Each factor that has treatment contrasts, and the level that they are against."""
+    pairs = [
+        (factor_variable(factor), baseline[0])
+        for factor, (baseline, levels) in references(layout).items()
+        if len(baseline) == 1 < len(levels)
+    ]
+    return list(dict.fromkeys(pairs))
+
+
+def factor_levels(layout: Layout, variable: str) -> list[Any] | None:
+    """The values of a variable that is used as a factor."""
+    column = layout.covariates[variable]
+    if isinstance(column, Labels):
+        return column.levels.tolist()
+    if column.kind == "boolean":
+        return [False, True]
+    for coding in layout.codings:
+        for factor in coding.side.factors:
+            if factor_variable(factor.expr) == variable != factor.expr:
+                return list(_levels(layout, coding, factor.expr))
+    return None
+
+
+def factor_variable(factor: str) -> str:
+    """The x of C(x) or C(x, ...). In C(age >= 65), the factor is not the variable itself."""
+    itself = re.match(r"C\(\s*(?:`([^`]+)`|(\w+))\s*[,)]", factor)
+    return itself[1] or itself[2] if itself else factor
+
+
+def reference_first(layout: Layout, variable: str, values: list[Any]) -> list[Any]:
+    """A factor's values, starting with the one that the formula compares the others with."""
+    baselines = [
+        reference.baseline
+        for factor, reference in references(layout).items()
+        if factor_variable(factor) == variable
+    ]
+    return sorted(values, key=lambda value: (str(value),) not in baselines[:1])
 
 
 def depending_on(layout: Layout, factors: set[str]) -> np.ndarray:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from ordjax.core.kinds import KINDS
-from ordjax.design.formulas import label
+from ordjax.design.formulas import label, names_read
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
 from ordjax.errors import choose
@@ -27,13 +27,34 @@ def term_masks(layout: Layout) -> dict[tuple[str, str], np.ndarray]:
 def term_mask(layout: Layout, term: str, part: str | None = None) -> np.ndarray:
     """The parameters of a term as `term_masks` names it, in one part or in every part.
 
-    "x[trend]" is a term's trend alone, and "y:x" is x in the part y.
+    "x[trend]" is a term's trend alone, and "y:x" is x in the part y. A variable that is not a term
+    stands for all the terms that read it.
     """
     if part is not None:
         layout.part(part, association=True)  # Refuses a part that the model lacks.
-    names = [_names_of(p) if part in (None, p.part) else () for p in parameters(layout)]
+    names = _names(layout, part, term)
     choose("term", term, dict.fromkeys(name for each in names for name in each))
     return np.array([term in each for each in names])
+
+
+def parameters_named(layout: Layout, name: str, kept: np.ndarray) -> list[str]:
+    """The `kept` parameters that a term's or a variable's name stands for. Else just that name."""
+    each = zip(parameters(layout), _names(layout, None, name), kept, strict=True)
+    return [p.name for p, names, is_kept in each if is_kept and name in names] or [name]
+
+
+def _names(layout: Layout, part: str | None, wanted: str) -> list[tuple[str, ...]]:
+    """What each parameter goes by. Its variables count in the parts that lack the `wanted` term."""
+    every = parameters(layout)
+    terms = (term for coding in layout.codings for term in coding.side.terms)
+    variables = {label(term): sorted(names_read(term.factors)) for term in terms}
+    with_term = {p.part for p in every if wanted in _names_of(p)}
+
+    def names(p: Parameter) -> tuple[str, ...]:
+        others = () if p.part in with_term else variables.get(p.term, ())
+        return sum((_names_of(p._replace(term=name)) for name in others), _names_of(p))
+
+    return [names(p) if part in (None, p.part) else () for p in every]
 
 
 def narrowest_term(parameter: Parameter) -> str:

@@ -17,8 +17,9 @@ from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import CONVERGED, Batch, Solution, select
 from ordjax.fitting.single import refit
+from ordjax.inference.differences import CutEffects
 from ordjax.inference.hypotheses import ChiSquare, wald
-from ordjax.inference.odds import CutEffects, cut_effects
+from ordjax.inference.odds import cut_effects
 from ordjax.inference.proportional_odds import require_few_levels
 from ordjax.inference.tables import wald_table
 

@@ -7,12 +7,29 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.formulas import linear_hypothesis
-from ordjax.errors import ModelError, checks_keywords
+from ordjax.design.terms import parameters_named
+from ordjax.errors import ModelError, checks_keywords, listed
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.quantity import Quantity
 from ordjax.fitting.user_functions import Function, linearise
 from ordjax.inference.hypotheses import wald
 from ordjax.inference.tables import explain, explained_table
+
+
+def spelt_out(fit: Estimates, name: str) -> list[str]:
+    """A parameter's name, or the parameters of a term or a variable."""
+    return [name] if name in fit.index else parameters_named(fit.layout, name, fit.kept)
+
+
+def one_parameter(fit: Estimates, name: str) -> str:
+    if len(names := spelt_out(fit, name)) > 1:
+        raise ModelError(f"{name!r} has several parameters. Name one of {listed(names)}.")
+    return names[0]
+
+
+def _variables_in(fit: Estimates, text: str) -> list[str]:
+    """Those that some text mentions, unless they are parameters already."""
+    return [name for name in fit.layout.covariates if name in text and name not in fit.index]
 
 
 def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
@@ -26,14 +43,18 @@ def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
         if weights.shape[1:] != kept.shape:
             raise ModelError(f"A contrast needs a weight for each of the {len(kept)} parameters.")
         return fit.combination(weights, kept), pd.RangeIndex(len(weights))
+    each = [i for one in each for i in (spelt_out(fit, one) if isinstance(one, str) else [one])]
     weights, values, names = np.zeros((len(each), len(fit.kept))), np.zeros(len(each)), []
     for i, one in enumerate(each):
         if isinstance(one, str) and one not in fit.index:
-            weights[i, kept], values[i] = linear_hypothesis(one, list(fit.index))
+            known = [*fit.index, *_variables_in(fit, one)]
+            row, values[i] = linear_hypothesis(one, known)
+            named = dict(zip(known, row, strict=True))
         else:
-            for name, weight in ({one: 1} if isinstance(one, str) else one).items():
-                if weight:
-                    weights[i, fit.position(name)] = weight
+            named = {one: 1} if isinstance(one, str) else one
+        for name, weight in named.items():
+            if weight:
+                weights[i, fit.position(one_parameter(fit, name))] += weight
         names.append(
             one if isinstance(one, str) else " ".join(f"{w:+g} {name}" for name, w in one.items())
         )
@@ -46,7 +67,8 @@ def contrast(fit: Estimates, hypotheses: Any, level: float = 0.95) -> pd.DataFra
     """Estimate and test linear combinations of the parameters, one by one.
 
     A hypothesis is text such as "age + 2 * `age[trend]`" or "a - b = 1", a mapping from names to
-    weights, or a row of weights. Several go in a list or a frame.
+    weights, or a row of weights. Several go in a list or a frame. The name of a term or a variable
+    stands for each of its parameters.
     """
     differences, names = _differences(fit, hypotheses)
     return explained_table(fit, fit.assess(differences, np.inf), names, level)

@@ -8,6 +8,7 @@ import pandas as pd
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import NOT_CONVERGED, Quadratic
+from ordjax.inference.contrasts import one_parameter, spelt_out
 from ordjax.inference.tables import critical
 
 _STIFFNESS = 30
@@ -39,7 +40,7 @@ def confint(
 @checks_keywords
 def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) -> pd.DataFrame:
     """The profile of one parameter out to about the limits of `level`: its values and deviances."""
-    (position,) = _positions(fit, [parameter])
+    position = fit.position(one_parameter(fit, parameter))
     if position < fit.layout.folded or np.isnan(fit.errors[position]):
         raise ModelError(
             f"{parameter!r} cannot be profiled: it has no finite estimate, or is one of many "
@@ -55,7 +56,7 @@ def _positions(fit: Fitted, parameters: Sequence[str] | None) -> np.ndarray:
     if parameters is None:
         return np.flatnonzero(fit.kept)
     names = [parameters] if isinstance(parameters, str) else parameters
-    return np.array([fit.position(name) for name in names], int)
+    return np.array([fit.position(each) for name in names for each in spelt_out(fit, name)], int)
 
 
 class _Path:

@@ -9,14 +9,15 @@ import pandas as pd
 from ordjax.design.column_slopes import column_slopes
 from ordjax.design.design import stacked
 from ordjax.design.formulas import is_lookup, label, names_read
+from ordjax.design.references import factor_levels, reference_first
 from ordjax.errors import ModelError, checks_keywords, choose, listed, warn
 from ordjax.fitting.averages import Average
 from ordjax.fitting.events import Events
-from ordjax.fitting.factors import factor_values, reference_first
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.quantity import Estimated, Gap, Quantity
-from ordjax.inference.samples import Sample, as_column, measure, on_few_rows
+from ordjax.inference.samples import Sample, measure, on_few_rows
 from ordjax.inference.tables import explained_table
+from ordjax.inference.typical import as_column
 
 
 @checks_keywords
@@ -48,11 +49,11 @@ def marginal_effects(
     average, names, effects = sample.average(events), [], []
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
-        if (values := factor_values(fit, variable)) is None:
+        if (values := factor_levels(fit.layout, variable)) is None:
             names.append(variable)
             effects.append(_derivative(sample, variable, average))
             continue
-        values = reference_first(fit, variable, values)
+        values = reference_first(fit.layout, variable, values)
         (base, base_invalid), *others = _at_each(sample, variable, values, events)
         names += [f"{variable}[T.{value}]" for value in values[1:]]
         effects += [

@@ -73,7 +73,8 @@ def predict(
     """
     choose("kind", kind, ["level", "linear", "link"])
     if kind != "level":
-        return _linear_predictor(fit, fit.layout.part(outcome), points(fit, data), kind)
+        part = fit.layout.part(outcome)
+        return _linear_predictor(fit, part, points(fit, data, part, kind == "link"), kind)
     if outcome is not None and len(fit.layout.outcomes) == 2:
         raise ModelError('For one outcome of two, use probabilities(data, "marginal", outcome=).')
     at = points(fit, data)
@@ -114,8 +115,8 @@ def probabilities(
     two = len(fit.layout.outcomes) == 2
     choose("kind", kind, ["level", "cumulative", *["joint", "marginal", "conditional"] * two])
     part = 0 if kind in ("level", "joint") else fit.layout.part(outcome)
-    at, chosen = points(fit, data), fit.layout.outcomes[part]
-    margin, levels = part if kind in ("cumulative", "marginal") else None, chosen.as_reported.levels
+    margin, chosen = part if kind in ("cumulative", "marginal") else None, fit.layout.outcomes[part]
+    at, levels = points(fit, data, margin), chosen.as_reported.levels
     if kind == "cumulative":
         labels = pd.Index(cut_names(levels), name=levels.name)
         results = at.response.of_events(Above(fit.likelihood, part))
@@ -145,7 +146,7 @@ def exceedance(
     fit: Estimates, data: Any, values: Any, *, outcome: str | None = None, level: float = 0.95
 ) -> pd.DataFrame:
     """P(Y >= value) for each row of `data`. For a numeric outcome, a value need not be a level."""
-    part, at = fit.layout.part(outcome), points(fit, data)
+    at = points(fit, data, part := fit.layout.part(outcome))
     values, chosen = (
         pd.Index(np.atleast_1d(np.asarray(values, object)).tolist()),
         fit.layout.outcomes[part],
@@ -178,7 +179,7 @@ def mean(
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The mean outcome for each row of `data`. By default, labels score 1, 2, ..."""
-    part, at = fit.layout.part(outcome), points(fit, data)
+    at = points(fit, data, part := fit.layout.part(outcome))
     values = level_scores(fit.layout.outcomes[part], scores)
     rises = Above(fit.likelihood, part, np.diff(values)[None])
     rise, se, gaps = at.response.of_events(rises)
@@ -202,7 +203,7 @@ def quantiles(
     `interpolate` gives values between the levels of a numeric outcome, as rms does. The interval
     is Woodruff's: the levels at which the cumulative probability is within its margin of q.
     """
-    part, q, at = fit.layout.part(outcome), np.atleast_1d(np.asarray(q, float)), points(fit, data)
+    at, q = points(fit, data, part := fit.layout.part(outcome)), np.atleast_1d(np.asarray(q, float))
     if not ((q > 0) & (q < 1)).all():
         raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
     chosen, link, response = (

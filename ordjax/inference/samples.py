@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ordjax.design.frames import Column, Frame
-from ordjax.design.layout import like
+from ordjax.design.frames import Column
 from ordjax.design.names import cell_names, cut_names
 from ordjax.errors import ModelError, choose
 from ordjax.fitting.averages import Average
 from ordjax.fitting.events import Above, Cells, Events
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.predictions import by_reported_cell, level_scores
+from ordjax.inference.typical import as_column
 
 
 class Measure(NamedTuple):
@@ -64,25 +64,18 @@ class Sample(NamedTuple):
             return self
         covariates, size = dict(self.covariates), self.fit.design.size
         for name, value in values.items():
-            choose("variable", name, covariates)
             if np.ndim(value):
                 raise ModelError(f"{name!r} can be set to one value at a time, not to {value!r}.")
-            column = as_column(self.fit, name, [value])
-            if column.missing() is not None:
-                raise ModelError(f"{name!r} cannot be set to a missing value.")
-            covariates[name] = column.take(np.zeros(size, np.intp))
+            covariates[name] = as_column(self.fit, name, [value]).take(np.zeros(size, np.intp))
         return Sample(self.fit, covariates, self.fit.code(covariates, size))
 
-    def average(self, events: Events) -> Average:
-        return Average(self.fit, events, self.x, self.fit.design.frequencies() / self.fit.nobs)
+    def average(self, events: Events, rows: Any = slice(None)) -> Average:
+        """Over all rows, or some."""
+        weights = self.fit.design.frequencies()[rows]
+        return Average(self.fit, events, [x[rows] for x in self.x], weights / weights.sum())
 
 
 def on_few_rows(fit: Fitted) -> Fitted:
     """The fit with equal rows merged, unless a term would then be coded differently."""
     compact = fit.compact
     return fit if compact is fit or fit.design.row_dependent else compact
-
-
-def as_column(fit: Fitted, variable: str, values: list[Any]) -> Column:
-    series = Frame({variable: values}).series(variable)
-    return like(variable, series, fit.layout.covariates[variable])

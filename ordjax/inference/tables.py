@@ -34,24 +34,24 @@ def explain(gaps: np.ndarray, labels: pd.Index, noun: str = "results") -> None:
             warn(f"{affected.sum():,} {noun} {reason}. The {noun} are {names}.")
 
 
-def critical(level: float, df_residual: float = np.inf) -> float:
+def critical(level: float, df_residual: Any = np.inf) -> Any:
     """The quantile of a two-sided interval: Student's, or the normal one."""
     if not (isinstance(level, Real) and 0 < level < 1):
         raise ModelError(f"level must lie between 0 and 1, as 0.95 does, and not be {level!r}.")
-    if np.isinf(df_residual):
+    if np.isinf(df_residual).all():
         return float(scipy.special.ndtri((1 + level) / 2))
-    return float(scipy.special.stdtrit(df_residual, (1 + level) / 2))
+    return scipy.special.stdtrit(df_residual, (1 + level) / 2)
 
 
-def two_sided(z: Any, df_residual: float = np.inf) -> Any:
+def two_sided(z: Any, df_residual: Any = np.inf) -> Any:
     """The p-value of an estimate over its standard error."""
-    if np.isinf(df_residual):
+    if np.isinf(df_residual).all():
         return scipy.special.erfc(abs(z) / np.sqrt(2))
     return 2 * scipy.special.stdtr(df_residual, -abs(z))
 
 
 def wald_table(
-    estimate: Any, se: Any, index: pd.Index, level: float, df_residual: float, null: Any = 0
+    estimate: Any, se: Any, index: pd.Index, level: float, df_residual: Any, null: Any = 0
 ) -> pd.DataFrame:
     """Estimates with tests against `null` and intervals."""
     with np.errstate(all="ignore"):
@@ -72,3 +72,11 @@ def as_ratios(table: pd.DataFrame) -> pd.DataFrame:
     """From a `wald_table` of logarithms."""
     with np.errstate(over="ignore"):
         return np.exp(table[["estimate", "lower", "upper"]]).assign(p=table["p"])
+
+
+def crossed(outer: pd.Index, inner: pd.Index) -> pd.MultiIndex:
+    """An index with each inner label for each outer one."""
+    both = outer.repeat(len(inner)), inner[np.tile(np.arange(len(inner)), len(outer))]
+    return pd.MultiIndex.from_arrays(
+        [each.get_level_values(i) for each in both for i in range(each.nlevels)]
+    )

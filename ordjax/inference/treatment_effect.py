@@ -2,17 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ordjax.errors import ModelError, checks_keywords, choose, listed
-from ordjax.fitting.factors import factor_values, reference_first
+from ordjax.design.grouping import read_groups
+from ordjax.design.references import reference_first
+from ordjax.design.variables import equations_of
+from ordjax.errors import ModelError, checks_keywords, choose, listed, warn
+from ordjax.fitting.events import Events
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.quantity import Gap, Quantity
+from ordjax.fitting.quantity import Estimated, Gap, Quantity
+from ordjax.inference.hypotheses import wald
 from ordjax.inference.samples import Sample, kinds_of_measure, measure, on_few_rows
-from ordjax.inference.tables import explained_table
+from ordjax.inference.tables import crossed, explained_table
+from ordjax.inference.typical import categories, shown
+
+_MOST_SUBGROUPS = 100
 
 
 @checks_keywords
@@ -22,6 +29,7 @@ def treatment_effect(
     treated: Any = None,
     control: Any = None,
     *,
+    by: Any = None,
     at: Mapping[str, Any] | None = None,
     outcome: str | None = None,
     scores: Sequence[float] | None = None,
@@ -35,54 +43,114 @@ def treatment_effect(
     values, the control is by default the reference level, or the lower number. `at` sets other
     variables to given values in every row.
 
+    `by` names a column, or several, whose subgroups are each averaged over their own rows.
+    `p_interaction` then tests that a measure is the same in all of them.
+
     The standard errors include the sampling of the covariates that are averaged over.
     """
-    fit = fit if fit.sampling.robust else on_few_rows(fit)
-    treated, control = _arms(fit, variable, treated, control)
+    fit = fit if fit.sampling.robust or by is not None else on_few_rows(fit)
+    treated, control = arms_of(fit, variable, treated, control)
     measures = {kind: measure(fit, kind, outcome, scores) for kind in kinds_of_measure(fit)}
-    events, sample = measures["mean"].events, Sample.of(fit)
-    arms = [sample.at({**(at or {}), variable: v}).average(events) for v in (treated, control)]
-    high, low = (np.concatenate([[1], arm.probabilities, [0]]) for arm in arms)
     matrix = np.concatenate([each.events.matrix for each in measures.values()])
-    values = np.append(matrix @ (high - low)[1:-1], -np.diff(low) @ (high[:-1] + high[1:]) / 2)
+    events = replace(measures["mean"].events, matrix=matrix)
+    arms = [Sample.of(fit).at({**(at or {}), variable: v}) for v in (treated, control)]
+    keys = [(kind, label) for kind, each in measures.items() for label in each.labels]
+    index = pd.MultiIndex.from_tuples([*keys, ("superiority", "")], names=["measure", "on"])
+    null, heading = np.append(np.zeros(len(matrix)), 0.5), f"{shown(treated)} vs {shown(control)}"
+    if by is None:
+        results = _effect(fit, arms, events, slice(None)).results
+        return explained_table(fit, results, index, level, null).rename_axis(columns=heading)
+
+    groups, members = subgroups(fit, by)
+    effects = [_effect(fit, arms, events, rows) for rows in members]
+    results = Estimated(*map(np.concatenate, zip(*(each.results for each in effects), strict=True)))
+    table = explained_table(fit, results, crossed(groups, index), level, np.tile(null, len(groups)))
+    p = np.full(len(index), np.nan)
+    if interacts(fit, fit.layout.part(outcome), variable, groups.names) and len(groups) > 1:
+        p = _heterogeneity(effects, fit.df_residual)
+    return table.assign(p_interaction=np.tile(p, len(groups))).rename_axis(columns=heading)
+
+
+class _Effect(NamedTuple):
+    results: Estimated
+    shared: np.ndarray
+    """H (measures, any), such that H H' is a covariance, within and between subgroups."""
+    own: np.ndarray
+    """A further standard error, which is independent of the other subgroups'."""
+
+
+def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _Effect:
+    """The events' outputs, and then the superiority, in some rows of the treated and controls."""
+    arms = [sample.average(events, rows) for sample in samples]
+    high, low = (np.concatenate([[1], arm.probabilities, [0]]) for arm in arms)
+    superiority = -np.diff(low) @ (high[:-1] + high[1:]) / 2
+    values = np.append(events.matrix @ (high - low)[1:-1], superiority)
     # Superiority is linear in each arm's cumulative probabilities, given the other arm's.
     linear = [
-        replace(events, matrix=np.vstack([matrix, (other[:-2] - other[2:]) / 2]))
+        replace(events, matrix=np.vstack([events.matrix, (other[:-2] - other[2:]) / 2]))
         for other in (low, high)
     ]
     means = arms[0].mean(linear[0]).minus(arms[1].mean(linear[1]))
     results = fit.assess(Quantity(values, means.gradient), linear[0].unit)
+
+    # Each row also adds its own term of the means. Under the model that term is uncorrelated with
+    # the row's score. Robust errors do not assume so.
     by_row = arms[0].by_row(linear[0].matrix) - arms[1].by_row(linear[1].matrix)
-    results = results._replace(se=_with_covariates(fit, means, by_row, results.se))
-    results = results.without(any(arm.is_invalid() for arm in arms), Gap.INVALID)
-
-    keys = [(kind, label) for kind, each in measures.items() for label in each.labels]
-    index = pd.MultiIndex.from_tuples([*keys, ("superiority", "")], names=["measure", "on"])
-    table = explained_table(fit, results, index, level, np.append(np.zeros(len(matrix)), 0.5))
-    return table.rename_axis(columns=f"{treated} vs {control}")
-
-
-def _with_covariates(
-    fit: Fitted, means: Quantity, by_row: np.ndarray, se: np.ndarray
-) -> np.ndarray:
-    """Standard errors to which each row also adds its own term (rows, means) of the means.
-
-    Under the model that term is uncorrelated with the row's score. Robust errors do not assume so.
-    """
-    influence = (by_row - means.value) / fit.nobs
-    if not fit.sampling.robust:
-        return np.hypot(se, np.linalg.norm(fit.by_unit(influence), axis=0))
-    robust = np.linalg.norm(fit.by_unit(influence + fit.influence_on(means)), axis=0)
-    return np.where(np.isnan(se), np.nan, robust)
+    influence = np.zeros((fit.design.size, len(values)))
+    influence[rows] = (by_row - means.value) / fit.design.frequencies()[rows].sum()
+    if fit.sampling.robust:
+        shared, own = fit.by_unit(influence + fit.influence_on(means)).T, np.zeros(len(values))
+    else:
+        shared, own = fit.cov_factor(means), np.linalg.norm(fit.by_unit(influence), axis=0)
+    se = np.where(np.isnan(results.se), np.nan, np.hypot(np.linalg.norm(shared, axis=1), own))
+    results = results._replace(se=se).without(any(arm.is_invalid() for arm in arms), Gap.INVALID)
+    return _Effect(results, shared, own)
 
 
-def _arms(fit: Fitted, variable: str, treated: Any, control: Any) -> tuple[Any, Any]:
+def _heterogeneity(effects: list[_Effect], df_residual: float) -> np.ndarray:
+    """For each measure, the p-value of the test that it is the same in all subgroups."""
+    values = np.array([np.where(np.isnan(e.results.se), np.nan, e.results.value) for e in effects])
+    own = np.array([each.own for each in effects]).T[..., None] * np.eye(len(effects))
+    factors = np.concatenate([np.stack([each.shared for each in effects], 1), own], 2)
+    test = wald(np.diff(values.T), np.diff(factors, axis=1), df_residual)
+    return test.columns(df_residual)["p"]
+
+
+def subgroups(fit: Fitted, by: Any) -> tuple[pd.Index, list[np.ndarray]]:
+    """The groups that the fit's rows are in, and each one's rows. A row may be in none."""
+    ((name, labels),) = read_groups(fit.design.frame, by).items()
+    codes = fit.design.kept(labels.codes)
+    used = np.unique(codes[codes >= 0])
+    if not 0 < len(used) <= _MOST_SUBGROUPS:
+        raise ModelError(
+            f"{name!r} has {len(used):,} values in the fit's rows, and by takes 1 to "
+            f"{_MOST_SUBGROUPS}. Group a number first, as with pd.cut."
+        )
+    return labels.levels[used], [np.flatnonzero(codes == code) for code in used]
+
+
+def interacts(fit: Fitted, part: int, variable: str, by: Sequence[str]) -> bool:
+    """Does the model let a variable's effect differ by these? If not, a warning says so."""
+    equations = [each for each in equations_of(fit.layout) if each.part == fit.layout.parts[part]]
+    modifiers = {name for equation in equations for name in equation.modifiers(variable)}
+    if absent := [name for name in by if name not in modifiers]:
+        warn(
+            f"The model has no interaction of {variable!r} with {listed(absent)}, so it assumes "
+            "what a test of interaction would test, and that test is NaN. Add the interaction to "
+            "the formula."
+        )
+    return not absent
+
+
+def arms_of(fit: Fitted, variable: str, treated: Any, control: Any) -> tuple[Any, Any]:
     """The treated and the control value, which a variable with two values implies."""
     choose("variable", variable, fit.design.covariates)
     if treated is not None and control is not None:
         return treated, control
-    values = factor_values(fit, variable) or np.unique(fit.design.covariates[variable][0]).tolist()
-    others = [v for v in reference_first(fit, variable, values) if v not in (treated, control)]
+    values = categories(fit, variable, fit.design.size) or []
+    others = [
+        v for v in reference_first(fit.layout, variable, values) if v not in (treated, control)
+    ]
     if len(others) != (treated is None) + (control is None):
         raise ModelError(
             f"Give both the treated and the control value of {variable!r}, which has the values "

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from ordjax.design.variables import equations_of
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.comparison import labelled
 from ordjax.inference.odds import require_odds_ratios
 from ordjax.report.equations import slope_places
 from ordjax.report.grid import Grid, number, p_value
-from ordjax.report.summary import describe_errors, heading, shown_parameters, tidy
+from ordjax.report.summary import heading, shown_parameters, tidy
 
 
 @checks_keywords
@@ -28,7 +29,7 @@ def side_by_side(
     each, columns = list(named.values()), ["Estimate", "SE", "p"]
     if odds_ratios:
         for fit in each:
-            require_odds_ratios(fit)
+            require_odds_ratios(equations_of(fit.layout))
         columns = ["Odds ratio", f"{100 * level:g}% interval", "p"]
     header = [_one_per_fit("", map(str, named)), ["", *columns * len(each)]]
     rows = [
@@ -47,7 +48,7 @@ def side_by_side(
     ]
     for name, fit in named.items():
         if fit.sampling.robust:
-            notes.append(f"{name}: standard errors are {describe_errors(fit)}.")
+            notes.append(f"{name}: standard errors are {fit.sampling.description}.")
         for (part, column), place in slope_places(fit).items():
             column = f"{part}:{column}" if len(fit.layout.outcomes) == 2 else column
             notes.append(f"{name}: {column} has a trend, so its slope is its effect at {place}.")

@@ -8,8 +8,8 @@ import pandas as pd
 
 from ordjax.core.kinds import KINDS
 from ordjax.design.names import Parameter
+from ordjax.design.references import reference_levels
 from ordjax.errors import checks_keywords
-from ordjax.fitting.factors import reference_levels
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.tables import wald_table
 from ordjax.report.equations import equations
@@ -22,13 +22,6 @@ def shown_parameters(fit: Fitted) -> list[Parameter]:
 
 def heading(parameter: Parameter, by_part: bool) -> str:
     return parameter.part if by_part else KINDS[parameter.role].heading
-
-
-def describe_errors(fit: Fitted) -> str:
-    sampling = fit.sampling
-    if sampling.clusters is not None:
-        return f"robust to {sampling.clusters.max() + 1:,} clusters of {sampling.cluster_name}"
-    return "sandwich" if sampling.robust else "observed information"
 
 
 def _wald_table(fit: Fitted, level: float) -> pd.DataFrame:
@@ -57,10 +50,10 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
         *equations(fit),
         f"{meaning}.",
         f"Status: {fit.status}   Observations: {fit.nobs:,.10g}   "
-        f"Standard errors: {describe_errors(fit)}",
+        f"Standard errors: {fit.sampling.description}",
         f"Log-likelihood: {fit.loglik:,.3f}   {criteria}Parameters: {fit.df:.6g}",
     ]
-    if references := reference_levels(fit):
+    if references := reference_levels(fit.layout):
         levels = ", ".join(f"{factor} = {value}" for factor, value in references)
         lines[-2:-2] = textwrap.wrap(f"Reference levels: {levels}", 100, subsequent_indent="  ")
     if fit.settings.penalty is not None:
