@@ -1,6 +1,6 @@
 """The score and information of columns that might be added to a fit, without a refit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple, TypeVar
@@ -39,13 +39,14 @@ class AddedColumns:
     """A candidate g with d parameters has the score g'r and the information (g^2)'W - |g'B F|^2.
 
     Here r, W and B are each row's derivatives in those parameters for a candidate of ones: first,
-    second, and crossed with the fit's own. F F' is the fit's covariance.
+    second, and crossed with the fit's own. F F' is the fit's model-based covariance. The new
+    columns are g, and g times each of the `modifiers`.
     """
 
-    def __init__(self, fit: Fitted, wider: Extension) -> None:
+    def __init__(self, fit: Fitted, wider: Extension, modifiers: Sequence[np.ndarray] = ()) -> None:
         self._fit, self._wider, size = fit, wider, fit.design.size
         self.weights, x, y = fit.design.frequencies(), fit.working_x(), fit.design.y
-        self._x = np.array([x[i] if i >= 0 else np.ones(size) for i in wider.sources])
+        self._x = np.array(wider.x(x, [np.ones(size), *modifiers]))
         self._params, likelihood = wider.placed(fit.working.params), wider.likelihood
         directions = (np.arange(likelihood.size) == wider.added[:, None]).astype(float)
         first, second = scores_along(likelihood, self._params, directions, self._x, y)
@@ -57,7 +58,7 @@ class AddedColumns:
         for scores in map(Scores, *second):
             matrix = self.weights[:, None] * as_matrix(likelihood, scores, y)
             self._crossed.append((matrix.tocsr() if likelihood.band else matrix)[:, wider.old])
-        crossed = [(matrix @ fit.covariance.factor).T for matrix in self._crossed]
+        crossed = [(matrix @ fit.bread.factor).T for matrix in self._crossed]
         self._linear = np.vstack([self.residuals * self.weights, self.weights[None], *crossed])
 
     def map(self, function: Callable[[range, Any], Result], count: int) -> Iterator[Result]:
@@ -76,7 +77,7 @@ class AddedColumns:
 
     def moments(self, candidates: np.ndarray, device: Any = None) -> Moments:
         """Of candidates (rows, count)."""
-        df, count, band = len(self.residuals), candidates.shape[1], self._fit.covariance.band
+        df, count, band = len(self.residuals), candidates.shape[1], self._fit.bread.band
         linear, square = self._sums(candidates, device)
         crossed = linear[df + 1 :].reshape(df, -1, count).transpose(2, 0, 1)
         raw = square.T.reshape(count, df, df)
@@ -88,6 +89,26 @@ class AddedColumns:
             linear[:df].T.copy(), variance, raw.copy(), linear[df] / self._fit.nobs, crossed
         )
 
+    def sandwich(self, candidates: np.ndarray, crossed: np.ndarray) -> np.ndarray:
+        """The score's variance (count, d, d) between a robust fit's independent units.
+
+        A row adds g r, less its regression on the fit's own scores. `crossed` is as in `Moments`.
+        """
+        fit, band, units = self._fit, self._fit.bread.band, []
+        for r, matrix, loadings in zip(
+            self.residuals, self._crossed, crossed.transpose(1, 2, 0), strict=True
+        ):
+            slopes = fit.bread.factor @ loadings
+            if band is not None:
+                slopes[: len(band)] += band.solve(matrix[:, : len(band)].T @ candidates)
+            units.append(fit.by_unit(r[:, None] * candidates))
+            units[-1] += self._unit_scores @ slopes
+        return np.array([[np.einsum("uc,uc->c", a, b) for a in units] for b in units]).T
+
+    @cached_property
+    def _unit_scores(self) -> Any:
+        return self._fit.by_unit(self._fit.row_scores())
+
     def newton_step(self, candidates: np.ndarray) -> np.ndarray | None:
         """Newton's first step from the fit with each candidate, if that step is short."""
         (likelihood, coordinates, params), moments = self._fit.working, self.moments(candidates)
@@ -96,7 +117,7 @@ class AddedColumns:
             np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(moments.score)[..., None]
         ).mT
         new *= (abs(new) < 2).all(2, keepdims=True)
-        old = params + np.nan_to_num(new @ moments.crossed)[:, 0] @ self._fit.covariance.factor.T
+        old = params + np.nan_to_num(new @ moments.crossed)[:, 0] @ self._fit.bread.factor.T
         start = self._wider.placed(coordinates.restore(likelihood, old)[0])
         start[:, self._wider.added] = new[:, 0]
         return start
@@ -127,7 +148,7 @@ class AddedColumns:
         return scipy.linalg.orth(columns.T * roots, 1e-9) / roots
 
     @cached_property
-    def law(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    def law(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Under the fit: the probabilities (rows, cells), the new scores, the whitened old."""
         fit, size = self._fit, self._fit.design.size
         if fit.likelihood.band:
@@ -135,13 +156,16 @@ class AddedColumns:
             order, ranks = np.argsort(self.residuals[0]), (np.arange(32) + 0.5) / 32 * fit.nobs
             atoms = self.residuals[:, order[np.searchsorted(self.weights[order].cumsum(), ranks)]]
             atoms = (atoms - atoms.mean(1, keepdims=True))[:, None]
-            return np.full((size, 32), 1 / 32), np.broadcast_to(atoms, (len(atoms), size, 32)), None
+            # A column of ones stands for the intercepts.
+            old = np.tensordot(_whitening(inner(atoms, atoms) * fit.nobs / 32), atoms, 1)
+            new, old = (np.broadcast_to(each, (len(each), size, 32)) for each in (atoms, old))
+            return np.broadcast_to(1 / 32, (size, 32)), new, old
         probabilities = fit.response().raw_probabilities().clip(0)
         scores = [self._scores_at(cell) for cell in every_cell(fit.likelihood.levels).T]
         by_cell = np.nan_to_num(np.stack(scores, -1))
         old = by_cell[self._wider.old[fit.kept]]
-        lower = np.linalg.cholesky(inner(old * (probabilities * self.weights[:, None]), old))
-        return probabilities, by_cell[self._wider.added], np.tensordot(np.linalg.inv(lower), old, 1)
+        whitening = _whitening(inner(old * (probabilities * self.weights[:, None]), old))
+        return probabilities, by_cell[self._wider.added], np.tensordot(whitening, old, 1)
 
     def _scores_at(self, cell: np.ndarray) -> np.ndarray:
         """The rows' gradients were they all in one cell. A missing outcome stays missing."""
@@ -176,6 +200,13 @@ class AddedColumns:
 def inner(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Of scores (parameters, rows, cells), over the rows and cells."""
     return np.tensordot(one, other, ((1, 2), (1, 2)))
+
+
+def _whitening(covariance: np.ndarray) -> np.ndarray:
+    """It leaves out the directions of a separation, in which nothing varies."""
+    variances, axes = np.linalg.eigh(covariance)
+    real = variances > 1e-12 * variances[-1]
+    return axes[:, real].T / np.sqrt(variances[real])[:, None]
 
 
 def _products(linear: Any, curvature: Any, candidates: Any) -> tuple[Any, Any]:

@@ -93,8 +93,7 @@ def _saddlepoint(added: AddedColumns, column: np.ndarray, score: np.ndarray) -> 
     """Rows at the candidate's usual value, if most are, add little each and count as normal."""
     (probabilities, new, old), weights = added.law, added.weights
     efficient, mass = column[:, None] * new, probabilities * weights[:, None]
-    if old is not None:
-        efficient = efficient - np.tensordot(inner(efficient * mass, old), old, 1)
+    efficient = efficient - np.tensordot(inner(efficient * mass, old), old, 1)
     exact = column != np.partition(column, len(column) // 2)[len(column) // 2]
     exact |= weights @ ~exact < weights.sum() / 2
     rest = inner(efficient * (mass * ~exact[:, None]), efficient)
