@@ -43,6 +43,7 @@ class Units(NamedTuple):
 def units(
     fit: Fitted, purpose: str, cluster: Any = None, strata: Any = None, merge: bool = True
 ) -> Units:
+    fit.require_resampling(purpose)
     design = fit.design
     every = np.arange(design.size)
     clusters = fit.sampling.clusters if cluster is None else group_codes(design, cluster, "cluster")
