@@ -16,9 +16,11 @@ from ordjax.results import Fit, fit
 if TYPE_CHECKING:
     from ordjax import latent
     from ordjax.fitting.survey import Survey
+    from ordjax.loading import load
     from ordjax.refits.bootstrap import Bootstrap, bootstrap
     from ordjax.refits.cross_validation import cross_validate, penalty_path
     from ordjax.refits.fits import Fits
+    from ordjax.refits.imputation import fit_imputed
     from ordjax.refits.jackknife import jackknife
     from ordjax.refits.many import fit_many
     from ordjax.refits.permutation import permutation_test
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 # These are imported at first use, so that a single fit does not wait for them.
 _LATER = {
     "fitting.survey": ["Survey"],
+    "loading": ["load"],
+    "refits.imputation": ["fit_imputed"],
     "refits.bootstrap": ["Bootstrap", "bootstrap"],
     "refits.fits": ["Fits"],
     "refits.cross_validation": ["cross_validate", "penalty_path"],
@@ -66,9 +70,11 @@ __all__ = [
     "core",
     "cross_validate",
     "fit",
+    "fit_imputed",
     "fit_many",
     "jackknife",
     "latent",
+    "load",
     "observed_odds",
     "penalty_path",
     "permutation_test",

@@ -1,5 +1,6 @@
 """One fit: `fit`, and the result whose methods are the package's functions of a fit."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from ordjax.design.frames import Frame
@@ -68,6 +69,12 @@ class Fit(Fitted):
     residuals = residuals.residuals
     leave_one_out = influence.leave_one_out
     influence = influence.influence
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a JSON file for `oj.load`: its coding and estimates, and no rows."""
+        from ordjax.fitting import model_file
+
+        model_file.write(model_file.content_of(self), path)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -27,6 +27,7 @@ LAYERS = [
     "report",
     "results",
     "refits",
+    "loading",
     "simulation",
 ]
 PACKAGE = Path(ordjax.__file__).parent

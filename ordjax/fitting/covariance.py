@@ -3,6 +3,7 @@
 With many levels no matrix of all parameters by all parameters is ever made.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,10 @@ import numpy as np
 import scipy.sparse
 
 from ordjax.fitting.quantity import Estimated, Gap, Matrix, Quantity
+from ordjax.fitting.rubin import Pooling
 from ordjax.fitting.tridiagonal import Tridiagonal
+
+Map = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ class Covariance:
 
     lengths: np.ndarray | None = None
     """Of the rows of a basis: see `in_basis`."""
+    pooling: Pooling | None = None
+    """After imputation, F F' is the part between imputations, and this adds the rest."""
 
     @property
     def is_deficient(self) -> bool:
@@ -49,6 +55,8 @@ class Covariance:
 
     def factor_of(self, gradients: np.ndarray) -> np.ndarray:
         """H, such that H H' is the covariance of functions with gradients (count, parameters)."""
+        if self.pooling is not None:
+            return np.hstack([gradients @ self.factor, self.pooling.factor_of(gradients)])
         if self.meat is not None:
             return (self.meat @ self.times(gradients.T)).T
         if self.band is None:
@@ -71,10 +79,7 @@ class Covariance:
         def length(matrix: Matrix) -> np.ndarray:
             return np.sqrt((matrix * matrix).sum(1)).reshape(value.shape)
 
-        if scipy.sparse.issparse(gradients) and self.band is not None:
-            se = np.sqrt(self._variances_at_cuts(gradients)).reshape(value.shape)
-        else:
-            se = length(self.factor_of(gradients))
+        se = np.sqrt(self.variances(gradients)).reshape(value.shape)
         result = Estimated(value, se, np.zeros(value.shape, np.int8))
         if self.unseen is not None:
             # A tenth of the variance is 5% of the standard error.
@@ -89,6 +94,42 @@ class Covariance:
             moving = length(gradients @ self.unidentified) > 1e-6 * sizes
             result = result.without(moving, Gap.NOT_ESTIMABLE)
         return result
+
+    def variances(self, gradients: Matrix) -> np.ndarray:
+        """Of functions with gradients (count, parameters)."""
+        if self.pooling is not None:
+            within = np.mean([part.variances(gradients) for part in self.pooling.within], axis=0)
+            return within + ((gradients @ self.factor) ** 2).sum(1)
+        if scipy.sparse.issparse(gradients) and self.band is not None:
+            return self._variances_at_cuts(gradients)
+        factor = self.factor_of(gradients)
+        return (factor * factor).sum(1)
+
+    def share_between(self, gradients: Matrix) -> np.ndarray:
+        """The share of each variance that lies between imputations."""
+        with np.errstate(invalid="ignore"):
+            share = ((gradients @ self.factor) ** 2).sum(1) / self.variances(gradients)
+        return np.nan_to_num(share)
+
+    def mapped(self, forward: Map, backward: Map) -> "Covariance":
+        """In other coordinates, given the maps of directions there and back.
+
+        They may only stretch a band's own directions, all alike.
+        """
+        band, meat, pooling, size = self.band, self.meat, self.pooling, len(self.factor)
+        if band is not None:
+            head, stretch = len(band), forward(np.eye(size, 1))[0, 0]
+            band = Tridiagonal.factored(band.upper / stretch)
+            if meat is not None:
+                rest = scipy.sparse.csr_array(meat @ backward(np.eye(size, size - head, -head)))
+                meat = scipy.sparse.hstack([meat[:, :head] / stretch, rest], "csr")
+        if pooling is not None:
+            within = tuple(part.mapped(forward, backward) for part in pooling.within)
+            pooling = pooling._replace(within=within)
+        directions = (self.unidentified, self.unbounded, self.unseen)
+        unidentified, unbounded, unseen = (None if d is None else forward(d) for d in directions)
+        factor = forward(self.factor)
+        return Covariance(factor, band, meat, unidentified, unbounded, unseen, None, pooling)
 
     def robust(self, scores: Matrix) -> "Covariance":
         """The sandwich, from the independent units' scores (units, parameters)."""
@@ -118,9 +159,10 @@ class Covariance:
         return whitened.T @ whitened, cross, band.sandwich_diagonal(intercepts)
 
 
-def square_factor(factor: np.ndarray) -> np.ndarray:
+def square_factor(factor: Matrix) -> np.ndarray:
     """A square L with L L' = H H', for a wide H."""
-    if not np.isfinite(gram := factor @ factor.T).all():
+    gram = factor @ factor.T
+    if not np.isfinite(gram := gram.toarray() if scipy.sparse.issparse(gram) else gram).all():
         return gram * np.nan
     spreads = np.sqrt(np.diag(gram)).clip(1e-150)[:, None]
     variances, axes = np.linalg.eigh(gram / spreads / spreads.T)

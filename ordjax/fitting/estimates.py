@@ -28,9 +28,26 @@ class Working(NamedTuple):
     coordinates: Coordinates
     params: np.ndarray
 
+    @classmethod
+    def at(cls, likelihood: Likelihood, coordinates: Coordinates, point: np.ndarray) -> "Working":
+        """From parameters in the user's units."""
+        return cls(likelihood, coordinates, coordinates.inverse().restore(likelihood, point)[0])
+
     def in_user_units(self, directions: np.ndarray) -> np.ndarray:
         """Directions (parameters, count), by the Jacobian at these parameters."""
         return self.coordinates.restore(self.likelihood, self.params, directions)[1]
+
+    def from_user_units(self, directions: np.ndarray) -> np.ndarray:
+        point, _ = self.coordinates.restore(self.likelihood, self.params)
+        return self.coordinates.inverse().restore(self.likelihood, point, directions)[1]
+
+    def export(self, covariance: Covariance) -> Covariance:
+        """A covariance of these parameters, in the user's units."""
+        return covariance.mapped(self.in_user_units, self.from_user_units)
+
+    def adopt(self, covariance: Covariance) -> Covariance:
+        """The inverse of `export`."""
+        return covariance.mapped(self.from_user_units, self.in_user_units)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,14 +166,9 @@ class Estimates:
         """The likelihood's x for other rows."""
         return self.layout.code(covariates, rows)
 
-    def in_working_units(self, directions: np.ndarray) -> np.ndarray:
-        """Directions (parameters, count) in the user's units, by the Jacobian at the estimates."""
-        inverse = self.working.coordinates.inverse()
-        return inverse.restore(self.likelihood, self.point, directions)[1]
-
     def moved(self, step: np.ndarray) -> Self:
         """The same in every way, but for a small step in the parameters."""
-        params = self.working.params + self.in_working_units(step[:, None])[:, 0]
+        params = self.working.params + self.working.from_user_units(step[:, None])[:, 0]
         working = self.working._replace(params=params)
         return replace(self, values=self.values + step, working=working)
 
@@ -193,11 +205,48 @@ class Estimates:
 
     def df_of(self, quantity: Quantity) -> Any:
         """The degrees of freedom of each one's t reference, which differ after imputation."""
-        return self.df_residual
+        if (pooling := self.covariance.pooling) is None:
+            return self.df_residual
+        return pooling.df(self.share_between(quantity))
+
+    @property
+    def imputations(self) -> int:
+        """How many were pooled, or zero."""
+        return 0 if self.covariance.pooling is None else self.covariance.pooling.imputations
+
+    @property
+    def complete_df(self) -> float:
+        """`df_residual`, had no value been imputed."""
+        pooling = self.covariance.pooling
+        return self.df_residual if pooling is None else pooling.complete_df
+
+    @property
+    def parameter_df(self) -> np.ndarray:
+        """`df_of` each parameter."""
+        if not self.imputations:
+            return np.full(len(self.kept), self.df_residual)
+        return self.df_of(self.each_parameter())
+
+    def missing_information(self) -> np.ndarray:
+        """After imputation, its fraction for each parameter (Rubin 1987)."""
+        share = self.share_between(self.each_parameter())
+        fraction = share + (1 - share) * 2 / (self.parameter_df + 3)
+        return np.where(np.isnan(self.errors), np.nan, fraction)
+
+    def share_between(self, quantity: Quantity) -> np.ndarray:
+        """After imputation, the share of each one's variance that the missing values cause."""
+        gradients = quantity.gradient.reshape(-1, len(self.kept))
+        return self.covariance.share_between(gradients).reshape(quantity.value.shape)
 
     def cov_factor(self, quantity: Quantity) -> np.ndarray:
         """H, such that H H' is the covariance of a list of quantities."""
         return self.covariance.factor_of(quantity.gradient)
+
+    def for_joint_test(self, quantity: Quantity) -> tuple[np.ndarray, float]:
+        """The `cov_factor` of a Wald test of all the quantities, and its F's denominator's df."""
+        if (pooling := self.covariance.pooling) is None:
+            return self.cov_factor(quantity), self.df_residual
+        return pooling.joint(quantity.gradient, quantity.gradient @ self.covariance.factor)
 
     def regression_on(self, positions: np.ndarray) -> np.ndarray:
         """The covariance (positions, parameters) of some estimates with all, if model-based."""

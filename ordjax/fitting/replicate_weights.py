@@ -27,7 +27,7 @@ def replicated(
     refits = _refits(fit, replicates.factors)
     exact = np.maximum(refits.status, fit.maximum.status) <= BOUNDARY
     exact &= ~(refits.dropped & fit.kept).any(1) & (replicates.factors >= 0).all(0)
-    steps[:, exact] = fit.in_working_units((refits.point[exact] - fit.point).T)
+    steps[:, exact] = fit.working.from_user_units((refits.point[exact] - fit.point).T)
     factor = replicates.spread(steps.T).T
     factor = square_factor(factor) if count > len(factor) else factor
 
@@ -40,7 +40,7 @@ def replicated(
         positions = np.flatnonzero(lost)
         directions = np.zeros((len(lost), len(positions)))
         directions[positions, np.arange(len(positions))] = 1e3 * fit.errors[positions]
-        directions = fit.in_working_units(directions)
+        directions = fit.working.from_user_units(directions)
         unseen = directions if unseen is None else np.hstack([unseen, directions])
         notes.append(
             f"Some replicates cannot estimate {listed(compress(names.names(fit.layout), lost))}, "

@@ -26,6 +26,8 @@ class Sampling(NamedTuple):
     """Are the weights sampling weights, and not frequencies?"""
     survey: "Stages | Replicates | None" = None
     """A survey's design, which takes the place of `clusters`."""
+    stated: str = ""
+    """The `description`, for a pooled or saved fit, where the other fields do not tell it."""
 
     @property
     def df_residual(self) -> float:
@@ -37,6 +39,8 @@ class Sampling(NamedTuple):
     @property
     def description(self) -> str:
         """The kind of standard errors, for a summary."""
+        if self.stated:
+            return self.stated
         if self.survey is not None:
             return f"survey design, {self.survey.description}"
         if self.clusters is not None:

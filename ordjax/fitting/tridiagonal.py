@@ -1,6 +1,6 @@
 """The information of many intercepts, whose every operation takes linear time."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
@@ -16,30 +16,37 @@ class Tridiagonal:
     def __init__(self, diagonal: np.ndarray, off_diagonal: np.ndarray) -> None:
         # The nudge lets the intercepts of a separated fit, which have no information, factor.
         banded = np.stack([np.roll(off_diagonal, 1), diagonal * (1 + 1e-15) + 1e-200])
-        self._upper = scipy.linalg.cholesky_banded(banded, check_finite=False)
+        self.upper = scipy.linalg.cholesky_banded(banded, check_finite=False)
+
+    @classmethod
+    def factored(cls, upper: np.ndarray) -> Self:
+        """From U's two bands (2, size), since to factor A again would lose digits."""
+        band = cls.__new__(cls)
+        band.upper = upper
+        return band
 
     def __len__(self) -> int:
-        return self._upper.shape[1]
+        return self.upper.shape[1]
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:
         """A^-1 times vectors (size, count)."""
-        return scipy.linalg.cho_solve_banded((self._upper, False), vectors, check_finite=False)
+        return scipy.linalg.cho_solve_banded((self.upper, False), vectors, check_finite=False)
 
     def whiten(self, vectors: np.ndarray) -> np.ndarray:
         """U'^-1 times vectors."""
         if not vectors.size:  # Given nothing to solve, LAPACK's wrapper writes out of bounds.
             return vectors
-        return scipy.linalg.lapack.dtbtrs(self._upper, vectors, trans="T")[0]
+        return scipy.linalg.lapack.dtbtrs(self.upper, vectors, trans="T")[0]
 
     def scaled(self, vectors: np.ndarray) -> np.ndarray:
         """U times vectors."""
-        product = self._upper[1, :, None] * vectors
-        product[:-1] += self._upper[0, 1:, None] * vectors[1:]
+        product = self.upper[1, :, None] * vectors
+        product[:-1] += self.upper[0, 1:, None] * vectors[1:]
         return product
 
     def inverse_diagonal(self) -> np.ndarray:
         """v[k] = 1 / U[k, k]^2 + f[k]^2 v[k + 1]."""
-        return _from_last(self._upper[1] ** -2.0, self._ratios() ** 2)
+        return _from_last(self.upper[1] ** -2.0, self._ratios() ** 2)
 
     def sandwich_diagonal(self, scores: Any) -> np.ndarray:
         """The diagonal of A^-1 S'S A^-1, for sparse scores S (units, size).
@@ -68,7 +75,7 @@ class Tridiagonal:
         return variances**2 * left_squares + 2 * variances * products + beyond
 
     def _ratios(self) -> np.ndarray:
-        return -self._upper[0, 1:] / self._upper[1, :-1]
+        return -self.upper[0, 1:] / self.upper[1, :-1]
 
 
 def _from_last(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:

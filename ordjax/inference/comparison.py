@@ -49,8 +49,8 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
                     "test applies. Pass test=None to compare them by AIC and BIC."
                 )
             df = large.kept.sum() - small.kept.sum()
-            statistic = _statistic(test, small, large, *embedding)
-            row |= ChiSquare(statistic, df).columns(large.df_residual)
+            result = _test(test, small, large, *embedding)
+            row |= result._replace(df=df).columns(large.df_residual)
     return pd.DataFrame(rows, [name for name, _ in ordered], dtype=float)
 
 
@@ -70,13 +70,14 @@ def _require_same_rows(name: str, small: Fitted, other: str, large: Fitted) -> N
         )
 
 
-def _statistic(
+def _test(
     test: str, small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray
-) -> float:
+) -> ChiSquare:
+    """Without its degrees of freedom."""
     if test == "lr":
         for fit in (small, large):
             fit.require_maximum("A likelihood ratio test")
-        return likelihood_ratio(large.maximum, small.maximum)
+        return ChiSquare(likelihood_ratio(large.maximum, small.maximum), None)
     if large.layout.many_levels:
         raise ModelError(
             "With this many levels, compare fits by likelihood ratio, or use wald_test on the "
@@ -85,18 +86,21 @@ def _statistic(
     if test == "score":
         small.require_maximum("A score test")
         if small.status != "converged":
-            return np.nan
+            return ChiSquare(np.nan, None)
         point = (matrix @ small.point + shift)[None]
-        return float(large.job().score_statistics(large.batch(), point, ~large.kept[None])[0])
+        (statistic,) = large.job().score_statistics(large.batch(), point, ~large.kept[None])
+        return ChiSquare(statistic, None)
     return wald_of_nested(small, large, matrix, shift)
 
 
-def wald_of_nested(small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray) -> float:
-    """Wald's statistic for the small model within the large fit, given their `embedding_of`."""
+def wald_of_nested(
+    small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray
+) -> ChiSquare:
+    """Wald's test of the small model within the large fit, given their `embedding_of`."""
     kept = np.flatnonzero(large.kept)
     units = np.nan_to_num(large.errors[kept], nan=1)
     spanned = matrix[kept][:, small.kept] / units[:, None]
     constraints = scipy.linalg.null_space((spanned / np.linalg.norm(spanned, axis=0)).T).T
     constraints = np.where(abs(constraints) > 1e-9, constraints, 0) / units
     value, gradient = large.combination(constraints, kept)
-    return wald_of_fit(large, Quantity(value - constraints @ shift[kept], gradient)).statistic
+    return wald_of_fit(large, Quantity(value - constraints @ shift[kept], gradient))

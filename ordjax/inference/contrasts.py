@@ -12,7 +12,7 @@ from ordjax.errors import ModelError, checks_keywords, listed
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.quantity import Quantity
 from ordjax.fitting.user_functions import Function, linearise
-from ordjax.inference.hypotheses import wald
+from ordjax.inference.hypotheses import wald_of_known
 from ordjax.inference.tables import explain, explained_table
 
 
@@ -71,18 +71,16 @@ def contrast(fit: Estimates, hypotheses: Any, level: float = 0.95) -> pd.DataFra
     stands for each of its parameters.
     """
     differences, names = _differences(fit, hypotheses)
-    return explained_table(fit, fit.assess(differences, np.inf), names, level)
+    return explained_table(fit.assess(differences, np.inf), fit.df_of(differences), names, level)
 
 
 @checks_keywords
 def wald_test(fit: Estimates, hypotheses: Any) -> pd.Series:
     """Test the hypotheses of `contrast` jointly."""
     differences, names = _differences(fit, hypotheses)
-    value, se, gaps = fit.assess(differences, np.inf)
+    _, se, gaps = fit.assess(differences, np.inf)
     explain(gaps, names)
-    result = wald(
-        np.where(np.isnan(se), np.nan, value), fit.cov_factor(differences), fit.df_residual
-    )
+    result = wald_of_known(fit, differences, np.isnan(se))
     return pd.Series(result.columns(fit.df_residual), dtype=float)
 
 
@@ -101,4 +99,4 @@ def delta(
     )
     linear = fit.combination(gradients, np.flatnonzero(fit.kept)[read])
     quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), linear.gradient)
-    return explained_table(fit, fit.assess(quantity, np.inf), labels, level, null)
+    return explained_table(fit.assess(quantity, np.inf), fit.df_of(quantity), labels, level, null)

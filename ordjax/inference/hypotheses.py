@@ -16,12 +16,15 @@ TESTS = ("wald", "score", "lr")
 class ChiSquare(NamedTuple):
     statistic: Any
     df: Any
+    own_df_residual: Any = None
+    """In place of the fit's, as each test has after imputation."""
 
-    def columns(self, df_residual: float = np.inf) -> dict[str, Any]:
+    def columns(self, df_residual: Any = np.inf) -> dict[str, Any]:
         """With the p-value. For a finite `df_residual` it is that of F = statistic / df."""
         df, size = np.asarray(self.df), np.maximum(self.statistic, 0)
         positive = np.where(df > 0, df, np.nan)
-        if np.isfinite(df_residual):
+        df_residual = df_residual if self.own_df_residual is None else self.own_df_residual
+        if np.isfinite(df_residual).all():
             p = np.asarray(scipy.special.fdtrc(positive, df_residual, size / positive))
         else:
             # One degree of freedom, the usual case, has a form that is many times quicker.
@@ -54,15 +57,20 @@ def wald(estimate: np.ndarray, factor: np.ndarray, df_residual: float = np.inf) 
 def wald_of_fit(fit: Estimates, quantity: Quantity) -> ChiSquare:
     """The test that some quantities are all zero."""
     lone = fit.assess(quantity).gap == Gap.LONE_CLUSTER
-    estimate = np.where(lone, np.nan, quantity.value)
-    return wald(estimate, fit.cov_factor(quantity), fit.df_residual)
+    return wald_of_known(fit, quantity, lone)
+
+
+def wald_of_known(fit: Estimates, quantity: Quantity, unknown: np.ndarray) -> ChiSquare:
+    """The same, or NaN if any of them is `unknown`."""
+    factor, df_residual = fit.for_joint_test(quantity)
+    result = wald(np.where(unknown, np.nan, quantity.value), factor, fit.complete_df)
+    return result._replace(own_df_residual=df_residual)
 
 
 def wald_of_parameters(fit: Estimates, tested: np.ndarray) -> ChiSquare:
     positions = np.flatnonzero(tested & fit.kept)
     quantity = fit.combination(np.eye(len(positions)), positions)
-    estimate = np.where(np.isnan(fit.errors[positions]), np.nan, quantity.value)
-    return wald(estimate, fit.cov_factor(quantity), fit.df_residual)
+    return wald_of_known(fit, quantity, np.isnan(fit.errors[positions]))
 
 
 def wald_of_each(fits: Solution, tested: np.ndarray) -> ChiSquare:

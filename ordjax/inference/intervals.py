@@ -25,13 +25,14 @@ def confint(
     intercepts of an outcome with 32 levels or more are not profiled, and are NaN.
     """
     choose("method", method, ["wald", "profile"])
-    z, positions = critical(level, fit.df_residual), _positions(fit, parameters)
-    limits = fit.values[positions, None] + fit.errors[positions, None] * [-z, z]
+    positions = _positions(fit, parameters)
+    margins = critical(level, fit.parameter_df[positions]) * fit.errors[positions]
+    limits = fit.values[positions, None] + margins[:, None] * [-1, 1]
     if method == "profile":
         able = np.isfinite(limits).all(1) & (positions >= fit.layout.folded)
         limits[~able] = np.nan
         if able.any():
-            targets = np.tile([-z, z], able.sum())
+            targets = critical(level) * np.tile([-1, 1], able.sum())
             limits[able] = _reach(fit, positions[able].repeat(2), targets).reshape(-1, 2)
     index = fit.index if parameters is None else fit.index[np.cumsum(fit.kept)[positions] - 1]
     return pd.DataFrame(limits, index, ["lower", "upper"])

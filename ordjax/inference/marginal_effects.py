@@ -62,13 +62,16 @@ def marginal_effects(
     if not effects:
         raise ModelError("The model has no variables whose effects could be averaged.")
     quantities, gaps = zip(*effects, strict=True)
-    results = fit.assess(Quantity(*map(np.array, zip(*quantities, strict=True))), events.unit)
+    every = Quantity(*map(np.array, zip(*quantities, strict=True)))
+    results = fit.assess(every, events.unit)
     for gap in set(gaps) - {Gap.NONE}:
         results = results.without(np.equal(gaps, gap)[:, None], gap)
     index = pd.MultiIndex.from_product(
         [names, pd.Index(labels, tupleize_cols=False)], names=["variable", "on"]
     )
-    return explained_table(fit, Estimated(*map(np.ravel, results)), index, level)
+    return explained_table(
+        Estimated(*map(np.ravel, results)), np.ravel(fit.df_of(every)), index, level
+    )
 
 
 def _at_each(

@@ -191,7 +191,9 @@ def check_association(fit: Fitted) -> pd.DataFrame:
 
     def wald_statistic(small: str, large: str) -> float:
         embedding = embedding_of(fits[small], fits[large])
-        return wald_of_nested(fits[small], fits[large], *embedding) if embedding else np.nan
+        return (
+            wald_of_nested(fits[small], fits[large], *embedding).statistic if embedding else np.nan
+        )
 
     # The widest comes first, since the limits may refuse it.
     fits = {baseline: fitted(baseline) for baseline in ("free", "trend", "constant")}

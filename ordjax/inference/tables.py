@@ -8,7 +8,6 @@ import pandas as pd
 import scipy
 
 from ordjax.errors import ModelError, listed, warn
-from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.quantity import Estimated, Gap
 
 _REASONS = {
@@ -61,11 +60,11 @@ def wald_table(
 
 
 def explained_table(
-    fit: Estimates, results: Estimated, index: pd.Index, level: float, null: Any = 0
+    results: Estimated, df: Any, index: pd.Index, level: float, null: Any = 0
 ) -> pd.DataFrame:
-    """The `wald_table` of a fit's results, with a warning of any gaps."""
+    """The `wald_table` of results with `df` degrees of freedom, and a warning of any gaps."""
     explain(results.gap, index)
-    return wald_table(results.value, results.se, index, level, fit.df_residual, null)
+    return wald_table(results.value, results.se, index, level, df, null)
 
 
 def as_ratios(table: pd.DataFrame) -> pd.DataFrame:

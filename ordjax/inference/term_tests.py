@@ -38,7 +38,7 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
     terms = {key: mask for key, mask in estimated_terms(fit).items() if key not in inside}
     if test == "wald" or not terms:
         each = [wald_of_parameters(fit, mask) for mask in terms.values()]
-        result = ChiSquare(np.array([one.statistic for one in each]), [one.df for one in each])
+        result = ChiSquare(*(np.array([one[i] for one in each]) for i in range(3)))
     else:
         fit.require_maximum("A score test" if test == "score" else "A likelihood ratio test")
         count, tested = len(terms), np.array(list(terms.values()))
@@ -54,7 +54,7 @@ def null_test(fit: Fitted) -> pd.Series:
     """
     fit.require_maximum("null_test", allow_robust=True)
     tested = fit.likelihood.on_covariates
-    ((ratio,), (df,)), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
+    ((ratio,), (df,), _), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
     result = wald_of_parameters(fit, tested) if fit.sampling.robust and df else ChiSquare(ratio, df)
     (null_loglik,) = null.loglik
     measures = {

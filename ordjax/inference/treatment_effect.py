@@ -58,13 +58,14 @@ def treatment_effect(
     index = pd.MultiIndex.from_tuples([*keys, ("superiority", "")], names=["measure", "on"])
     null, heading = np.append(np.zeros(len(matrix)), 0.5), f"{shown(treated)} vs {shown(control)}"
     if by is None:
-        results = _effect(fit, arms, events, slice(None)).results
-        return explained_table(fit, results, index, level, null).rename_axis(columns=heading)
+        results, df, *_ = _effect(fit, arms, events, slice(None))
+        return explained_table(results, df, index, level, null).rename_axis(columns=heading)
 
     groups, members = subgroups(fit, by)
     effects = [_effect(fit, arms, events, rows) for rows in members]
     results = Estimated(*map(np.concatenate, zip(*(each.results for each in effects), strict=True)))
-    table = explained_table(fit, results, crossed(groups, index), level, np.tile(null, len(groups)))
+    df = np.concatenate([each.df for each in effects])
+    table = explained_table(results, df, crossed(groups, index), level, np.tile(null, len(groups)))
     p = np.full(len(index), np.nan)
     if interacts(fit, fit.layout.part(outcome), variable, groups.names) and len(groups) > 1:
         p = _heterogeneity(effects, fit.df_residual)
@@ -73,6 +74,7 @@ def treatment_effect(
 
 class _Effect(NamedTuple):
     results: Estimated
+    df: np.ndarray
     shared: np.ndarray
     """H (measures, any), such that H H' is a covariance, within and between subgroups."""
     own: np.ndarray
@@ -104,7 +106,7 @@ def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _E
         shared, own = fit.cov_factor(means), np.linalg.norm(fit.by_unit(influence), axis=0)
     se = np.where(np.isnan(results.se), np.nan, np.hypot(np.linalg.norm(shared, axis=1), own))
     results = results._replace(se=se).without(any(arm.is_invalid() for arm in arms), Gap.INVALID)
-    return _Effect(results, shared, own)
+    return _Effect(results, np.resize(fit.df_of(means), len(values)), shared, own)
 
 
 def _heterogeneity(effects: list[_Effect], df_residual: float) -> np.ndarray:

@@ -90,11 +90,12 @@ def permutation_test(
     if exchange == "residuals":
         others = [i for i, source in enumerate(fit.layout.sources) if source.term not in labels]
 
+    fit.require_resampling("A permutation test")
     rows = draws.written_out(draws.observations(fit, "A permutation test"))
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
     shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
-    ((observed,), _), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
+    ((observed,), *_), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
     if np.isnan(observed):
         raise ModelError(
             f"A permutation test needs the fits with and without {term!r} to converge."

@@ -47,7 +47,7 @@ def side_by_side(
         f"{name}: status {fit.status}." for name, fit in named.items() if fit.status != "converged"
     ]
     for name, fit in named.items():
-        if fit.sampling.robust:
+        if fit.sampling.robust or fit.imputations:
             notes.append(f"{name}: standard errors are {fit.sampling.description}.")
         for (part, column), place in slope_places(fit).items():
             column = f"{part}:{column}" if len(fit.layout.outcomes) == 2 else column

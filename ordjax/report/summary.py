@@ -25,15 +25,20 @@ def heading(parameter: Parameter, by_part: bool) -> str:
 
 
 def _wald_table(fit: Fitted, level: float) -> pd.DataFrame:
-    index = fit.index.rename("parameter")
-    return wald_table(fit.values[fit.kept], fit.errors[fit.kept], index, level, fit.df_residual)
+    index, df = fit.index.rename("parameter"), fit.parameter_df[fit.kept]
+    return wald_table(fit.values[fit.kept], fit.errors[fit.kept], index, level, df)
 
 
 @checks_keywords
 def tidy(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
-    """A row per parameter: its estimate, Wald test and interval, and its part, role and term."""
-    shown = shown_parameters(fit)
-    return _wald_table(fit, level).assign(
+    """A row per parameter: its estimate, Wald test and interval, and its part, role and term.
+
+    After imputation it also has its own `df`, and `fmi`, its fraction of missing information.
+    """
+    shown, table = shown_parameters(fit), _wald_table(fit, level)
+    if fit.imputations:
+        table["df"], table["fmi"] = fit.parameter_df[fit.kept], fit.missing_information()[fit.kept]
+    return table.assign(
         part=[p.part for p in shown], role=[p.role for p in shown], term=[p.term for p in shown]
     )
 
@@ -46,12 +51,13 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     if fit.likelihood.association is not None:
         meaning += ", or a stronger positive association"
     criteria = f"AIC: {fit.aic:,.2f}   BIC: {fit.bic:,.2f}   " if fit.has_likelihood else ""
+    loglik = "" if np.isnan(fit.loglik) else f"Log-likelihood: {fit.loglik:,.3f}   "
     lines = [
         *equations(fit),
         f"{meaning}.",
         f"Status: {fit.status}   Observations: {fit.nobs:,.10g}   "
         f"Standard errors: {fit.sampling.description}",
-        f"Log-likelihood: {fit.loglik:,.3f}   {criteria}Parameters: {fit.df:.6g}",
+        f"{loglik}{criteria}Parameters: {fit.df:.6g}",
     ]
     if references := reference_levels(fit.layout):
         levels = ", ".join(f"{factor} = {value}" for factor, value in references)
@@ -59,15 +65,17 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     if fit.settings.penalty is not None:
         lines.append(f"Penalty: {fit.settings.penalty}")
     limits = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
-    if uses_t := np.isfinite(fit.df_residual):
+    if (uses_t := np.isfinite(fit.df_residual)) and not fit.imputations:
         lines.append(f"Tests and intervals use t with {fit.df_residual:,.0f} degrees of freedom")
     header = ["", "Estimate", "SE", "t" if uses_t else "z", "p", *limits]
+    header += ["df", "FMI"] if fit.imputations else []
     return Grid(lines, [header], rows, [f"Note: {note}" for note in fit.notes])
 
 
 def _coefficient_rows(fit: Fitted, level: float) -> list[list[str]]:
     """Of many intercepts, only the first and the last get a row."""
     table, folded = _wald_table(fit, level).to_numpy(), fit.layout.folded
+    pooled = tidy(fit)[["df", "fmi"]].to_numpy() if fit.imputations else None
     by_part = len(fit.layout.outcomes) == 2
     numbered = enumerate(shown_parameters(fit))
     rows = []
@@ -76,6 +84,8 @@ def _coefficient_rows(fit: Fitted, level: float) -> list[list[str]]:
         for i, parameter in members:
             if not 0 < i < folded - 1:
                 rows.append([parameter.label, *_cells(*table[i])])
+                if pooled is not None:
+                    rows[-1] += [number(pooled[i, 0], 1), f"{pooled[i, 1]:.2f}"]
             elif i == 1:
                 rows.append([f"  ... {folded - 2:,} more, in .params"])
     return rows

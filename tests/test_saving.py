@@ -1,0 +1,218 @@
+"""Saved models: the same answers without the rows, the format itself, and files that are wrong."""
+
+import json
+import pickle
+import subprocess
+import sys
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import ordjax as oj
+from ordjax.fitting import model_file
+from tests.support import CASES, PAIR, TREND, quietly, sample
+
+
+@cache
+def data(rows=300):
+    frame, rng = sample(rows), np.random.default_rng(1)
+    return frame.assign(
+        v=(frame["a"] + rng.logistic(size=rows)).round(1),
+        site=np.arange(rows) // 6,
+        w=rng.uniform(1, 3, rows),
+        twice=2 * frame["a"],
+        top=(frame["y"] == 3) & (frame["b"] > 2.5),
+        band=pd.cut(frame["b"], [1, 1.5, 2.2, 3]),
+        day=pd.Timestamp("2020-01-01") + pd.to_timedelta((100 * frame["b"]).round(), "D"),
+        grade=pd.Categorical.from_codes(frame["y"], ["none", "mild", "bad", "worst", "?"], True),
+        far=1e6 + frame["a"],
+    ).rename(columns={"twice": "a (twice)"})
+
+
+def imputed(model, **options):
+    noise = np.random.default_rng(0).normal(size=(3, 300)) * (np.arange(300) < 60)
+    return oj.fit_imputed(model, [data().assign(a=data()["a"] + e) for e in noise], **options)
+
+
+def plain(model, **options):
+    return lambda: oj.fit(model, data(), **options)
+
+
+SPLINES = 'grade ~ cr(a, df=3, constraints="center") + poly(b, 2) * t + C(g, contr.treatment("q"))'
+QUICK = {
+    "trend": plain(TREND, cluster="site"),
+    "two outcomes": plain(PAIR),
+    "splines": plain(SPLINES),
+    "many levels": plain("v ~ a + t"),
+    "imputed": lambda: imputed("y ~ a + b + t"),
+}
+SLOW = {
+    "transforms": plain("y ~ bs(a, df=4) + scale(log(b)) + offset(t / 2) + center(w):g"),
+    "cyclic": plain("y ~ cc(a, df=3, constraints='center') + standardize(b) + I(w > 2)"),
+    "kinds of column": plain("y ~ band + day + C(t) + np.clip(`a (twice)`, -1, 1)"),
+    "scale": plain(oj.Cumulative("y ~ far + t", scale="b", nominal="t", link="probit")),
+    "scores": plain(oj.Cumulative("y ~ a + t", trend="t", scores={"t": [0, 1, 3]})),
+    "aliased": plain("y ~ a + `a (twice)` + t"),
+    "separated": plain("y ~ a + top"),
+    "ridge": plain("y ~ a + top", penalty=oj.Ridge(2)),
+    "smooth": plain(oj.Cumulative("y ~ a", nominal="t"), penalty=oj.Smooth(3, "trend")),
+    "firth": plain("y ~ a + top", penalty=oj.Firth()),
+    "no terms": plain("y ~ 1"),
+    "independent": plain(oj.GlobalOdds("y ~ a", "z ~ a", None)),
+    "survey": plain("y ~ a + t", survey=oj.Survey("w", strata="g")),
+    "many levels, robust": plain("v ~ a + t", robust=True),
+    "many levels, clusters": plain("v ~ a + t", cluster="site"),
+    "many levels, imputed": lambda: imputed("v ~ a + t"),
+}
+MODELS = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)]
+
+
+def answers(fit):
+    new, outcome = data()[5:9], fit.layout.outcomes[0].name
+    tables = [fit.tidy(), fit.cov, fit.confint(), fit.predict(new), fit.contrast(fit.index[-1])]
+    tables += [fit.mean(new, outcome=outcome), fit.probabilities(new), fit.test_terms()]
+    return [*tables, fit.quantiles(new, outcome=outcome), fit.anova()]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_gives_the_same_answers(name, tmp_path):
+    fit = quietly((QUICK | SLOW)[name])
+    fit.save(tmp_path / "model.json")
+    loaded = oj.load(tmp_path / "model.json")
+    assert str(loaded) == str(fit) and loaded.model == fit.model and isinstance(loaded, oj.Fit)
+    for ours, theirs in zip(quietly(answers, loaded), quietly(answers, fit), strict=True):
+        assert_frame_equal(ours, theirs, rtol=1e-6, atol=1e-9)
+    pickle.loads(pickle.dumps(loaded)).save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
+
+
+def keys(document):
+    if isinstance(document, dict):
+        return {key: keys(value) for key, value in document.items()}
+    return list(map(keys, document)) if isinstance(document, list) else None
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_files_of_version_1(name, tmp_path):
+    """These files must never be written again: they are what users have."""
+    path = CASES / "saved" / f"1-{name.replace(' ', '-')}.json"
+    loaded, fit = oj.load(path), quietly(QUICK[name])
+    for ours, theirs in zip(answers(loaded), answers(fit), strict=True):
+        assert_frame_equal(ours, theirs, rtol=1e-4, atol=1e-6)
+    if model_file.VERSION == 1:  # Any other layout needs another version.
+        fit.save(tmp_path / "model.json")
+        now, then = (json.loads(each.read_text()) for each in (tmp_path / "model.json", path))
+        now["fit"]["notes"] = then["fit"]["notes"]
+        assert keys(now) == keys(then)
+
+
+@pytest.mark.slow
+def test_in_another_process(tmp_path):
+    (fit := quietly(QUICK["splines"])).save(tmp_path / "model.json")
+    script = (
+        "import sys, ordjax as oj; new = {'a': 0.3, 'b': 2.0, 't': 1, 'g': 'r'};"
+        "print(*oj.load(sys.argv[1]).probabilities(new).to_numpy().ravel())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.json"])
+    expected = fit.probabilities({"a": 0.3, "b": 2.0, "t": 1, "g": "r"})
+    assert_allclose(np.array(printed.split(), float), expected.to_numpy().ravel())
+
+
+@pytest.mark.parametrize("options", [{}, {"robust": True}, {"cluster": "site"}])
+def test_the_file_does_not_grow_with_the_rows(options, tmp_path):
+    frame = data(3000).assign(v=lambda d: (8 * d["v"]).round().clip(-20, 20))
+    oj.fit("v ~ a + t", frame, **options).save(tmp_path / "model.json")
+    assert (tmp_path / "model.json").stat().st_size < (60_000 if "cluster" in options else 15_000)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(oj.Fit.predict, oj.Fit.residuals, oj.Fit.marginal_effects, oj.Fit.check_odds),
+        *(oj.Fit.null_test, oj.Fit.goodness_of_fit, oj.Fit.influence, oj.Fit.leave_one_out),
+        *(oj.Fit.brant_test, oj.bootstrap, oj.jackknife, oj.cross_validate),
+        lambda fit: fit.confint(method="profile"),
+        lambda fit: fit.treatment_effect("t"),
+        lambda fit: oj.permutation_test(fit, "t"),
+        lambda fit: oj.scan(fit, data()[["w"]]),
+    ],
+)
+def test_calls_that_need_rows_say_so(call):
+    with pytest.raises(oj.ModelError, match="rows"):
+        call(oj.load(CASES / "saved" / "1-splines.json"))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(a - a.mean())", "np.sort(a)", "I(a.abs())", "I(a[::-1].values)"]
+)
+def test_other_terms_are_refused_at_saving(term, tmp_path):
+    with pytest.raises(oj.ModelError, match="saved model cannot have"):
+        oj.fit(f"y ~ {term} + b + t", data()).save(tmp_path / "model.json")
+    assert not list(tmp_path.iterdir())
+
+
+def edited(folder, change):
+    """A copy of a good file, changed, with a checksum to match."""
+    document = json.loads((CASES / "saved" / "1-trend.json").read_text())
+    content = {key: document[key] for key in ("model", "fit")}
+    change(content)
+    model_file.write(content, folder / "edited.json")
+    return folder / "edited.json"
+
+
+@pytest.mark.parametrize("field", ["formula", "trend", "scale"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(open('mark', 'w'))",
+        "np.save('mark', a)",
+        "I(a.to_csv('mark'))",
+        "center(a + (lambda: open('mark', 'w'))())",
+        "C(g, [open('mark', 'w') for _ in [1]])",
+        "np.log(a, a)",
+    ],
+)
+def test_other_terms_are_refused_at_loading(term, field, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = f"y ~ {term}" if field == "formula" else term
+    path = edited(tmp_path, lambda content: content["model"]["margins"][0].update({field: text}))
+    with pytest.raises(oj.DataError, match=r"cannot have the term|takes no base"):
+        oj.load(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda text: text[:500], "damaged"),
+        (lambda text: "", "not JSON"),
+        (lambda text: "[1]", "not a model"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "version 99.*Upgrade"),
+        (lambda text: text.replace('"nobs": 300', '"nobs": 301'), "checksum"),
+    ],
+)
+def test_damaged_and_newer_files(change, message, tmp_path):
+    (tmp_path / "bad.json").write_text(change((CASES / "saved" / "1-trend.json").read_text()))
+    with pytest.raises(oj.DataError, match=f"bad.json.*{message}"):
+        oj.load(tmp_path / "bad.json")
+
+
+@pytest.mark.parametrize("key", ["estimates", "names", "centre"])
+def test_parts_that_do_not_fit_together(key, tmp_path):
+    with pytest.raises(oj.DataError, match="Cannot load"):
+        oj.load(edited(tmp_path, lambda content: content["fit"][key].pop()))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    (path := tmp_path / "model.json").write_text("old")
+    monkeypatch.setattr(model_file.os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        QUICK["trend"]().save(path)
+    assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
