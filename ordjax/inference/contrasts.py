@@ -49,7 +49,7 @@ def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
         if isinstance(one, str) and one not in fit.index:
             known = [*fit.index, *_variables_in(fit, one)]
             row, values[i] = linear_hypothesis(one, known)
-            named = dict(zip(known, row, strict=True))
+            named: Mapping[str, Any] = dict(zip(known, row, strict=True))
         else:
             named = {one: 1} if isinstance(one, str) else one
         for name, weight in named.items():

@@ -68,7 +68,7 @@ def treatment_effect(
     table = explained_table(results, df, crossed(groups, index), level, np.tile(null, len(groups)))
     p = np.full(len(index), np.nan)
     if interacts(fit, fit.layout.part(outcome), variable, groups.names) and len(groups) > 1:
-        p = _heterogeneity(effects, fit.df_residual)
+        p = _heterogeneity(fit, effects)
     return table.assign(p_interaction=np.tile(p, len(groups))).rename_axis(columns=heading)
 
 
@@ -109,13 +109,13 @@ def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _E
     return _Effect(results, np.resize(fit.df_of(means), len(values)), shared, own)
 
 
-def _heterogeneity(effects: list[_Effect], df_residual: float) -> np.ndarray:
+def _heterogeneity(fit: Fitted, effects: list[_Effect]) -> np.ndarray:
     """For each measure, the p-value of the test that it is the same in all subgroups."""
     values = np.array([np.where(np.isnan(e.results.se), np.nan, e.results.value) for e in effects])
     own = np.array([each.own for each in effects]).T[..., None] * np.eye(len(effects))
     factors = np.concatenate([np.stack([each.shared for each in effects], 1), own], 2)
-    test = wald(np.diff(values.T), np.diff(factors, axis=1), df_residual)
-    return test.columns(df_residual)["p"]
+    test = wald(np.diff(values.T), np.diff(factors, axis=1), fit.complete_df)
+    return test.columns(fit.df_residual)["p"]
 
 
 def subgroups(fit: Fitted, by: Any) -> tuple[pd.Index, list[np.ndarray]]:
@@ -129,6 +129,13 @@ def subgroups(fit: Fitted, by: Any) -> tuple[pd.Index, list[np.ndarray]]:
             f"{_MOST_SUBGROUPS}. Group a number first, as with pd.cut."
         )
     return labels.levels[used], [np.flatnonzero(codes == code) for code in used]
+
+
+def observations(fit: Fitted, rows: np.ndarray) -> float:
+    """How many some rows stand for. A sampling weight does not repeat its row."""
+    if fit.sampling.weighted:
+        return len(rows) * fit.nobs / fit.design.size
+    return fit.design.frequencies()[rows].sum()
 
 
 def interacts(fit: Fitted, part: int, variable: str, by: Sequence[str]) -> bool:

@@ -1,17 +1,30 @@
 """Several fits in one table."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
+from ordjax.core.kinds import KINDS
 from ordjax.design.variables import equations_of
-from ordjax.errors import checks_keywords
+from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.comparison import labelled
 from ordjax.inference.odds import require_odds_ratios
+from ordjax.report.effect_rows import (
+    Row,
+    column_labels,
+    cut_labels,
+    effect_rows,
+    joined,
+    section_of,
+)
 from ordjax.report.equations import slope_places
-from ordjax.report.grid import Grid, number, p_value
-from ordjax.report.summary import heading, shown_parameters, tidy
+from ordjax.report.grid import Detail, Grid, interval, p_value, significant
+from ordjax.report.labels import Labeller, Labels
+from ordjax.report.summary import shown_parameters, tidy
 
 
 @checks_keywords
@@ -20,67 +33,140 @@ def side_by_side(
     digits: int = 3,
     odds_ratios: bool = False,
     level: float = 0.95,
+    labels: Labels = None,
+    between: Mapping[str, Any] | None = None,
+    at: Mapping[str, Any] | None = None,
 ) -> Grid:
-    """Several fits in one table, with `to_text`, `to_html`, `to_latex` and `to_frame`.
+    """One fit or several in a table to print: `to_text`, `to_html`, `to_latex` or `to_frame`.
 
-    With `odds_ratios`, it shows those and their intervals, and leaves out the margins' intercepts.
+    Args:
+        digits: Significant digits. A number gets more where its interval is too narrow for them.
+        odds_ratios: Show those of `Fit.odds_ratios`, with intervals, in place of the coefficients.
+        labels: Text for variables, outcomes and levels, as in {"age": "Age (years)", "M": "Men"}.
+            The key ("arm", 1) names a level of one variable only.
+        between: For odds ratios, the values to compare, as in {"age": (40, 50)}.
+        at: For odds ratios, the values of variables that modify another's effect.
     """
-    named = labelled(fits)
-    each, columns = list(named.values()), ["Estimate", "SE", "p"]
+    named, names = labelled(fits), Labeller(labels)
+    each = list(named.values())
+    if not isinstance(digits, Integral) or digits < 1:
+        raise ModelError(f"digits counts significant digits, from 1 up, and cannot be {digits!r}.")
     if odds_ratios:
         for fit in each:
             require_odds_ratios(equations_of(fit.layout))
         columns = ["Odds ratio", f"{100 * level:g}% interval", "p"]
-    header = [_one_per_fit("", map(str, named)), ["", *columns * len(each)]]
-    rows = [
-        *_coefficient_rows(each, digits, odds_ratios, level),
-        ["Fit"],
-        _one_per_fit("Outcome", (", ".join(o.name for o in fit.layout.outcomes) for fit in each)),
-        _one_per_fit("Observations", (f"{fit.nobs:,.10g}" for fit in each)),
-        _one_per_fit("Log-likelihood", (f"{fit.loglik:,.2f}" for fit in each)),
-    ]
-    if any(fit.has_likelihood for fit in each):
-        rows.append(
-            _one_per_fit("AIC", (f"{f.aic:,.2f}" if f.has_likelihood else "-" for f in each))
-        )
+        pairs = zip(each, _shared(each, between), _shared(each, at), strict=True)
+        by_fit = [effect_rows(fit, names, *own, level) for fit, *own in pairs]
+    elif between or at:
+        raise ModelError("between and at choose the odds ratios to show: add odds_ratios=True.")
+    else:
+        columns, by_part = ["Estimate", "SE", "p"], any(len(f.layout.outcomes) == 2 for f in each)
+        by_fit = [list(_coefficient_rows(fit, names, by_part)) for fit in each]
+    if odds_ratios and any(len(fit.layout.outcomes) == 2 for fit in each):
+        by_fit = [
+            [row._replace(section=row.section or names.name(fit.layout.parts[0])) for row in own]
+            for fit, own in zip(each, by_fit, strict=True)
+        ]
+    is_named = len(each) > 1 or isinstance(fits[0], Mapping)
+    header = [["", *map(str, named)]] * is_named + [["", *columns * len(each)]]
+    rows = [*_merged(by_fit, digits, odds_ratios), ["Fit"], *_statistics(each, names)]
     notes = [
-        f"{name}: status {fit.status}." for name, fit in named.items() if fit.status != "converged"
+        f"{name}: {note}" if is_named else note
+        for name, fit in named.items()
+        for note in _notes(fit, names, odds_ratios)
     ]
-    for name, fit in named.items():
-        if fit.sampling.robust or fit.imputations:
-            notes.append(f"{name}: standard errors are {fit.sampling.description}.")
-        for (part, column), place in slope_places(fit).items():
-            column = f"{part}:{column}" if len(fit.layout.outcomes) == 2 else column
-            notes.append(f"{name}: {column} has a trend, so its slope is its effect at {place}.")
     return Grid([], header, rows, notes)
 
 
-def _one_per_fit(label: str, values: Iterable[str]) -> list[str]:
-    """A row with a value in the first of each fit's three columns."""
-    return [label, *(cell for value in values for cell in (value, "", ""))]
+def _shared(fits: list[Fitted], values: Any) -> list[Any]:
+    """For each fit, without the variables that only the other fits have."""
+    if not isinstance(values, Mapping):
+        return [values] * len(fits)
+    known = {name for fit in fits for name in fit.layout.covariates}
+    return [
+        {k: v for k, v in values.items() if k in fit.layout.covariates or k not in known}
+        for fit in fits
+    ]
 
 
-def _coefficient_rows(
-    fits: list[Fitted], digits: int, odds_ratios: bool, level: float
-) -> list[list[str]]:
-    # Models of one outcome share their rows, whatever the outcome.
-    by_part = any(len(fit.layout.outcomes) == 2 for fit in fits)
-    sections: dict[str, dict[str, list[str]]] = {}
-    for i, fit in enumerate(fits):
-        entries = list(zip(shown_parameters(fit), tidy(fit, level).itertuples(), strict=True))
-        for parameter, row in entries[fit.layout.folded :]:
-            if odds_ratios and parameter.role == "intercept" and parameter.part != "association":
-                continue
-            section = sections.setdefault(heading(parameter, by_part), {})
-            cells = section.setdefault(parameter.label, [""] * 3 * len(fits))
-            estimate, spread = number(row.estimate, digits), number(row.se, digits)
-            if odds_ratios:
-                ratios = np.exp([row.estimate, row.lower, row.upper])
-                estimate, lower, upper = (number(ratio, digits) for ratio in ratios)
-                spread = f"{lower} to {upper}" if np.isfinite(row.se) else "-"
-            cells[3 * i : 3 * i + 3] = estimate, spread, p_value(row.p)
-    rows = []
-    for title, section in sections.items():
-        rows.append([title])
-        rows += [[label, *cells] for label, cells in section.items()]
-    return rows
+def _coefficient_rows(fit: Fitted, names: Labeller, by_part: bool) -> Iterator[Row]:
+    """In sections by part, or else by role, so that models of different outcomes share rows."""
+    equations = {(each.part, each.is_scale): each for each in equations_of(fit.layout)}
+    columns = {key: column_labels(each, names) for key, each in equations.items()}
+    cuts = {
+        (equation.part, f"[{cut}]"): label
+        for equation in equations.values()
+        for cut, label in zip(equation.cuts, cut_labels(equation, names), strict=True)
+    }
+    begun: set[tuple[str, str]] = set()
+    table, folded = tidy(fit), fit.layout.folded
+    for p, (_, values) in zip(
+        shown_parameters(fit)[folded:], table[folded:].iterrows(), strict=True
+    ):
+        own = columns.get((p.part, p.role == "scale"), {})
+        term, detail, reference = own.get(p.column, (p.column, "", None))
+        suffix = p.label.removeprefix(p.column)
+        section = KINDS[p.role].heading
+        if by_part:
+            section = section_of(fit, names, p.part) or names.name(p.part)
+        if suffix == KINDS[p.role].suffix and not p.is_intercept:
+            term += f" ({p.role})" * bool(suffix and by_part)
+        else:
+            detail = joined(detail, cuts.get((p.part, suffix), suffix.strip("[]")))
+        if p.is_intercept and not by_part:
+            term, detail = detail, ""
+        if reference is not None and (section, term) not in begun:
+            begun.add((section, term))
+            yield Row(section, term, reference, None)
+        yield Row(section, term, detail, values)
+
+
+def _merged(by_fit: list[list[Row]], digits: int, odds_ratios: bool) -> Iterator[list[str]]:
+    """Each section's terms, and under each term its details, with three cells for each fit."""
+    sections: dict[str, dict[str, dict[tuple[str, int], list[str]]]] = {}
+    for i, rows in enumerate(by_fit):
+        seen: Counter[tuple[str, ...]] = Counter()  # Two rows may have been given one label.
+        for section, term, detail, values in rows:
+            blank = [""] * 3 * len(by_fit)
+            details = sections.setdefault(section, {}).setdefault(term, {("", 0): blank.copy()})
+            cells = details.setdefault((detail, seen[section, term, detail]), blank)
+            cells[3 * i : 3 * i + 3] = _cells(values, digits, odds_ratios)
+            seen[section, term, detail] += 1
+    for section, terms in sections.items():
+        yield from [[section]] * bool(section)
+        for term, details in terms.items():
+            for (detail, _), cells in details.items():
+                yield [Detail(detail) if detail else term, *cells]
+
+
+def _cells(values: Any, digits: int, odds_ratios: bool) -> list[str]:
+    if values is None:
+        return ["1" if odds_ratios else "0", "reference", ""]
+    estimate, p = values["estimate"], p_value(values["p"])
+    if not odds_ratios:
+        return [significant(estimate, digits, values["se"]), significant(values["se"], digits), p]
+    with np.errstate(over="ignore"):
+        ratio, lower, upper = np.exp([estimate, values["lower"], values["upper"]]).tolist()
+    return [significant(ratio, digits, upper - lower), interval(lower, upper, digits), p]
+
+
+def _statistics(fits: list[Fitted], names: Labeller) -> Iterator[list[str]]:
+    yield ["Outcome", *(", ".join(names.name(o.name) for o in f.layout.outcomes) for f in fits)]
+    yield ["Observations", *(f"{fit.nobs:,.10g}" for fit in fits)]
+    for title, values in (
+        ("Log-likelihood", [f.loglik for f in fits]),
+        ("AIC", [f.aic for f in fits]),
+    ):
+        if not np.isnan(values).all():
+            yield [title, *("-" if np.isnan(value) else f"{value:,.2f}" for value in values)]
+
+
+def _notes(fit: Fitted, names: Labeller, odds_ratios: bool) -> Iterable[str]:
+    if fit.status != "converged":
+        yield f"The fit's status is {fit.status}."
+    if fit.sampling.robust or fit.imputations:
+        yield f"Standard errors: {fit.sampling.description}."
+    places = {} if odds_ratios else slope_places(fit)
+    for part, place in dict.fromkeys((part, place) for (part, _), place in places.items()):
+        where = f"{names.name(part)} {place.replace('>=', '≥ ')}" if ">=" in place else place
+        yield f"The slope of a term with a trend is its effect at {where}."

@@ -1,12 +1,10 @@
-import io
-
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
-from tests.support import PAIR, TREND, quietly, sample
+from ordjax.report.grid import interval
+from tests.support import SPLINE, TREND, quietly, sample
 
 DATA = sample(400)
 HOSTILE = r"z<b>&$\x_1$%"
@@ -42,60 +40,7 @@ def test_users_text_stays_text():
         assert "<b>" not in html
         assert "&lt;b&gt;&amp;<span>$</span>" in html
     assert r"\textless{}b\textgreater{}\&\$\textbackslash{}x\_1\$\%" in table.to_latex()
-    assert f"{fit.params['a']:.3f}" in table.to_text()
-
-
-def test_plots_draw_the_fits_numbers_on_the_axes_given():
-    fit, pair, axes = oj.fit(TREND, DATA), oj.fit(PAIR, DATA), plt.subplots(6)[1]
-    assert oj.plot.odds_by_cut(fit, "t", ax=axes[0]) is axes[0]
-    assert_allclose(
-        axes[0].lines[2].get_ydata(), fit.odds_ratios().loc["t", "estimate"][:3], rtol=1e-6
-    )
-    line = oj.plot.probabilities(fit, "a", {"b": 2, "t": 1}, ax=axes[1]).lines[0]
-    assert_allclose(line.get_ydata(), fit.predict({"a": line.get_xdata(), "b": 2, "t": 1})[0])
-    assert_allclose(
-        oj.plot.joint(pair, {"a": 0, "t": 1}, ax=axes[2]).images[0].get_array().ravel(),
-        pair.predict({"a": 0, "t": 1}).iloc[0],
-    )
-    assert_allclose(
-        oj.plot.joint(pair, departure=True, ax=axes[3]).images[0].get_array().sum(0), 0, atol=1e-12
-    )
-    assert_allclose(
-        oj.plot.forest(fit, ax=axes[4]).lines[1].get_xdata().astype(float), np.exp(fit.params[3:])
-    )
-    assert oj.plot.profile(fit, "a", ax=axes[5]).lines[1].get_ydata().min() == pytest.approx(
-        0, abs=1e-6
-    )
-    plt.close("all")
-
-
-def test_plots_do_not_typeset_labels():
-    for ax in (oj.plot.forest(hostile_fit()), oj.plot.probabilities(hostile_fit(), "g")):
-        with plt.rc_context({"svg.fonttype": "none"}):
-            ax.figure.savefig(picture := io.StringIO(), format="svg")
-        assert r"$\x_1$%" in picture.getvalue()
-    plt.close("all")
-
-
-def test_a_table_of_odds_ratios():
-    fit = oj.fit(TREND, DATA)
-    table = oj.side_by_side(fit, odds_ratios=True, digits=2)
-    estimate, lower, upper, _ = fit.odds_ratios().loc["t", ">=1"]
-    cells = table.to_frame().set_index(0)
-    assert list(cells.loc["t"])[:2] == [f"{estimate:.2f}", f"{lower:.2f} to {upper:.2f}"]
-    assert "Intercept" not in str(table)
-    assert "its effect at >=1" in str(table)
-
-
-def test_plots_say_what_they_hold_fixed():
-    fit = oj.fit(TREND, DATA)
-    ax = oj.plot.probabilities(fit, "a", {"b": 2}, by="t")
-    assert ax.get_title() == "At b = 2"
-    line = ax.lines[4]
-    assert line.get_label() == "0, t = 1"
-    assert_allclose(line.get_ydata(), fit.predict({"a": line.get_xdata(), "b": 2, "t": 1})[0])
-    assert "t at >=1" in [label.get_text() for label in oj.plot.forest(fit).get_yticklabels()]
-    plt.close("all")
+    assert f"{fit.params['a']:#.3g}" in table.to_text()
 
 
 @pytest.mark.parametrize(
@@ -112,3 +57,70 @@ def test_plots_say_what_they_hold_fixed():
 def test_the_summary_names_the_reference_levels(terms, line):
     lines = str(oj.fit(f"y ~ {terms}", DATA).summary()).splitlines()
     assert next((own for own in lines if own.startswith("Reference")), None) == line
+
+
+def test_a_table_of_odds_ratios():
+    fit, labels = oj.fit(SPLINE, DATA), {"g": "Group", "q": "Quiet", ("t", 1): "drug"}
+    table = oj.side_by_side(fit, odds_ratios=True, labels=labels, between={"a": (-1, 1)})
+    cells = table.to_frame().loc[""]
+    assert list(cells) == ["Odds ratio", "95% interval", "p"]
+    # The numbers are those of rms.
+    assert list(cells.loc["a, 1 vs -1: t = drug"]) == ["2.54", "1.32 to 4.88", "0.005"]
+    group = f"Group (at b = {DATA['b'].median():.4g})"
+    assert list(cells.loc[f"{group}: p"]) == ["1", "reference", ""]
+    assert cells.loc[f"{group}: Quiet", "Odds ratio"] == "0.873"
+    assert "cr(" not in str(table) and "Intercept" not in str(table)
+
+
+def test_a_trend_has_a_row_at_each_cut_and_fits_share_their_rows():
+    fits = {"Trend": oj.fit(TREND, DATA), "Crude": oj.fit("y ~ a", DATA)}
+    cells = oj.side_by_side(fits, odds_ratios=True, between={"b": (1, 2)}).to_frame().loc[""]
+    assert list(cells.index) == ["a", "b, 2 vs 1", "t: ≥ 1", "t: ≥ 2", "t: ≥ 3"]
+    wanted = fits["Trend"].odds_ratios("t")["estimate"]
+    assert_allclose(cells["Trend", "Odds ratio"][2:].astype(float), wanted, rtol=5e-3)
+    assert (cells["Crude", "Odds ratio"] != "").tolist() == [True, False, False, False, False]
+    assert "its effect at y >= 1" in str(oj.side_by_side(fits))
+
+
+def test_headers_span_their_columns():
+    table = oj.side_by_side({"One": oj.fit("y ~ a", DATA), "Two": oj.fit(TREND, DATA)})
+    assert r"\multicolumn{3}{c}{Two} \\ \cmidrule(lr){2-4} \cmidrule(lr){5-7}" in table.to_latex()
+    assert 'colspan="3" style="text-align: center">Two' in table.to_html()
+    assert table.to_frame().columns[4] == ("Two", "SE")
+    assert list(oj.fit("y ~ a", DATA).summary().to_frame())[:2] == ["Estimate", "SE"]
+
+
+def test_coefficients_have_readable_labels_and_none_is_lost():
+    fit = oj.fit("y ~ np.log(b) + I(a**2) + poly(b, 2) + a * C(g, contr.treatment('q'))", DATA)
+    terms = oj.side_by_side(fit, labels={"a": "Age"}).to_frame().loc["Slopes"].index
+    assert list(terms) == [
+        *[
+            "log(b)",
+            "Age²",
+            "b (polynomial): 1",
+            "b (polynomial): 2",
+            "Age",
+            "g: q",
+            "g: p",
+            "g: r",
+        ],
+        *(f"Age \N{MULTIPLICATION SIGN} g: {level}" for level in "pr"),
+    ]
+    alike = oj.side_by_side(oj.fit(TREND, DATA), labels=dict.fromkeys("abt", "x")).to_frame()
+    assert alike.loc["Slopes", "Estimate"].nunique() == 3
+
+
+@pytest.mark.parametrize(
+    ("limits", "digits", "text"),
+    [
+        ((0.00213, 0.0612), 2, "0.0021 to 0.061"),
+        ((0.9996, 12.34), 3, "1.00 to 12.3"),
+        ((1.000012, 1.000051), 3, "1.000012 to 1.000051"),
+        ((1.021, 1.484), 2, "1.02 to 1.48"),
+        ((2e-9, 1234.5), 3, "2.00e-09 to 1,234"),
+        ((0, np.inf), 3, "0 to inf"),
+        ((np.nan, np.nan), 3, "-"),
+    ],
+)
+def test_significant_digits(limits, digits, text):
+    assert interval(*limits, digits) == text

@@ -1,0 +1,139 @@
+"""Whole distributions: of one outcome in each arm, and of two together."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from ordjax.errors import ModelError, checks_keywords
+from ordjax.fitting.events import Cells
+from ordjax.fitting.quantity import Gap
+from ordjax.inference.samples import Sample
+from ordjax.inference.tables import explain
+from ordjax.inference.treatment_effect import observations, subgroups
+from ordjax.inference.typical import groups, held
+from ordjax.plot import axes as draw
+from ordjax.report.labels import Labeller, Labels
+from ordjax.results import Fit
+
+_ROOM_FOR_NUMBER = 0.035
+"""The least share that is written in its bar."""
+
+
+def _observed(fit: Fit, part: int, variable: str, names: Labeller) -> list[tuple[str, np.ndarray]]:
+    """Each group's label, and its weighted share at each level."""
+    y, weights, bars = fit.design.y[part], fit.design.frequencies(), []
+    for arm, rows in zip(*subgroups(fit, variable), strict=True):
+        rows = rows[~fit.design.missing[part][rows]]
+        shares = np.bincount(
+            y[rows], weights[rows] / weights[rows].sum(), fit.likelihood.levels[part]
+        )
+        bars.append((f"{names.level(variable, arm)}\n(n = {observations(fit, rows):,.0f})", shares))
+    return bars
+
+
+def _adjusted(fit: Fit, part: int, variable: str, names: Labeller) -> list[tuple[str, np.ndarray]]:
+    """Each value's label, and the mean probability of each level with every row at that value."""
+    bars = []
+    for arm in groups(fit, variable)[variable]:
+        average = Sample.of(fit).at({variable: arm}).average(Cells(fit.likelihood, part))
+        results = fit.assess(average.mean()).without(average.is_invalid(), Gap.INVALID)
+        explain(results.gap * (results.gap > Gap.LONE_CLUSTER), pd.Index([arm]), "bars")
+        bars.append((names.level(variable, arm), results.value))
+    return bars
+
+
+@checks_keywords
+def bars(
+    fit: Fit,
+    variable: str,
+    *,
+    adjusted: bool = False,
+    outcome: str | None = None,
+    labels: Labels = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The outcome's distribution in each arm, as stacked bars.
+
+    They show the fit's rows, with their weights. If `adjusted`, they show the model's distribution
+    with everyone in that arm, which is what `Fit.treatment_effect` compares.
+    """
+    names, chosen = Labeller(labels), fit.layout.outcomes[part := fit.layout.part(outcome)]
+    draw.require_few_colours(chosen)
+    arms, each = zip(
+        *(_adjusted if adjusted else _observed)(fit, part, variable, names), strict=True
+    )
+    shares = np.array(each)
+
+    xlabel = "Adjusted share" if adjusted else "Observed share"
+    ax = draw.one_panel(ax, xlabel, names.name(variable), (7, 1.5 + 0.7 * len(arms)))
+    starts, rows = shares.cumsum(1) - shares, np.arange(len(arms))
+    colours = plt.cm.Blues(np.linspace(0.1, 0.9, len(chosen.levels)))
+    for i, name in enumerate(chosen.levels):
+        label = draw.text(names.level(chosen.name, name))
+        drawn = ax.barh(rows, shares[:, i], 0.6, starts[:, i], color=colours[i], label=label)
+        plt.setp(drawn, edgecolor="w", linewidth=0.8)
+        numbers = [f"{100 * s:.0f}" if s >= _ROOM_FOR_NUMBER else "" for s in shares[:, i]]
+        ink = "w" if 2 * i >= len(colours) else "k"
+        ax.bar_label(drawn, numbers, label_type="center", color=ink, fontsize="small")
+    for row in rows[:-1]:
+        ax.plot(starts[row : row + 2, 1:], [row + 0.3, row + 0.7], color="0.5", linewidth=0.6)
+    ax.set_yticks(rows, list(map(draw.text, arms)))
+    ax.set(xlim=(0, 1), ylim=(len(arms) - 0.55, -0.45))
+    ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+    ax.spines["left"].set_visible(False)
+    ax.tick_params("y", length=0)
+    longest = max(len(label) for label in ax.get_legend_handles_labels()[1])
+    ax.legend(
+        title=draw.text(names.name(chosen.name)),
+        ncols=min(len(colours), max(70 // (longest + 5), 1)),
+        frameon=False,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        handlelength=1,
+        columnspacing=1.2,
+    )
+    return ax
+
+
+@checks_keywords
+def joint(
+    fit: Fit,
+    at: Mapping[str, Any] | None = None,
+    *,
+    departure: bool = False,
+    labels: Labels = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A heat map of the joint probabilities, or of their `departure` from independence.
+
+    The variables are `at` given values, or else at their median or commonest one.
+    """
+    if len(fit.layout.outcomes) != 2:
+        raise ModelError("A joint distribution needs a model of two outcomes: see oj.GlobalOdds.")
+    names, (first, second) = Labeller(labels), fit.layout.outcomes
+    fixed = held(fit, fit.layout.covariates, at)
+    table = fit.predict(pd.DataFrame(fixed, [0])).to_numpy().reshape(fit.likelihood.levels)
+    colors, number_format, label = "Blues", ".3f", "Probability"
+    if departure:
+        table = table - np.outer(table.sum(1), table.sum(0))
+        colors, number_format, label = "RdBu_r", "+z.3f", "Excess over independence"
+    top = abs(table).max()
+    bottom = -top if departure else 0
+
+    ax = draw.one_panel(ax, names.name(second.name), names.name(first.name), (5.5, 4.2))
+    image = ax.imshow(table, colors, vmin=bottom, vmax=top, origin="lower", aspect="auto")
+    down, across = ([names.level(o.name, each) for each in o.levels] for o in (first, second))
+    ax.set_yticks(range(len(down)), list(map(draw.text, down)))
+    draw.label_ticks(ax, across)
+    draw.say_where([ax], names, fixed)
+    if table.size <= 64:
+        for (i, j), value in np.ndenumerate(table):
+            color = "w" if abs(value) > 0.6 * top else "k"
+            ax.text(j, i, format(value, number_format), ha="center", va="center", color=color)
+    plt.colorbar(image, ax=ax, label=label)
+    return ax

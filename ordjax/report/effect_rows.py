@@ -1,0 +1,151 @@
+"""A model's effects as the rows of a printed table or a forest plot."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ordjax.design.references import factor_levels, factor_variable, reference_first, references
+from ordjax.design.variables import Equation, equations_of
+from ordjax.fitting.estimates import Estimates
+from ordjax.inference.differences import Comparisons, Effect, effects_of, overview, unit_effects
+from ordjax.inference.odds import effects_table, global_odds_ratios
+from ordjax.inference.typical import categories, held
+from ordjax.report.labels import Labeller
+
+_CUTS_OF_MANY = 5
+"""With many levels, an effect that varies is shown at so many cuts."""
+
+
+class Row(NamedTuple):
+    """An estimate on the link's scale, or a reference level, which has none."""
+
+    section: str
+    term: str
+    detail: str
+    """The level, group and cut within the term, if any."""
+    values: pd.Series | None
+    """A row of a `wald_table`."""
+
+
+ColumnLabels = dict[str, tuple[str, str, str | None]]
+"""For each coded column: its term, its level, and the reference level if it has one."""
+Described = Iterator[tuple[str, str, Effect | None]]
+"""Terms and details, each with its effect, or None for a reference level."""
+
+
+def effect_rows(
+    fit: Estimates, names: Labeller, between: Any, at: Mapping[str, Any] | None, level: float
+) -> list[Row]:
+    """Those of `odds_ratios` for the whole model, with one row where all cuts are alike."""
+    rows: list[Row] = []
+    for equation in equations_of(fit.layout):
+        section = section_of(fit, names, equation.part, equation.is_scale)
+        if equation.predictor is fit.likelihood.association:
+            rows += _association(fit, equation, names, section, at, level)
+        labels = column_labels(equation, names)
+        for entry in overview(fit, equation, between, at):
+            if isinstance(entry, Comparisons):
+                described = _compared(fit, equation, names, entry)
+            else:
+                described = _columns(labels, unit_effects(fit, equation, entry))
+            for term, detail, effect in described:
+                if effect is None:
+                    rows.append(Row(section, term, detail, None))
+                    continue
+                index = pd.Index([joined(term, detail, cut) for cut in effect.cuts])
+                table = effects_table([effect], index, level)
+                cuts = cut_labels(equation, names) if len(table) > 1 else [""]
+                rows += [
+                    Row(section, term, joined(detail, cuts[i]), table.iloc[i])
+                    for i in cuts_shown(fit, len(table))
+                ]
+    return rows
+
+
+def joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def section_of(fit: Estimates, names: Labeller, part: str, is_scale: bool = False) -> str:
+    title = "" if len(fit.layout.outcomes) == 1 else names.name(part)
+    title = "Association" if title == "association" else title
+    return joined(title, "log scale" if title else "Log scale") if is_scale else title
+
+
+def cut_labels(equation: Equation, names: Labeller) -> list[str]:
+    """In the order of `equation.cuts`."""
+    each = {
+        outcome.name: [names.cut(outcome.name, level) for level in outcome.levels.tolist()[1:]]
+        for outcome in equation.layout.outcomes
+    }
+    return each.get(equation.part) or [" and ".join(pair) for pair in product(*each.values())]
+
+
+def cuts_shown(fit: Estimates, count: int) -> list[int]:
+    """All of them, or with many levels the middles of a few equal runs."""
+    if not fit.layout.many_levels or count <= _CUTS_OF_MANY:
+        return list(range(count))
+    return [(2 * i + 1) * count // (2 * _CUTS_OF_MANY) for i in range(_CUTS_OF_MANY)]
+
+
+def column_labels(equation: Equation, names: Labeller) -> ColumnLabels:
+    labels: ColumnLabels = {}
+    baselines = references(equation.layout)
+    for term, columns in equation.coding.columns.items():
+        (first, *others), reference = term.factors, None
+        if not others and first.expr in baselines and len(baselines[first.expr].baseline) == 1:
+            reference = names.level(factor_variable(first.expr), baselines[first.expr].baseline[0])
+        labels |= {column: (*names.column(term, column), reference) for column in columns}
+    return labels
+
+
+def _columns(labels: ColumnLabels, effects: list[Effect]) -> Described:
+    term, _, reference = labels[effects[0].name]
+    if reference is not None:
+        yield term, reference, None
+    for effect in effects:
+        yield *labels[effect.name][:2], effect
+
+
+def _compared(
+    fit: Estimates, equation: Equation, names: Labeller, compared: Comparisons
+) -> Described:
+    variable, pairs, by, at = compared
+    is_factor = categories(fit, variable) is not None
+    reference, *others = (
+        names.level(variable, value, not is_factor)
+        for value in (pairs[0][0], *(b for _, b in pairs))
+    )
+    # Within groups, each row is a comparison of its own and so has no reference row.
+    listed = len(others) > 1 or (is_factor and not by)
+    versus = f"{others[0]} vs {reference}" if not listed else f"vs {reference}" if by else ""
+    term = joined(names.name(variable), versus) + f" (at {names.where(at)})" * bool(at)
+    if listed and not by:
+        yield term, reference, None
+    for effect in effects_of(fit, equation, compared):
+        assert effect.pair is not None
+        other = names.level(variable, effect.pair[1], not is_factor) * listed
+        yield term, joined(other, names.where({name: effect.where[name] for name in by})), effect
+
+
+def _association(
+    fit: Estimates,
+    equation: Equation,
+    names: Labeller,
+    section: str,
+    at: Mapping[str, Any] | None,
+    level: float,
+) -> list[Row]:
+    """The global odds ratio that the association's effects multiply, at the reference levels."""
+    levels = {name: factor_levels(fit.layout, name) for name in equation.variables()}
+    first = {name: reference_first(fit.layout, name, own)[0] for name, own in levels.items() if own}
+    values = held(fit, levels, first | dict(at or {}))
+    table = global_odds_ratios(fit, pd.DataFrame(values, [0]), level)
+    with np.errstate(divide="ignore"):
+        table = np.log(table).assign(p=table["p"])
+    term = "Global odds ratio" + f" (at {names.where(values)})" * bool(values)
+    cuts = cut_labels(equation, names) if equation.predictor.varies else [""]
+    return [Row(section, term, cut, table.iloc[i]) for i, cut in enumerate(cuts)]
