@@ -57,7 +57,7 @@ class Outcome(Distribution):
         return constraints.independent(constraints.integer_interval(-1, highest), 1)
 
     @property
-    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+    def has_enumerate_support(self) -> bool:
         """NumPyro can sum out only a site whose values are single numbers."""
         return not self.event_shape
 

@@ -27,7 +27,7 @@ class Merged(NamedTuple):
         live = [levels[1:] & (levels.cumsum()[:-1] > 0) for levels in present]
         free = []
         for predictor, outcomes in _with_outcomes(likelihood):
-            cuts = live[outcomes[0]] if len(outcomes) == 1 else jnp.outer(*live).ravel()
+            cuts = live[outcomes[0]] if len(outcomes) == 1 else jnp.outer(live[0], live[1]).ravel()
             for term in predictor.terms:
                 identified = cuts if term.variation == "each" else cuts.any(keepdims=True)
                 if term.variation == "scored":

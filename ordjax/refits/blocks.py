@@ -38,6 +38,8 @@ class Block(NamedTuple):
     """If the layout's levels stand for others in each data set."""
     source: Any = None
     """For replicates, what can draw them again. For a refusal, the error."""
+    df_residual: np.ndarray | None = None
+    """Of each data set's t reference. None stands for the normal one."""
 
     @classmethod
     def of(
@@ -55,7 +57,8 @@ class Block(NamedTuple):
         table = {name: np.array([value]) for name, value in row.items()}
         table["dropped"] = (~fit.kept).sum(keepdims=True)
         shown = np.ones_like(fit.kept)
-        return cls(key, table, fit.layout, fit.values[None], fit.errors[None], shown)
+        block = cls(key, table, fit.layout, fit.values[None], fit.errors[None], shown)
+        return block._replace(df_residual=np.array([fit.df_residual]))
 
     @classmethod
     def unfitted(cls, keys: pd.Index, status: int, nobs: Any = 0.0) -> "Block":
@@ -63,6 +66,16 @@ class Block(NamedTuple):
         table = {name: np.full(len(keys), value) for name, value in row.items()}
         none = np.empty((len(keys), 0))
         return cls(keys, table, None, none, none, np.empty(0, bool))
+
+    def take(self, rows: np.ndarray) -> "Block":
+        return self._replace(
+            keys=self.keys[rows],
+            table={name: column[rows] for name, column in self.table.items()},
+            params=self.params[rows],
+            se=self.se[rows],
+            levels=self.levels and [own._replace(codes=own.codes[rows]) for own in self.levels],
+            df_residual=None if self.df_residual is None else self.df_residual[rows],
+        )
 
     def without(self, where: np.ndarray) -> "Block":
         """With NaN for some parameters."""

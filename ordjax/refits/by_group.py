@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -10,16 +11,19 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design import formulas
-from ordjax.design.design import Design, build, code_rows
+from ordjax.design.design import Design, code_rows
 from ordjax.design.frames import Frame, Labels
 from ordjax.design.outcomes import read_outcome
-from ordjax.design.weights import Weights, unnamed
+from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, NothingToFitError, listed
+from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.jobs import ONE_LEVEL
+from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
 from ordjax.refits.blocks import Block
-from ordjax.refits.datasets import DataSets
+from ordjax.refits.datasets import DataSets, read_alone
+from ordjax.refits.errors_of_many import Errors
 from ordjax.refits.fits import Fits
 from ordjax.refits.own_fits import fit_each
 
@@ -27,10 +31,11 @@ _ROWS_PER_BUNDLE = 500_000
 
 
 def fit_groups(
-    model: Model, frame: Frame, groups: Mapping[str, Labels], weights: Weights, settings: Settings
+    model: Model, frame: Frame, groups: Mapping[str, Labels], drawn: Drawn, settings: Settings
 ) -> Iterator[Fits]:
-    ((_, labels),), given = groups.items(), weights.read(frame)
-    coded = code_rows(model, frame, given, groups)
+    (labels,) = groups.values()
+    coded = code_rows(model, frame, drawn.weights, {**drawn.required, **groups})
+    coded = replace(coded, notes=coded.notes + drawn.notes)
     cases, count = coded.cases, len(labels.levels)
     owner, rows = labels.codes if cases.rows is None else labels.codes[cases.rows], None
     if (owner[1:] >= owner[:-1]).all():
@@ -48,28 +53,27 @@ def fit_groups(
         codes = [read_outcome(frame, name, margin.levels).codes for name, margin in margins]
         left_out = labels.codes[dropped], [each[dropped] for each in codes]
 
-    def design_of(number: int) -> Design:
+    def design_of(number: int) -> tuple[Design, Sampling]:
         positions = members()[number].to_numpy()
         part = frame.take([*cases.covariates, *coded.outcomes], positions, {})
-        return build(
-            model, part, {name: each.take(positions) for name, each in unnamed(given).items()}
-        )
+        return read_alone(model, part, drawn, positions)
 
     order = slice(None) if rows is None else rows
     outcomes = [each.take(order) for each in cases.outcomes]
     stacked = None if cases.weights is None else cases.weights[order]
     datasets = DataSets(
-        coded, labels.levels, sizes, outcomes, stacked, rows, left_out, design_of, weights.sampling
+        coded, labels.levels, sizes, outcomes, stacked, rows, left_out, design_of, drawn.sampling
     )
     return fit_each(datasets, settings)
 
 
 def fit_frames(
-    model: Model, frames: Iterable[Any], weights: Weights, settings: Settings
+    model: Model, frames: Iterable[Any], weights: Weights, errors: Errors, settings: Settings
 ) -> Iterator[Fits]:
     """Frames are read some at a time. Those whose columns have the same types are joined."""
     if not (weights.given is None or isinstance(weights.given, str)):
         raise ModelError(f"With several frames, {weights.keyword} must name a column of theirs.")
+    errors.require_names()
     bundles: dict[Any, dict[Any, Any]] = {}
     keys: list[Any] = []
     rows = 0
@@ -78,7 +82,7 @@ def fit_frames(
         parts = (
             part
             for each in bundles.values()
-            for part in _fit_bundle(model, each, weights, settings)
+            for part in _fit_bundle(model, each, weights, errors, settings)
         )
         return Fits.concat(parts).in_order_of(pd.Index(keys))
 
@@ -93,7 +97,8 @@ def fit_frames(
         # An iterator may hand over one frame again and again, with other values each time.
         if not isinstance(frames, Collection):
             frame = deepcopy(frame)
-        bundles.setdefault(_types(model, frame, weights), {})[key] = frame
+        kind = _types(model, frame, {weights.given, *errors.names()})
+        bundles.setdefault(kind if errors.can_be_joined else len(keys), {})[key] = frame
         keys.append(key)
         rows += len(frame)
     if not keys:
@@ -101,11 +106,11 @@ def fit_frames(
     yield fitted()
 
 
-def _types(model: Model, frame: Any, weights: Weights) -> tuple[Any, ...]:
+def _types(model: Model, frame: Any, others: set[Any]) -> tuple[Any, ...]:
     """All that joining frames could change about the columns that the model reads."""
     names = tuple(map(str, frame.columns))
     parsed = formulas.parse(model, names)
-    read = {*parsed.outcomes, *formulas.variables(parsed.sides, names), weights.given}
+    read = {*parsed.outcomes, *formulas.variables(parsed.sides, names), *others}
     # Unordered categorical types are equal whatever the order of their categories.
     types = (
         (dtype.ordered, *dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else dtype
@@ -115,7 +120,7 @@ def _types(model: Model, frame: Any, weights: Weights) -> tuple[Any, ...]:
 
 
 def _fit_bundle(
-    model: Model, bundle: dict[Any, Any], weights: Weights, settings: Settings
+    model: Model, bundle: dict[Any, Any], weights: Weights, errors: Errors, settings: Settings
 ) -> list[Fits]:
     frames, keys = list(bundle.values()), pd.Index(list(bundle))
     if isinstance(frames[0], pd.DataFrame):
@@ -124,7 +129,9 @@ def _fit_bundle(
         together = sys.modules["polars"].concat(frames, how="diagonal_relaxed")
     labels = Labels(np.repeat(np.arange(len(frames)), list(map(len, frames))), keys, "categorical")
     try:
-        return list(fit_groups(model, Frame(together), {"data set": labels}, weights, settings))
+        frame = Frame(together)
+        drawn = errors.read_joined(frame, weights, labels)
+        return list(fit_groups(model, frame, {"data set": labels}, drawn, settings))
     except NothingToFitError as error:
         return [Fits([Block.unfitted(keys, ONE_LEVEL)], notes=[str(error)])]
     except DataError as error:

@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 
 from ordjax.core.likelihood import Likelihood
-from ordjax.design.design import CodedRows, Design, stacked
+from ordjax.design.design import CodedRows, Design, build, stacked
 from ordjax.design.formulas import names_read
-from ordjax.design.frames import Labels
+from ordjax.design.frames import Frame, Labels
 from ordjax.design.layout import Layout
+from ordjax.design.weights import unnamed
+from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.estimability import common_aliases
 from ordjax.fitting.jobs import Batch
+from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
+from ordjax.models import Model
 from ordjax.refits.own_levels import counts_cuts, has_rounding
 
 
@@ -31,10 +35,10 @@ class DataSets:
     """The coded row of each stacked row. None if they come in order, once or for each data set."""
     left_out: tuple[np.ndarray, list[np.ndarray]] | None
     """The data set and the outcomes' codes of any rows that were dropped as incomplete."""
-    design_of: Callable[[int], Design]
+    design_of: Callable[[int], tuple[Design, Sampling]]
     """One data set, read by itself."""
-    is_sample: bool
-    """Are the weights sampling weights?"""
+    sampling: Sampling
+    """Of the frame's rows."""
     _aliases: dict[Likelihood, tuple[int, np.ndarray]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -53,8 +57,8 @@ class DataSets:
 
     @cached_property
     def nobs(self) -> np.ndarray:
-        weights = self.used * (1.0 if self.weights is None else self.weights)
-        return np.bincount(self.owner, weights, len(self))
+        counted = self.weights is None or self.sampling.weighted
+        return np.bincount(self.owner, self.used * (1.0 if counted else self.weights), len(self))
 
     def weighted_outcomes(self) -> list[Labels]:
         """With rows of no weight as missing, since those give their data set no level."""
@@ -64,9 +68,7 @@ class DataSets:
 
     def batch(self, members: np.ndarray, layout: Layout, y: np.ndarray) -> Batch:
         """Some data sets, whose codes y are given for all the stacked rows."""
-        positions: slice | np.ndarray = slice(self._ends[members[0]], self._ends[members[-1] + 1])
-        if (np.diff(members) != 1).any():
-            positions = np.concatenate([self._positions(member) for member in members])
+        positions = self._positions_of(members)
         x = [self.coded.columns[i] for i in layout.structure.columns]
         if self._relearnt is not None:
             x = [self._relearnt[i, positions] for i in layout.structure.columns]
@@ -76,11 +78,23 @@ class DataSets:
         weights = None if self.weights is None else self.weights[positions]
         if not (used := self.used[positions]).all():
             weights = used * (1.0 if weights is None else weights)
+        if weights is not None and self.sampling.weighted:  # To a mean of one in each data set.
+            sizes = self.sizes[members]
+            totals = np.add.reduceat(weights, sizes.cumsum() - sizes).clip(1e-300)
+            weights = weights * (self.nobs[members] / totals).repeat(sizes)
         return Batch(x, y[:, positions], weights, self.sizes[members])
 
+    def frame_rows(self, members: np.ndarray) -> np.ndarray:
+        """Where the rows of their `batch` lie in the frame."""
+        positions = self._positions_of(members)
+        if isinstance(positions, slice):
+            positions = np.arange(positions.start, positions.stop)
+        rows = self._coded_rows(positions)
+        return rows if self.coded.cases.rows is None else self.coded.cases.rows[rows]
+
     def need_own_fit(self, settings: Settings) -> np.ndarray:
-        """The data sets that need a sandwich, or whose fit the common coding would change."""
-        if self.is_sample:
+        """The data sets with replicate weights, or whose fit the common coding would change."""
+        if self.sampling.survey is not None and not hasattr(self.sampling.survey, "stages"):
             return self.sizes > 0
         needy = np.zeros(len(self), bool)
         for part, labels in enumerate(self.outcomes):
@@ -148,5 +162,25 @@ class DataSets:
     def _positions(self, member: int | np.integer) -> np.ndarray:
         return np.arange(self._ends[member], self._ends[member + 1])
 
+    def _positions_of(self, members: np.ndarray) -> slice | np.ndarray:
+        if (np.diff(members) == 1).all():
+            return slice(self._ends[members[0]], self._ends[members[-1] + 1])
+        return np.concatenate([self._positions(member) for member in members])
+
     def _coded_rows(self, positions: np.ndarray) -> np.ndarray:
-        return positions % self.coded.cases.size if self.rows is None else self.rows[positions]
+        if self.rows is not None:
+            return self.rows[positions]
+        size = self.coded.cases.size
+        return positions if len(self.used) == size else positions % size
+
+
+def read_alone(
+    model: Model, part: Frame, drawn: Drawn, positions: np.ndarray
+) -> tuple[Design, Sampling]:
+    """A data set that holds those rows of the frame that was `drawn`."""
+    weights, required = (
+        {name: column.take(positions) for name, column in columns.items()}
+        for columns in (unnamed(drawn.weights), drawn.required)
+    )
+    design = build(model, part, weights, required)  # type: ignore[arg-type]
+    return design, drawn.of_rows(positions[design.positions], 0)[0]

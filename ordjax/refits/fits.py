@@ -125,6 +125,15 @@ class Fits:
     def nobs(self) -> pd.Series:
         return self.table["nobs"]
 
+    @property
+    def df_residual(self) -> pd.Series:
+        """The degrees of freedom of each data set's t reference, as in `Fit.df_residual`."""
+        each = [
+            np.full(len(block.keys), np.inf) if block.df_residual is None else block.df_residual
+            for block in self.blocks
+        ]
+        return pd.Series(np.concatenate(each)[self._rows], self._index, name="df_residual")
+
     @cached_property
     def counts(self) -> pd.Series:
         """The number of data sets with each status that occurs."""
@@ -137,7 +146,7 @@ class Fits:
         se = self.se.rename_axis(columns="parameter").stack()
         long = pd.DataFrame({"estimate": estimate, "se": se})
         long["z"] = long["estimate"] / long["se"]
-        long["p"] = two_sided(long["z"])
+        long["p"] = two_sided(long["z"], self.df_residual.to_numpy().repeat(self.params.shape[1]))
         long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
         return long
 

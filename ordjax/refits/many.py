@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,13 @@ from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.refits.by_group import fit_frames, fit_groups
+from ordjax.refits.errors_of_many import Errors
 from ordjax.refits.fits import Fits
 from ordjax.refits.matrices import Matrix, fit_outcome_columns, fit_weight_columns
 from ordjax.refits.progress import with_progress
+
+if TYPE_CHECKING:
+    from ordjax.fitting.survey import Survey
 
 
 @checks_keywords
@@ -31,6 +35,9 @@ def fit_many(
     fractional_weights: Any = None,
     sampling_weights: Any = None,
     outcomes: Any = None,
+    robust: bool = False,
+    cluster: Any = None,
+    survey: "Survey | None" = None,
     constrain: bool = True,
     penalty: Penalty | None = None,
     chunked: bool = False,
@@ -46,6 +53,10 @@ def fit_many(
         fractional_weights: As for `fit`, or a matrix.
         sampling_weights: As for `fit`, or a matrix.
         outcomes: A matrix whose columns stand in turn for the outcome; a pair for two outcomes.
+        robust: As for `fit`.
+        cluster: As for `fit`. Data sets may share their clusters' labels.
+        survey: The design of the frame, of which each group of `by` is a domain; or that of each
+            of several frames.
         constrain: As for `fit`.
         penalty: As for `fit`.
         chunked: Return an iterator of `Fits`, a chunk of data sets at a time.
@@ -66,12 +77,13 @@ def fit_many(
             "Give the data sets in exactly one way: by=, several frames, a matrix of weights=, "
             "or outcomes=."
         )
+    errors = Errors(robust, cluster, survey)
     if several:
-        keys, parts = None, fit_frames(model, data, given, settings)
+        keys, parts = None, fit_frames(model, data, given, errors, settings)
         total = len(data) if hasattr(data, "__len__") else None
     else:
         keys, parts = _fit_one_frame(
-            model, Frame(data, keep=chunked), by, given, outcomes, settings
+            model, Frame(data, keep=chunked), by, given, errors, outcomes, settings
         )
         total = len(keys)
     parts = with_progress(_unless_all_refused(parts), total, progress)
@@ -110,16 +122,28 @@ def _is_several_frames(data: Any) -> bool:
 
 
 def _fit_one_frame(
-    model: Model, frame: Frame, by: Any, weights: Weights, outcomes: Any, settings: Settings
+    model: Model,
+    frame: Frame,
+    by: Any,
+    weights: Weights,
+    errors: Errors,
+    outcomes: Any,
+    settings: Settings,
 ) -> tuple[pd.Index, Iterator[Fits]]:
     """The labels of the data sets that a frame holds, and their fits."""
+    if by is None and outcomes is None:
+        if errors.survey is not None:
+            raise ModelError(
+                "A survey has its own weights. Give replicate weights inside oj.Survey."
+            )
+        matrix = Matrix(frame, weights.given, weights.keyword)
+        drawn = errors.read(frame, weights._replace(given=None))
+        return matrix.index, fit_weight_columns(model, frame, matrix, weights, drawn, settings)
+    drawn = errors.read(frame, weights)
     if by is not None:
         groups = read_groups(frame, by)
         (labels,) = groups.values()
-        return labels.levels, fit_groups(model, frame, groups, weights, settings)
-    if outcomes is None:
-        matrix = Matrix(frame, weights.given, weights.keyword)
-        return matrix.index, fit_weight_columns(model, frame, matrix, weights, settings)
+        return labels.levels, fit_groups(model, frame, groups, drawn, settings)
     is_pair = isinstance(outcomes, tuple | list) and len(model.margins) == 2
     matrices = [Matrix(frame, each, "outcomes") for each in (outcomes if is_pair else [outcomes])]
-    return matrices[0].index, fit_outcome_columns(model, frame, matrices, weights, settings)
+    return matrices[0].index, fit_outcome_columns(model, frame, matrices, drawn, settings)

@@ -1,6 +1,7 @@
 """Data sets that share one design, and differ in their weights or outcomes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
@@ -12,16 +13,18 @@ from ordjax.design import formulas
 from ordjax.design.design import Design, build, code_rows
 from ordjax.design.frames import Frame, Numbers, read_labels
 from ordjax.design.outcomes import in_order
-from ordjax.design.weights import Weights, unnamed
+from ordjax.design.weights import Weights
 from ordjax.errors import DataError
+from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Batch, Job
+from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.fitting.warm_start import warm_start
 from ordjax.models import Model
 from ordjax.refits.blocks import Block
-from ordjax.refits.datasets import DataSets
+from ordjax.refits.datasets import DataSets, read_alone
 from ordjax.refits.fits import Fits
 from ordjax.refits.own_fits import fit_each
 
@@ -111,9 +114,12 @@ class Matrix:
 
 
 def fit_weight_columns(
-    model: Model, frame: Frame, matrix: Matrix, weights: Weights, settings: Settings
+    model: Model, frame: Frame, matrix: Matrix, weights: Weights, drawn: Drawn, settings: Settings
 ) -> Iterator[Fits]:
-    coded, whole = code_rows(model, frame, {}), build(model, frame, {})
+    coded, whole = (
+        code_rows(model, frame, {}, drawn.required),
+        build(model, frame, {}, drawn.required),
+    )
 
     def columns(which: range, rows: np.ndarray | None = whole.rows) -> np.ndarray:
         values = np.ascontiguousarray(matrix.numbers(which, rows).T, float)
@@ -125,7 +131,7 @@ def fit_weight_columns(
             raise
 
     shrinks_factor = settings.shrinks and any(coding.categorical for coding in coded.codings)
-    if not (weights.sampling or coded.learns or whole.layout.many_levels or shrinks_factor):
+    if not (drawn.sampling.robust or coded.learns or whole.layout.many_levels or shrinks_factor):
         # Then the data sets are refits of all the rows, and can start from their fit.
         fit, count = fit_design(Fitted, whole, settings), len(matrix.index)
         job = Job(whole.layout, settings, count, whole.size, varying=())
@@ -141,9 +147,9 @@ def fit_weight_columns(
         yield from job.map(refit, range(count))
         return
 
-    def design_of(first: int, number: int) -> Design:
+    def design_of(first: int, number: int) -> tuple[Design, Sampling]:
         (values,) = columns(range(first + number, first + number + 1), None)
-        return build(model, frame, {"": Numbers(values)})
+        return drawn._replace(weights={"": Numbers(values)}).design(model, frame)
 
     # A value in a row without weight is a level all the same, so all have the whole frame's.
     outcomes = [o.labels(codes) for o, codes in zip(whole.layout.outcomes, whole.y, strict=True)]
@@ -160,13 +166,13 @@ def fit_weight_columns(
             None,
             None,
             own_design,
-            weights.sampling,
+            drawn.sampling,
         )
         yield from fit_each(datasets, settings)
 
 
 def fit_outcome_columns(
-    model: Model, frame: Frame, matrices: list[Matrix], weights: Weights, settings: Settings
+    model: Model, frame: Frame, matrices: list[Matrix], drawn: Drawn, settings: Settings
 ) -> Iterator[Fits]:
     names, count = formulas.parse(model, frame.names).outcomes, len(matrices[0].index)
     if len(matrices) != len(names) or any(len(matrix.index) != count for matrix in matrices):
@@ -174,18 +180,18 @@ def fit_outcome_columns(
             "outcomes must be a matrix, or for two outcomes a pair of equal width; the model has "
             f"{len(names)}."
         )
-    given = weights.read(frame)
-    coded, every_row = code_rows(model, frame, given, with_outcomes=False), np.arange(len(frame))
+    coded = code_rows(model, frame, drawn.weights, drawn.required, with_outcomes=False)
+    coded, every_row = replace(coded, notes=coded.notes + drawn.notes), np.arange(len(frame))
     cases, kept = (
         coded.cases,
         np.isin(every_row, every_row if coded.cases.rows is None else coded.cases.rows),
     )
 
-    def design_of(first: int, number: int) -> Design:
+    def design_of(first: int, number: int) -> tuple[Design, Sampling]:
         which = range(first + number, first + number + 1)
         outcomes = {name: m.series(which).array for name, m in zip(names, matrices, strict=True)}
         part = frame.take(cases.covariates, every_row, outcomes)
-        return build(model, part, unnamed(given))
+        return read_alone(model, part, drawn, every_row)
 
     for which in matrices[0].bundles(*matrices[1:]):
         outcomes = [
@@ -205,6 +211,6 @@ def fit_outcome_columns(
             None,
             (owner, [each.codes[~complete] for each in outcomes]),
             partial(design_of, which.start),
-            weights.sampling,
+            drawn.sampling,
         )
         yield from fit_each(datasets, settings)

@@ -9,6 +9,7 @@ from ordjax.design.layout import Layout
 from ordjax.errors import NothingToFitError, OrdjaxError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import CONVERGED, ONE_LEVEL, Batch, Job, map_chunks
+from ordjax.fitting.many_sandwiches import with_sandwiches
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
@@ -35,35 +36,57 @@ def fit_each(datasets: DataSets, settings: Settings) -> Iterator[Fits]:
                 continue
             try:
                 layout = coded.layout(each.outcomes, datasets.sizes[each.members].max())
-                work += _work(datasets, each, layout, settings)
+                if datasets.sampling.robust and layout.folded:
+                    alone[each.members] = True  # A batch has no sandwich of many intercepts.
+                    continue
+                work += _work(datasets, each, layout, settings, alone)
             except OrdjaxError:  # Their own fits will say why.
                 alone[each.members] = True
     if len(members := np.concatenate(invariant)):
         block = Block.unfitted(datasets.keys[members], ONE_LEVEL, datasets.nobs[members])
         yield Fits([block], notes=coded.notes)
     for block in map_chunks(work):
-        yield Fits([block], notes=coded.notes)
+        if len(block.keys):
+            yield Fits([block], notes=coded.notes + _of_few_clusters(block, datasets.sampling))
     for member in np.flatnonzero(alone).tolist():
         block = _fit_alone(datasets, member, settings)
         refusal = [f"Data set {block.keys.tolist()[0]!r}: {block.source}"] if block.source else []
         yield Fits([block], notes=coded.notes + refusal)
 
 
-def _work(datasets: DataSets, level_class: LevelClass, layout: Layout, settings: Settings) -> Work:
-    """A job for each class of sizes, within which they differ by at most a factor of four."""
+def _work(
+    datasets: DataSets,
+    level_class: LevelClass,
+    layout: Layout,
+    settings: Settings,
+    alone: np.ndarray,
+) -> Work:
+    """A job for each class of sizes, within which they differ by at most a factor of four.
+
+    It marks as `alone` those with too few clusters, whose own fits will say so.
+    """
     sizes = datasets.sizes[level_class.members]
     size_class = np.ceil(np.log2(np.maximum(sizes, 8)) / 2) * (sizes.max() > 2 * sizes.min())
 
     def fit(job: Job, group: np.ndarray, start: np.ndarray | None, chunk: range) -> Block:
         chosen = group[chunk.start : chunk.stop]
         members = level_class.members[chosen]
-        fits = job.solve(datasets.batch(members, layout, level_class.y), start=start)
+        batch, sampling = datasets.batch(members, layout, level_class.y), datasets.sampling
+        fits, df = job.solve(batch, start=start, detailed=sampling.robust), None
+        if sampling.robust:
+            rows, penalised = datasets.frame_rows(members), settings.penalty is not None
+            fits, df = with_sandwiches(layout.likelihood, batch, fits, sampling, rows, penalised)
         if fits.confounded.any():  # An alias that all data sets have changes no meaning.
             count, involved = datasets.aliases_of_all(layout)
             more = (fits.aliased.sum(1) > count) | (fits.aliased & ~involved).any(1)
             fits = fits._replace(confounded=fits.confounded & more[:, None])
         levels = [each._replace(codes=each.codes[chosen]) for each in level_class.levels or ()]
-        return Block.of(layout, fits, datasets.keys[members])._replace(levels=levels or None)
+        block = Block.of(layout, fits, datasets.keys[members])
+        block = block._replace(levels=levels or None, df_residual=df)
+        if df is None or (df > 0).all():
+            return block
+        alone[members[df <= 0]] = True
+        return block.take(df > 0)
 
     jobs = []
     for group in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
@@ -87,13 +110,16 @@ def _typical(job: Job, pilot: Batch) -> np.ndarray | None:
     return fits.params[good].mean(0)[None] if close else None
 
 
+def _of_few_clusters(block: Block, sampling: Sampling) -> list[str]:
+    few = sampling.clusters is not None and np.min(block.df_residual) < 29  # type: ignore[arg-type]
+    return ["With under 30 clusters in a data set, robust errors tend to be too small."] * bool(few)
+
+
 def _fit_alone(datasets: DataSets, member: int, settings: Settings) -> Block:
-    key, sampling = (
-        datasets.keys[[member]],
-        Sampling(datasets.is_sample, weighted=datasets.is_sample),
-    )
+    key = datasets.keys[[member]]
     try:
-        fit = fit_design(Fitted, datasets.design_of(member), settings, sampling)
+        design, sampling = datasets.design_of(member)
+        fit = fit_design(Fitted, design, settings, sampling)
     except NothingToFitError:
         return Block.unfitted(key, ONE_LEVEL, datasets.nobs[member])
     except OrdjaxError as error:
