@@ -14,7 +14,7 @@ import ordjax as oj
 from benchmarks import data, peers
 from benchmarks.data import frame, groups, matrix, terms
 from ordjax import core
-from ordjax.refits import draws, resampling
+from ordjax.refits import resampling
 from ordjax.simulation.samplers import Tables
 
 R_FITTERS = ("orm.fit", "lrm.fit", "clm.fit")
@@ -65,8 +65,8 @@ def on_a_fit(work):
 
 
 def resamples(d, count):
-    units = resampling.units(oj.fit(proportional(d), d), "")
-    copies = draws.drawn(0, range(count), len(d), partial(resampling.redraw, units))
+    units = resampling.units(fit := oj.fit(proportional(d), d), "")
+    copies = resampling.Resamples(fit, units, 0).copies(range(count))
     return "rows", np.array([np.repeat(units.rows, own) for own in copies]).T + 1
 
 
@@ -89,6 +89,10 @@ def study(scenario, count, **keywords):
         return next(iter(found.runs.values())).solution.loglik
 
     return call
+
+
+def tables(scenario, count):
+    return Tables(scenario, 0).analysis(scenario.model).batch(range(count), count).changes().weights
 
 
 def paper_study(count):
@@ -263,7 +267,7 @@ def workloads(scale=1.0):
             partial(data.two_arms, 4),
             lambda _: study(TRIAL(), n(100_000)),
             ("clm.fit",),
-            lambda _: ("weights", Tables(TRIAL(), 0).draw(range(n(100_000))).T),
+            lambda _: ("weights", tables(TRIAL(), n(100_000)).T),
             target=("R", 100),
         ),
         "paper": Workload(

@@ -83,7 +83,9 @@ def test_only_fitting_sees_the_engine():
 def test_statuses_are_decided_without_the_hardware():
     hardware = ("jax", "ordjax.backend.resources", "ordjax.backend.kernel", "ordjax.backend.compil")
     for path in (PACKAGE / "estimation").glob("*.py"):
-        assert not [name for name in imports(path) if name.startswith(hardware)], path
+        # One file is traced into a program, for whichever device the backend chooses.
+        banned = hardware[1:] if path.name == "replicate_fits.py" else hardware
+        assert not [name for name in imports(path) if name.startswith(banned)], path
 
 
 def test_no_two_files_share_a_name():

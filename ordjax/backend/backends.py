@@ -16,7 +16,7 @@ from ordjax.core.coordinates import Coordinates
 class Backend(Protocol):
     """A batch in standard coordinates, on which any number of problems can be solved."""
 
-    largest: np.ndarray
+    max_abs_columns: np.ndarray
     """The largest absolute value in each standard column."""
 
     def maximise(

@@ -12,7 +12,7 @@ from ordjax.core.rows import Rows
 
 Columns = Sequence[np.ndarray] | np.ndarray
 """An x, as (columns, rows) or as a list of its columns."""
-Index = int | slice | Sequence[int] | np.ndarray
+Index = int | slice | Sequence[int] | np.ndarray | jax.Array
 
 
 @dataclass(frozen=True)
@@ -64,16 +64,6 @@ class Batch:
         if all(len(column) == self.length for column in self.x):
             return self
         return replace(self, x=[self._unshared(column) for column in self.x])
-
-    def take(self, datasets: np.ndarray) -> "Batch":
-        """Some of the data sets, which must share y."""
-
-        def some(values: np.ndarray) -> np.ndarray:
-            shared = len(values) == self.sizes[0]
-            return values if shared else values.reshape(len(self), -1)[datasets].ravel()
-
-        weights = None if self.weights is None else some(self.weights)
-        return Batch(list(map(some, self.x)), self.y, weights, self.sizes[datasets])
 
     def dataset(self, index: int) -> "Batch":
         starts = self.starts[:, index]

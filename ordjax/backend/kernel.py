@@ -1,41 +1,22 @@
-"""The kernel: one compiled program that runs Newton's method on each of many data sets.
-
-A few data sets may advance in step, as the lanes of `vmap`.
-"""
+"""The kernel: one compiled program that runs Newton's method on each data set of a batch."""
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.sharding import Mesh, PartitionSpec
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ordjax.backend import resources
 from ordjax.backend.compiling import jit
-from ordjax.backend.packing import pack, packed_length, problem_template, result_template, unpack
-from ordjax.backend.problem import SolveResult
-from ordjax.core import newton, validity
-from ordjax.core.arrays import read_slice, write_slice
-from ordjax.core.derivatives import derivatives
-from ordjax.core.firth import bias_reducing
+from ordjax.backend.packing import pack, problem_template, unpack
+from ordjax.backend.searches import KernelConfig, Task, search_each
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.rows import Rows, window
 
-
-class KernelConfig(NamedTuple):
-    """What is fixed in a compiled kernel, besides the model and the sizes of its buffers."""
-
-    block: int
-    """Rows evaluated at a time."""
-    width: int
-    """Lanes: how many data sets advance in step."""
-    small: bool = False
-    """Favour a short compilation over a short run?"""
-    varying_columns: tuple[int, ...] | None = None
-    """If the data sets share y, their levels and their size: the rows of x that differ."""
-    firth: bool = False
+Devices = tuple[jax.Device, ...]
 
 
 def maximise(
@@ -47,67 +28,64 @@ def maximise(
     weights, and how many rows they have. The last holds the number of problems, the iteration
     limit, and whether to measure the slack.
     """
-    problem_like = problem_template(likelihood.size, likelihood.band, likelihood.levels)
-    result_like = result_template(likelihood.size, likelihood.band, likelihood.parts)
-    (count, limit, measure, _), block, width = directory[-1], config.block, config.width
+    template = problem_template(likelihood.size, likelihood.band, likelihood.levels)
 
-    def solve_lane(packed: Array, entry: Array) -> Array:
-        problem, starts = unpack(packed, problem_like), entry[:3]
-        # What the lanes share is read from outside them, so that `vmap` leaves it unbatched.
-        shared = config.varying_columns is not None
-        size, level_maps = (directory[0, 3], None) if shared else (entry[3], problem.level_maps)
-        blocks = lax.div(size + (block - 1), np.int32(block))
-        read = partial(window, likelihood, rows, starts, size, block=block)
-        source = (
-            partial(bias_reducing, free=problem.criterion.free)
-            if config.firth
-            else partial(derivatives, varying_columns=config.varying_columns)
-        )
-        evaluate = partial(source, likelihood, block=read, blocks=blocks, level_maps=level_maps)
-        endpoint, last = newton.maximise(
-            evaluate, newton.begin(problem.start, problem.guess), problem.criterion, limit
-        )
+    def task(index: Array) -> Task:
+        problem, (*starts, size) = unpack(problems[index], template), directory[index]
+        read = partial(window, likelihood, rows, starts, size, block=config.block)
+        return Task(problem, read, size, problem.level_maps)
 
-        def least_slack(index: Array, so_far: Array) -> Array:
-            part = read(index)
-            by_row = validity.slack(likelihood, endpoint.params, part.x, level_maps)
-            return jnp.minimum(so_far, validity.least(likelihood, by_row, part))
+    def report(_: Array, result: Any) -> Array:
+        return pack(result, ())
 
-        slack = jnp.full(likelihood.parts, jnp.inf)
-        if likelihood.can_be_invalid:
-            slack = lax.fori_loop(0, blocks * measure, least_slack, slack)
-        return pack(SolveResult(endpoint, last, slack), ())
+    return search_each(config, likelihood, task, report, len(problems), *directory[-1, :3])
 
-    def solve_group(index: Array, results: Array) -> Array:
-        packed, entries = (read_slice(a, index * width, width) for a in (problems, directory))
-        if width == 1:  # `vmap` would turn a lone lane's slices into gathers.
-            solved = solve_lane(packed[0], entries[0])[None]
-        else:
-            solved = jax.vmap(solve_lane)(packed, entries)
-        return write_slice(results, solved, index * width, 0)
 
-    groups = lax.div(count + (width - 1), np.int32(width))
-    empty = jnp.zeros((len(problems), packed_length(result_like)))
-    return lax.fori_loop(0, groups, solve_group, empty)
+def compiled(config: KernelConfig, devices: Devices) -> Callable[..., Array]:
+    return program(maximise, config, (None, Rows(1, 1, 0), 0, 0), devices)
 
 
 @cache
-def compiled(config: KernelConfig, devices: tuple[jax.Device, ...]) -> Callable[..., Array]:
-    """`maximise` under jit. Several devices each take their own share of every array."""
+def program(
+    function: Callable[..., Any], config: Any, axes: tuple[Any, ...], devices: Devices
+) -> Callable[..., Any]:
+    """`function(config, ...)` under jit. Several devices each take their share of the arguments'
+    `axes` (None for the whole), and give their share of the results' first axis.
+    """
     if len(devices) == 1:
-        return jit(partial(maximise, config), small=config.small)
-    return jit(partial(_on_devices, config, devices), small=config.small, devices=devices)
+        return jit(partial(function, config), small=config.small)
+    shared_out = partial(_on_devices, function, config, axes, devices)
+    return jit(shared_out, small=config.small, devices=devices)
 
 
-def mesh_of(devices: tuple[jax.Device, ...]) -> Mesh:
+def put(array: np.ndarray, axis: int | None, devices: Devices) -> jax.Array:
+    """Send an array to the devices, each its share of an axis, or with None the whole."""
+    with resources.on(None):
+        if len(devices) == 1:
+            return jax.device_put(array, devices[0])
+        sharding = NamedSharding(_mesh(devices), _spec(axis))
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+def fetch(array: jax.Array, devices: Devices) -> np.ndarray:
+    """A result as (devices, capacity, ...), with the shares of other hosts too."""
+    if not array.is_fully_addressable:
+        with resources.on(None):
+            array = jax.device_put(array, NamedSharding(_mesh(devices), PartitionSpec()))
+    return np.asarray(array).reshape(len(devices), len(array) // len(devices), *array.shape[1:])
+
+
+def _mesh(devices: Devices) -> Mesh:
     return Mesh(np.array(devices), ("devices",))
 
 
-def _on_devices(config: KernelConfig, devices: tuple[jax.Device, ...], *arguments: Any) -> Array:
-    mesh = mesh_of(devices)
-    shared, first, last = PartitionSpec(), PartitionSpec("devices"), PartitionSpec(None, "devices")
-    inputs = shared, Rows(last, last, first), first, first
-    kernel = partial(maximise, config)
-    return jax.shard_map(kernel, mesh=mesh, in_specs=inputs, out_specs=first, check_vma=False)(
-        *arguments
-    )
+def _spec(axis: int | None) -> PartitionSpec:
+    return PartitionSpec() if axis is None else PartitionSpec(*[None] * axis, "devices")
+
+
+def _on_devices(
+    function: Callable[..., Any], config: Any, axes: Any, devices: Devices, *arguments: Any
+) -> Any:
+    specs = jax.tree.map(_spec, axes, is_leaf=lambda axis: axis is None)
+    mapped = partial(jax.shard_map, mesh=_mesh(devices), out_specs=_spec(0), check_vma=False)
+    return mapped(partial(function, config), in_specs=specs)(*arguments)

@@ -33,7 +33,7 @@ class NumpyBackend:
         self._likelihood = likelihood
         x, y, weights = batch.rectangle(np.arange(len(batch)), shared=True)
         self._rows = Rows(x if coordinates is None else coordinates.apply(x), y, weights)
-        self.largest = np.maximum(self._rows.x.max((0, 2)), -self._rows.x.min((0, 2)))
+        self.max_abs_columns = np.maximum(self._rows.x.max((0, 2)), -self._rows.x.min((0, 2)))
 
     def maximise(
         self, datasets: np.ndarray, problems: Problem, limit: int, measure: bool = True

@@ -1,7 +1,7 @@
 """Routing: which backend runs a job, and in which shapes. `_ROUTES` is the table.
 
 The times behind the thresholds are warm CPU times on one thread, with 5 covariates and 4 levels
-unless stated. `plan_for(route=...)` forces a route. None was measured on an accelerator.
+unless stated. `plan_for(route=...)` forces a route. An accelerator's are in `accelerator.py`.
 """
 
 import enum
@@ -12,9 +12,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ordjax.backend import resources
-from ordjax.backend.kernel import KernelConfig
+from ordjax.backend import accelerator, resources
 from ordjax.backend.padding import Padding, pad, split
+from ordjax.backend.replicates import OUTCOMES
+from ordjax.backend.searches import KernelConfig
 from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.likelihood import Likelihood
 
@@ -52,7 +53,7 @@ it is 1.3 times as quick, and of 640 rows up to 1.1 times.
 FEW_PARAMETERS = 40
 """The most parameters in step. With 40, that is about 1.2 times as quick on 320 rows."""
 SHARED_COUNT, SHARED_SIZE = 64, 100_000
-"""The fewest refits that share a design, and their most rows.
+"""The fewest refits that share a design, and their most rows in step on a CPU.
 
 Sharing takes 64 refits of 10,000 rows from 48 to 35 ms, but 16 from 15 to 20 ms. On 100,000 rows
 either way may be the quicker.
@@ -67,10 +68,10 @@ ROWS_PER_LEVEL = 16
 
 
 class Route(enum.Enum):
+    RESIDENT = enum.auto()
+    """Replicates of the same rows, drawn, fitted and judged in one program on any device."""
     ACCELERATOR = enum.auto()
     """A kernel in which as many data sets advance in step as the memory allows."""
-    SHARED_DESIGN = enum.auto()
-    """Refits of the same rows in step, with one matrix product for the Hessians of a group."""
     IN_STEP = enum.auto()
     """Short data sets in groups, which share the cost of each operation's dispatch."""
     NUMPY = enum.auto()
@@ -84,31 +85,27 @@ class Route(enum.Enum):
 
 
 class ExecutionPlan(NamedTuple):
-    """One call of the kernel takes up to `lanes` data sets and `rows` rows per device.
-
-    On a CPU these hardly depend on the data, so one compilation serves very different sizes.
+    """One call takes up to `capacity` data sets per device, and `rows` rows: in all, or if they are
+    resident, in each. On a CPU these hardly depend on the data, so a compilation serves many sizes.
     """
 
     config: KernelConfig
-    lanes: int
+    capacity: int
     rows: int
     devices: tuple[jax.Device, ...]
     padding: Padding
     route: Route = Route.IN_TURN
+    memory: float = 0
+    """On an accelerator, about how many bytes a call takes."""
 
     @property
     def on_cpu(self) -> bool:
         return are_cpus(self.devices)
 
     @property
-    def needs_every_level(self) -> bool:
-        """Must each data set have every level of the outcomes? So it is when they share y."""
-        return self.config.varying_columns is not None
-
-    @property
-    def in_step(self) -> bool:
-        """Do data sets advance together, so that each waits for the slowest?"""
-        return self.config.width > 1
+    def pilots_pay(self) -> bool:
+        """Do a few rows cost less than all? An accelerator takes them all in one block."""
+        return self.on_cpu
 
     @property
     def workers(self) -> int:
@@ -118,7 +115,24 @@ class ExecutionPlan(NamedTuple):
     @property
     def feeding_threads(self) -> int | None:
         """How many threads prepare chunks: all on a CPU (None), and a few to keep a GPU fed."""
-        return None if self.on_cpu else 4
+        return None if self.on_cpu else accelerator.FEEDING_THREADS
+
+    @property
+    def drawn_together(self) -> int:
+        """How many resident replicates are drawn at a time: enough to fill the vectors."""
+        width = self.config.width
+        return math.gcd(self.capacity, width * power_of_two(16_384 / self.rows / width))
+
+    def rounded(self, length: int) -> int:
+        """The length of a buffer, which similar jobs share."""
+        return power_of_two(length) if self.on_cpu else accelerator.rounded(length)
+
+    def room(self, unshared: bool, size: int) -> int:
+        """The rows of a buffer for data sets of up to that size, whose last block may overhang."""
+        block = self.config.block
+        if self.on_cpu or (unshared and self.capacity > 1):
+            return self.rows + block
+        return -(-size // block) * block
 
     def needs_shards(self, count: int, size: int) -> bool:
         """Are `count` data sets of up to `size` rows too long for the kernel, or for one worker?
@@ -134,27 +148,32 @@ class ExecutionPlan(NamedTuple):
         On a CPU a chunk stays within the memory budget, and every thread gets as many chunks.
         """
         if not self.on_cpu:
-            return self.lanes * len(self.devices)
+            return self.capacity * len(self.devices)
         likelihood, threads, size = self.padding.original, resources.threads(), max(size, 1)
-        shared = self.needs_every_level
+        shared = self.route is Route.RESIDENT
         # The careful estimator holds a few copies of a chunk, and each thread has two in hand.
         numbers = 6 * size * (4 if shared else likelihood.columns + 4)
         numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
         # Each chunk costs milliseconds of Python, during which the other threads may have to wait.
-        wanted = max(1_000_000 // size, 2 * self.lanes) if shared else max(500_000 // size, 1)
+        wanted = self.capacity if shared else max(500_000 // size, 1)
         # Results that are large, as with many levels, bound a chunk as its rows do.
-        by_results = max(2_000_000 // _numbers_per_dataset(self.padding.likelihood), self.lanes)
-        per_device = min(wanted, by_results, max(4 * self.lanes, 1024))
+        by_results = max(2_000_000 // _numbers_per_dataset(self.padding.likelihood), self.capacity)
+        per_device = min(wanted, by_results, max(4 * self.capacity, 1024))
         most = min(resources.memory() / threads / (8 * numbers), len(self.devices) * per_device)
         chunks = max(-(-count // max(int(most), 1)), min(threads, count * size // 20_000), 1)
         step = -(-count // (-(-chunks // threads) * threads if chunks > 1 else 1))
         return max(step + -step % self.config.width, 1)
 
     def for_remainder(self, size: int, count: int) -> "ExecutionPlan":
-        """The plan for the `count` data sets of `size` rows that a first pass leaves over."""
-        if not self.needs_every_level:
+        """The plan for the `count` data sets of `size` rows that a first pass leaves over.
+
+        Their shapes change from stage to stage, and the host does much of their work, so they run
+        on its CPU.
+        """
+        if self.on_cpu and self.route is not Route.RESIDENT:
             return self
-        return plan_for(self.padding.original, size, min(count, IN_STEP_COUNT - 1))
+        with resources.using(self.devices if self.on_cpu else [resources.host()]):
+            return plan_for(self.padding.original, size, min(count, IN_STEP_COUNT - 1))
 
 
 class _Job:
@@ -164,18 +183,23 @@ class _Job:
         self.likelihood, self.size, self.count = model, size, count
         rows, one_outcome = size * count, model.association is None
         self.devices = resources.devices(rows)
+        if model.band and not are_cpus(self.devices):  # Its solve takes a trip per level.
+            self.devices = (resources.host(),)
         proportional = len(model.predictors) == 1 and not model.can_be_invalid and not model.band
-        few_parameters = model.size <= FEW_PARAMETERS and not model.band
-        self.is_many_and_short = few_parameters and size <= IN_STEP_SIZE and count >= IN_STEP_COUNT
+        self.few_parameters = model.size <= FEW_PARAMETERS and not model.band
+        self.is_many_and_short = (
+            self.few_parameters and size <= IN_STEP_SIZE and count >= IN_STEP_COUNT
+        )
 
         few_rows = rows <= (SMALL_REFITS if refits else SMALL_JOB)
         few_rows &= size <= SMALL_SIZE or proportional
         self.is_small = few_rows and not self.is_many_and_short
         """Is the wait for compilation, and not for arithmetic?"""
 
-        can_share = refits and few_parameters and not model.can_have_several_maxima
-        sharing_pays = count >= SHARED_COUNT and size <= SHARED_SIZE and not self.is_small
-        self.shares_design = can_share and sharing_pays
+        self.can_reside = refits and not (model.band or model.can_have_several_maxima)
+        self.residing_pays = count >= SHARED_COUNT and not (
+            self.is_small and are_cpus(self.devices)
+        )
 
         has_many_starts = one_outcome and model.can_have_several_maxima  # Those take many steps.
         too_large = model.band or rows * model.size > NUMPY_NUMBERS
@@ -191,8 +215,8 @@ class _Job:
 
 
 _ROUTES: dict[Route, Callable[[_Job], bool]] = {
+    Route.RESIDENT: lambda job: job.can_reside and job.residing_pays,
     Route.ACCELERATOR: lambda job: not are_cpus(job.devices),
-    Route.SHARED_DESIGN: lambda job: job.shares_design,
     Route.IN_STEP: lambda job: job.is_many_and_short,
     Route.NUMPY: lambda job: job.suits_numpy,
     Route.SHARDED: lambda job: _in_turn(job, job.is_small).needs_shards(job.count, job.size),
@@ -206,22 +230,26 @@ def plan_for(
     likelihood: Likelihood,
     size: int,
     count: int,
-    varying_columns: tuple[int, ...] | None = None,
+    varying: tuple[int, ...] | None = None,
     one_off: bool = False,
     route: Route | None = None,
+    typical: int | None = None,
+    memory: float | None = None,
 ) -> ExecutionPlan:
-    """The plan for `count` data sets of up to `size` rows each.
+    """The plan for `count` data sets of up to `size` rows each, and `typical` on average.
 
-    If they all have that size and share y, `varying_columns` holds the rows of x that differ. A
-    `one_off` model is a variant that a check fits once, whose kernel would serve nothing else.
-    A `route` overrides the table, so that routes can be compared.
+    If they are replicates of the same rows, `varying` is that of `Replicates`. A `one_off` model is
+    a variant that a check fits once, whose kernel would serve nothing else. A `route` overrides
+    the table, so that routes can be compared. `memory` bounds a call on an accelerator.
     """
-    job = _Job(likelihood, size, count, varying_columns is not None, one_off)
+    job = _Job(likelihood, size, count, varying is not None, one_off)
     match route := route or next(route for route, applies in _ROUTES.items() if applies(job)):
+        case Route.RESIDENT:
+            plan = _resident(job, varying or (), memory)
         case Route.ACCELERATOR:
-            plan = _on_accelerator(job, varying_columns if job.shares_design else None)
-        case Route.SHARED_DESIGN | Route.IN_STEP:
-            plan = _in_step(job, varying_columns if route is Route.SHARED_DESIGN else None)
+            plan = _on_accelerator(job, pad(likelihood, job.is_small), typical or size, memory)
+        case Route.IN_STEP:
+            plan = _in_step(job)
         case Route.NUMPY | Route.SHARDED:  # The first needs a kernel too, for Firth's fits.
             plan = _in_turn(job, job.is_small)
         case _:
@@ -264,34 +292,44 @@ def _in_turn(job: _Job, small: bool) -> ExecutionPlan:
     return ExecutionPlan(config, capacity, rows, job.devices, padding)
 
 
-def _padding(job: _Job, varying_columns: tuple[int, ...] | None) -> Padding:
-    if varying_columns is None:
-        return pad(job.likelihood, generously=job.is_small)
-    return split(job.likelihood, varying_columns)
-
-
-def _in_step(job: _Job, varying_columns: tuple[int, ...] | None) -> ExecutionPlan:
-    padding, shared, size = _padding(job, varying_columns), varying_columns is not None, job.size
-    longest = 120 if shared and size >= 200 else 64
+def _short_blocks(size: int, longest: int, rows_at_once: int) -> KernelConfig:
     block = next((step for step in (8, 12, 20, 32, 48) if step >= size), longest)
-    width = power_of_two((2048 if shared else 400) / block)
-    groups, room = 2, max(power_of_two(size), 2048)
-    if size <= IN_STEP_SIZE:
-        groups = min(max(250_000 // _numbers_per_dataset(padding.likelihood) // width, 1), 16)
-        room = power_of_two(size)
-    rows = groups * width * room if shared else _cheap_rows(padding.likelihood)
-    config = KernelConfig(block, width, varying_columns=varying_columns)
-    return ExecutionPlan(config, groups * width, rows, job.devices, padding)
+    return KernelConfig(block, power_of_two(rows_at_once / block))
 
 
-def _on_accelerator(job: _Job, varying_columns: tuple[int, ...] | None) -> ExecutionPlan:
-    padding, memory = _padding(job, varying_columns), resources.memory()
-    padded = padding.likelihood
-    bytes_per_row = 8 * (4 * (padded.size - padded.band) + 60 * len(padded.margins) ** 2)
-    most_rows = power_of_two(memory / bytes_per_row / 2)
-    block = min(power_of_two(max(job.size, 8)), most_rows)
-    most_datasets = power_of_two(memory / _numbers_per_dataset(padded) / 64)
-    width = min(power_of_two(job.count / len(job.devices)), most_rows // block, most_datasets)
-    rows = max(width * block, min(power_of_two(job.size), 1 << 26))
-    config = KernelConfig(block, width, varying_columns=varying_columns)
-    return ExecutionPlan(config, width, rows, job.devices, padding)
+def _in_step(job: _Job) -> ExecutionPlan:
+    padding, config = pad(job.likelihood, job.is_small), _short_blocks(job.size, 64, 400)
+    groups = min(max(250_000 // _numbers_per_dataset(padding.likelihood) // config.width, 1), 16)
+    rows = _cheap_rows(padding.likelihood)
+    return ExecutionPlan(config, groups * config.width, rows, job.devices, padding)
+
+
+def _resident(job: _Job, varying: tuple[int, ...], memory: float | None) -> ExecutionPlan:
+    """Replicates that share y get their Hessians from one matrix product for a whole group."""
+    columns, on_cpu = tuple(row for row in varying if row != OUTCOMES), are_cpus(job.devices)
+    padding, size = split(job.likelihood, columns), job.size
+    together = OUTCOMES not in varying and job.few_parameters
+    together &= size <= SHARED_SIZE or not on_cpu
+    if not on_cpu:
+        plan, least = _on_accelerator(job, padding, size, memory, resident=True), size
+    else:
+        config, least = KernelConfig(CPU_BLOCK, 1), power_of_two(size)
+        if together:
+            config = _short_blocks(size, 120 if size >= 200 else 64, 2048)
+        elif job.is_many_and_short:
+            config = _short_blocks(size, 64, 400)
+        numbers = config.width * (least + _numbers_per_dataset(padding.likelihood))
+        capacity = config.width * power_of_two(1_000_000 / numbers)
+        plan = ExecutionPlan(config, capacity, 0, job.devices, padding)
+    config = plan.config._replace(varying_columns=columns if together else None)
+    return plan._replace(config=config, rows=-(-least // config.block) * config.block)
+
+
+def _on_accelerator(
+    job: _Job, padding: Padding, typical: int, memory: float | None, resident: bool = False
+) -> ExecutionPlan:
+    budget = memory or resources.device_memory(job.devices[0]) / (2 * accelerator.FEEDING_THREADS)
+    config, capacity, rows, memory = accelerator.shapes(
+        padding.likelihood, job.size, typical, job.count, len(job.devices), budget, resident
+    )
+    return ExecutionPlan(config, capacity, rows, job.devices, padding, memory=memory)

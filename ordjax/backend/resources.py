@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 class Resources:
     devices: tuple[Any, ...] | None = None
     threads: int | None = None
-    memory: float = 2e9
+    memory: float | None = None
 
 
 _current: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039
@@ -42,7 +42,8 @@ def using(
 
     `devices` are JAX devices, by default this process's own. Devices of several hosts work after
     `jax.distributed.initialize`, if every process makes the same calls on the same data. `threads`
-    defaults to the number of cores. `memory` is the budget in bytes for the data in progress.
+    defaults to the number of cores. `memory` is the budget in bytes for the data in progress: by
+    default 2 GB, or on an accelerator what it has.
     """
     given = {
         "devices": None if devices is None else tuple(devices),
@@ -65,11 +66,15 @@ def devices(rows: float) -> tuple[Any, ...]:
     _refuse_forked()
     if (chosen := _chosen_devices()) is not None:
         return chosen
-    config: Any = jax.config
     # A small job is over on the CPU before a GPU has started on it.
-    if rows < 200_000 and "cpu" in (config.jax_platforms or "cpu"):
-        return (jax.local_devices(backend="cpu")[0],)
-    return tuple(jax.local_devices())
+    return (host(),) if rows < 200_000 else tuple(jax.local_devices())
+
+
+def host() -> Any:
+    """This process's CPU, unless JAX was told to do without it."""
+    config: Any = jax.config
+    has_cpu = "cpu" in (config.jax_platforms or "cpu")
+    return jax.local_devices(backend="cpu" if has_cpu else None)[0]
 
 
 def _chosen_devices() -> tuple[Any, ...] | None:
@@ -101,8 +106,8 @@ def on(device: Any) -> Iterator[None]:
 
 def locally() -> AbstractContextManager[None]:
     """Run `on` this process's device for small jobs."""
-    local = [device for device in devices(0) if device.process_index == jax.process_index()]
-    return on((local or jax.local_devices())[0])
+    _refuse_forked()
+    return on(host())
 
 
 def _note_fork() -> None:
@@ -123,7 +128,19 @@ def _refuse_forked() -> None:
 
 
 def memory() -> float:
-    return _current.get().memory
+    return _current.get().memory or 2e9
+
+
+def device_memory(device: Any) -> float:
+    """The budget on an accelerator: the caller's, or else all that JAX may take of it."""
+    local = device if device.process_index == jax.process_index() else jax.local_devices()[0]
+    return _current.get().memory or (local.memory_stats() or {}).get("bytes_limit", memory())
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(
+        error, jax.errors.JaxRuntimeError | ValueError
+    ) and "RESOURCE_EXHAUSTED" in str(error)
 
 
 def threads() -> int:

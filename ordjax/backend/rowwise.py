@@ -46,7 +46,7 @@ def map_rows(function: Callable[..., Any], *arrays: Any, per_row: int) -> Any:
     return jax.tree.map(lambda *each: np.concatenate(each, axis=-1), *parts)
 
 
-def least_slack(
+def row_slack(
     likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: LevelMaps | None = None
 ) -> np.ndarray:
     """Each row's `validity.slack` in the part where it is least."""

@@ -18,7 +18,9 @@ class ShardedBackend:
     def __init__(self, batch: Batch, coordinates: Coordinates | None, plan: ExecutionPlan) -> None:
         shards = (_shards(batch.dataset(i), plan) for i in range(len(batch)))
         self._backends = [CompiledBackend(each, coordinates, plan) for each in shards]
-        self.largest = np.max([backend.largest for backend in self._backends], axis=0)
+        self.max_abs_columns = np.max(
+            [backend.max_abs_columns for backend in self._backends], axis=0
+        )
 
     def maximise(
         self, datasets: np.ndarray, problems: Problem, limit: int, measure: bool = True

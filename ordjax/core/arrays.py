@@ -3,6 +3,7 @@
 Given NumPy arrays it computes in NumPy, which needs no compilation for each new formula.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ write_slice = partial(jax.lax.dynamic_update_slice_in_dim, allow_negative_indice
 
 def namespace(*arrays: AnyArray) -> Any:
     """`numpy` if all the arrays are NumPy's, and else `jax.numpy`."""
-    return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
+    return np if all(isinstance(array, np.ndarray | np.generic) for array in arrays) else jnp
 
 
 def matmul(a: AnyArray, b: AnyArray) -> Any:
@@ -54,3 +55,37 @@ def sum_at(index: AnyArray, values: AnyArray, length: int) -> Any:
         return add_at(jnp.zeros(length, values.dtype), index, values)
     keys = np.arange(0, len(values) * length, length)[:, None] + index
     return np.bincount(keys.ravel(), values.ravel(), len(values) * length).reshape(-1, length)
+
+
+def tally(index: AnyArray, values: AnyArray, length: int) -> Any:
+    """For each data set, the sum (data sets, length) of its values at each index.
+
+    The values are integers, whose sums do not depend on the order in which a GPU takes them.
+    """
+    xp = namespace(index, values)
+    index, values = xp.broadcast_arrays(index, values)
+    if xp is np:
+        return sum_at(index, values, length)
+    keys = index + length * jnp.arange(len(index), dtype=index.dtype)[:, None]
+    return sum_at(keys.ravel(), values.ravel(), len(index) * length).reshape(-1, length)
+
+
+def while_loop(running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:
+    if namespace(*jax.tree.leaves(state)) is jnp:
+        return jax.lax.while_loop(running, step, state)
+    while running(state):
+        state = step(state)
+    return state
+
+
+def resized(array: AnyArray, length: int) -> Any:
+    """With its last axis cut or filled with zeros."""
+    missing = max(length - array.shape[-1], 0)
+    return namespace(array).pad(array[..., :length], [(0, 0)] * (array.ndim - 1) + [(0, missing)])
+
+
+def as_floats(array: AnyArray) -> Any:
+    """In float64, and in NumPy with its last axis contiguous."""
+    return (
+        np.ascontiguousarray(array, float) if isinstance(array, np.ndarray) else array.astype(float)
+    )

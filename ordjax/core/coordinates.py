@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from ordjax.core.arrays import ArrayT, namespace
+from ordjax.core.arrays import ArrayT, matmul, namespace
 from ordjax.core.jets import total_of
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.links import LINKS
@@ -27,7 +27,7 @@ class Coordinates(NamedTuple, Generic[ArrayT]):
         """The standard form of x (..., columns, rows)."""
         x = x - self.centre[..., None]
         x *= self.scale[..., None]
-        return x if self.mix is None else self.mix.mT @ x
+        return x if self.mix is None else matmul(self.mix.mT, x)
 
     def inverse(self) -> "Coordinates":
         """Coordinates whose `restore` takes parameters to these, which must not mix."""
@@ -46,7 +46,7 @@ class Coordinates(NamedTuple, Generic[ArrayT]):
             if margin.scale is not None:
                 # Moving the scale's origin multiplies the whole location by a factor.
                 centre = _of_term(self.centre, margin.scale.terms[0])
-                shift = restored[margin.scale] @ centre[..., None]
+                shift = matmul(restored[margin.scale], centre[..., None])
                 location = restored[margin.location]
                 moved = location[..., 1:, :] + shift[..., 1:, :] * location[..., :1, :]
                 location = xp.concatenate([location[..., :1, :], moved], axis=-2)
@@ -60,7 +60,7 @@ class Coordinates(NamedTuple, Generic[ArrayT]):
         blocks = [self._unscaled(term, terms, vectors) for term in terms]
         for term, block in zip(terms[1:], blocks[1:], strict=True):
             if term.columns and _spans(terms[0], term):
-                shift = _of_term(self.centre, term)[..., None, None, :] @ block
+                shift = matmul(_of_term(self.centre, term)[..., None, None, :], block)
                 blocks[0] = blocks[0] - _per_cut(term, shift, terms[0])
         flat = [b.reshape(*b.shape[:-2], len(t.params)) for t, b in zip(terms, blocks, strict=True)]
         return namespace(vectors).concatenate(flat, axis=-1)
@@ -93,7 +93,7 @@ def _spans(intercept: Term, term: Term) -> bool:
 def _per_cut(term: Term, block: ArrayT, onto: Term) -> ArrayT:
     """A block of the term's parameters, written as parameters of a term that spans it."""
     if term.variation == "scored":
-        return block @ term.scores
+        return matmul(block, term.scores)
     return namespace(block).broadcast_to(block, (*block.shape[:-1], onto.width))
 
 
@@ -151,7 +151,7 @@ def per_parameter(likelihood: Likelihood, per_column: ArrayT) -> ArrayT:
     return xp.concatenate([per_column, one], axis=-1)[..., np.concatenate(source)]
 
 
-def reach(likelihood: Likelihood, largest: ArrayT) -> ArrayT:
+def max_abs_x(likelihood: Likelihood, largest: ArrayT) -> ArrayT:
     """`Criterion.max_abs_x`, from each standard column's largest absolute value (..., columns)."""
     xp = namespace(largest)
     scores = [

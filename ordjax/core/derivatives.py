@@ -43,6 +43,7 @@ class _Sums(NamedTuple):
     """Per cell and intercept slot: the gradient, then the Hessian with any groups and the slots."""
 
 
+@jax.named_scope("newton_step")
 def derivatives(
     likelihood: Likelihood,
     params: Array,
@@ -73,7 +74,7 @@ def derivatives(
             pieces += assembly.row_terms(jet, slot, designs[: len(in_cells)])
             pieces += [assembly.curvature(jet, slot, other)[None] for other in slots]
         cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-        per_cell = _add_per_cell(sums.per_cell, cell, pieces, shared)
+        per_cell = _add_per_cell(sums.per_cell, cell, pieces, shared, bool(band))
         return _Sums(sums.loglik + matmul(rows.weights, jet.value), products, per_cell)
 
     placements = [
@@ -89,11 +90,19 @@ def derivatives(
     )
     loglik, parts, per_cell = lax.fori_loop(0, blocks, add_block, empty)
     per_cell = per_cell.reshape(cell_count, slot_count, -1)
-    if not band:
-        placements, parts = [*placements, _place_cells(targets, others)], [*parts, per_cell]
+
+    def assembled(place: Callable[..., tuple[Placement, Array]]) -> tuple[Array, Array]:
+        sums = [*zip(placements, parts, strict=True)]
+        sums += [] if band else [place(per_cell, targets, others, intercepts)]
+        table = assembly.Table.of([placement for placement, _ in sums], size, jnp)
+        return table.assemble([values for _, values in sums])
+
     gradient, hessian = zeros(0), zeros((0, 0))
     if size:
-        gradient, hessian = assembly.Table.of(placements, size, jnp).assemble(parts)
+        # A GPU would add the cells that share an intercept in any order, and so round at random.
+        gradient, hessian = lax.platform_dependent(
+            cpu=partial(assembled, _by_cell), default=partial(assembled, _by_intercept)
+        )
     head = _band_rows(per_cell, targets, others, band) if band else zeros((0, 3 + size))
     return Derivatives(
         loglik,
@@ -128,7 +137,9 @@ def _intercepts_of_cells(
     return jnp.stack([g.params[0] + cuts[slot] for g in intercepts for slot in g.slots], 1)
 
 
-def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool) -> Array:
+def _add_per_cell(
+    totals: Array, cell: Array, pieces: list[Array], shared: bool, banded: bool
+) -> Array:
     """Add each row's values, which the pieces (values, rows) hold, to the totals of its cell."""
 
     def scatter() -> Array:
@@ -141,19 +152,35 @@ def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool)
         values = jets.pin([value for piece in pieces for value in piece])
         return totals + jets.stack([matmul(value, members.T) for value in values]).T[: len(totals)]
 
-    if len(totals) > 64:
+    if banded:
         return scatter()
     if shared and len(totals) <= 8:
         return product()
-    # On a GPU, rows that scatter to the same few cells would queue for them.
+    # On a GPU, rows that scatter to the same few cells would queue for them, in any order.
     return lax.platform_dependent(cpu=scatter, default=product)
 
 
-def _place_cells(targets: Array, others: list[int]) -> Placement:
-    """For the sums per cell: each slot's row has the columns `others`, then the cell's slots."""
+def _by_cell(
+    per_cell: Array, targets: Array, others: list[int], _: list[TermGroup]
+) -> tuple[Placement, Array]:
+    """The sums per cell as they are: a slot's row has the columns `others`, then the slots."""
     columns = jnp.broadcast_to(jnp.array(others, jnp.int32), (len(targets), len(others)))
     shares = np.repeat([1, 0.5], [len(others), targets.shape[1]])[None, None]
-    return Placement(targets[..., None], jnp.concatenate([columns, targets], 1)[:, None], shares)
+    columns = jnp.concatenate([columns, targets], 1)[:, None]
+    return Placement(targets[..., None], columns, shares), per_cell
+
+
+def _by_intercept(
+    per_cell: Array, targets: Array, others: list[int], intercepts: list[TermGroup]
+) -> tuple[Placement, Array]:
+    """The same, added up by products: an intercept's row has `others`, then the intercepts."""
+    params = np.concatenate([group.params for group in intercepts])
+    reads = (targets[..., None] == params).astype(per_cell.dtype)
+    crossed = (per_cell[..., len(others) :, None] * reads[:, None]).sum(2)
+    values = jnp.concatenate([per_cell[..., : len(others)], crossed], 2)
+    shares = np.repeat([1, 0.5], [len(others), len(params)])[None]
+    placement = Placement(params[:, None], np.append(others, params).astype(np.int32)[None], shares)
+    return placement, matmul(reads.reshape(-1, len(params)).T, values.reshape(targets.size, -1))
 
 
 def _band_rows(per_cell: Array, targets: Array, others: list[int], band: int) -> Array:

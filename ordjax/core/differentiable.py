@@ -214,7 +214,7 @@ def _with_absent_levels(likelihood: Likelihood, rows: Rows, solved: Estimate) ->
 def _solve(likelihood: Likelihood, rows: Rows, stiffness: Array, limit: int) -> Estimate:
     """The fit in standard coordinates, under the penalty sum(stiffness * params**2) / 2."""
     start, band = _start(likelihood, rows), likelihood.band
-    max_abs_x = coordinates.reach(likelihood, abs(rows.x).max(1))
+    max_abs_x = coordinates.max_abs_x(likelihood, abs(rows.x).max(1))
     level_maps, identified = Merged.of(likelihood, _counts(likelihood, rows))
     penalty = jnp.diag(stiffness[band:])
 

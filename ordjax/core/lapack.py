@@ -1,4 +1,7 @@
-"""Dense factorisations that are safe under `vmap`.
+"""Dense factorisations that are safe and quick under `vmap`.
+
+A library takes a batch of small matrices one at a time, so for those the loops are written out,
+and the batch fills the vectors.
 
 Before JAX 0.12, a batched LAPACK call of enough work queues its parts on XLA's thread pool, and
 waits for them on a thread of that pool. If every thread does so, the process hangs. So on a CPU
@@ -13,30 +16,50 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+_UNROLLED_TO = 8
+"""The longest side for which the loops are written out."""
 _QUEUED_FROM = 200_000
 """The batch's size times the cube of a matrix's side."""
 
 
 def cholesky(matrix: Array) -> Array:
-    """The lower factor, or NaN unless the matrix is positive definite."""
-    return _in_parts(partial(lax.linalg.cholesky, symmetrize_input=False))(matrix)
+    """The lower factor, whose last entry is NaN unless the matrix is positive definite."""
+    return _batched(partial(lax.linalg.cholesky, symmetrize_input=False), _by_columns)(matrix)
 
 
 def solve_lower(lower: Array, matrix: Array, transpose: bool) -> Array:
     """lower^-1 matrix, or lower'^-1 matrix."""
     solve = partial(lax.linalg.triangular_solve, left_side=True, lower=True, transpose_a=transpose)
-    return _in_parts(solve)(lower, matrix)
+    return _batched(solve, partial(_by_substitution, transpose=transpose))(lower, matrix)
 
 
-def _in_parts(function: Callable[..., Array]) -> Callable[..., Array]:
+def _by_columns(matrix: Array) -> Array:
+    side = matrix.shape[-1]
+    columns: list[Array] = []
+    for j in range(side):
+        rest = matrix[..., j] - sum(column * column[..., j, None] for column in columns)
+        columns.append(jnp.where(jnp.arange(side) >= j, rest * lax.rsqrt(rest[..., j, None]), 0))
+    return jnp.stack(columns, -1)
+
+
+def _by_substitution(lower: Array, matrix: Array, transpose: bool) -> Array:
+    side, triangle = lower.shape[-1], lower.mT if transpose else lower
+    rows: dict[int, Array] = {}
+    for i in reversed(range(side)) if transpose else range(side):
+        known = sum(triangle[..., i, j, None] * row for j, row in rows.items())
+        rows[i] = (matrix[..., i, :] - known) / triangle[..., i, i, None]
+    return jnp.stack([rows[i] for i in range(side)], -2)
+
+
+def _batched(
+    function: Callable[..., Array], unrolled: Callable[..., Array]
+) -> Callable[..., Array]:
     """The same function of matrices, the first being square and the last shaped as the result."""
-    if jax.__version_info__ >= (0, 12):
-        return function
 
     def by_parts(*matrices: Array) -> Array:
         most = max(1, (_QUEUED_FROM - 1) // matrices[0].shape[-1] ** 3)
         stacks = [matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices]
-        if len(stacks[0]) <= most:
+        if len(stacks[0]) <= most or jax.__version_info__ >= (0, 12):
             return function(*matrices)
         results = lax.map(lambda each: function(*each), stacks, batch_size=most)
         return results.reshape(matrices[-1].shape)
@@ -45,6 +68,8 @@ def _in_parts(function: Callable[..., Array]) -> Callable[..., Array]:
     def batched(*matrices: Array) -> Array:
         if matrices[0].ndim == 2 or not matrices[0].size:
             return function(*matrices)
+        if matrices[0].shape[-1] <= _UNROLLED_TO:
+            return unrolled(*matrices)
         return lax.platform_dependent(*matrices, cpu=by_parts, default=function)
 
     @batched.def_vmap

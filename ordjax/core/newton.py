@@ -102,6 +102,7 @@ def begin(start: Array, guess: Array) -> NewtonState:
     return NewtonState(start, -infinity, guess - start, infinity, damping, zero, zero > 0, zero)
 
 
+@jax.named_scope("newton_step")
 def advance(
     state: NewtonState, derivatives: Derivatives, criterion: Criterion
 ) -> tuple[NewtonState, Factor]:

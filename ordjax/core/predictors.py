@@ -73,13 +73,13 @@ class Term:
     def table(self, params: ArrayT) -> ArrayT:
         """The coefficient (..., columns, cuts) of each column at each cut; one cut if uniform."""
         coefficients = self.coefficients(params)
-        return coefficients @ self.scores if self.variation == "scored" else coefficients
+        return matmul(coefficients, self.scores) if self.variation == "scored" else coefficients
 
     def transposed(self, per_cut: ArrayT) -> ArrayT:
         """The transpose of `table`: from (..., cuts, rows) to (..., width, rows)."""
         if self.variation == "uniform":
             return per_cut.sum(-2, keepdims=True)
-        return self.scores @ per_cut if self.variation == "scored" else per_cut
+        return matmul(self.scores, per_cut) if self.variation == "scored" else per_cut
 
     def design(self, x: ArrayT, cut: AnyArray) -> ArrayT:
         """The matrix (parameters, rows) whose product with the parameters is `value`."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -64,8 +65,7 @@ def window(
     """One block of a data set of `size` rows, which begins at `starts` in x, y and the weights.
 
     Rows past its end become rows whose outcomes are missing, and so do rows of no weight, which
-    may be impossible. The arrays must extend to the end of the last block. With a `SharedX`, what
-    the data sets share, y included, begins at zero.
+    may be impossible. The arrays must extend to the end of the last block.
     """
     first = (index * block).astype(jnp.int32)
     inside = jnp.arange(block, dtype=jnp.int32) < size - first
@@ -77,10 +77,6 @@ def window(
         return jnp.where(jnp.broadcast_to(where, values.shape), values, fill)
 
     (in_x, in_y, in_weights), missing = starts, np.array(likelihood.levels, np.int32)[:, None]
-    weights = read(rows.weights, in_weights)
-    if isinstance(rows.x, SharedX):
-        shared = read(rows.x.shared, 0)
-        varying = {row: read(column, in_x) for row, column in rows.x.varying.items()}
-        return Rows(SharedX(shared, varying), read(rows.y, 0, missing), weights)
-    x, kept = read(rows.x, in_x), inside if keep_weightless else weights != 0
+    x, weights = jax.tree.map(lambda x: read(x, in_x), rows.x), read(rows.weights, in_weights)
+    kept = inside if keep_weightless else weights != 0
     return Rows(x, read(rows.y, in_y, missing, kept), weights)

@@ -16,7 +16,7 @@ import numpy as np
 from ordjax.backend.backends import evaluate_at, prepare
 from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
-from ordjax.backend.rowwise import least_slack
+from ordjax.backend.rowwise import row_slack
 from ordjax.core.likelihood import Likelihood, every_cell
 from ordjax.core.newton import Status
 from ordjax.core.rows import Rows
@@ -110,7 +110,7 @@ def constrain(
     slack = np.where(used & ~guarded, 0, np.inf)
     for i in np.flatnonzero(used.sum(1) > added).tolist():
         level_maps = select(problems.level_maps, i)
-        slack[i] += np.nan_to_num(least_slack(likelihood, invalid_params[i], rows.x[i], level_maps))
+        slack[i] += np.nan_to_num(row_slack(likelihood, invalid_params[i], rows.x[i], level_maps))
     guarded = guarded | used & (slack.argsort(1, kind="stable").argsort(1) < added[:, None])
     maximum = follow_path(estimator, rows, problems, starts, guarded)
     again = np.flatnonzero(maximum.result.invalid.any(1) & (guarded != used).any(1))

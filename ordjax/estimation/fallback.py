@@ -55,6 +55,7 @@ def _maximise(
     result = _ordinary_maximum(estimator, rows, backend, problems, starts)
     maximum, endpoint = Maximum.without_path(result), result.endpoint
     unguarded = np.zeros(rows.weights.shape, bool)
+    estimator = estimator.for_remainder(*unguarded.shape[::-1])
 
     is_flat = total_variance(problems, result) > 1 / tolerances.FLAT
     stuck = (endpoint.status == Status.FLAT) & (has_kink(problems, result) | ~is_flat)

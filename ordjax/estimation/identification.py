@@ -45,6 +45,13 @@ def observed_levels(
     )
 
 
+def every_level(likelihood: Likelihood, fixed: np.ndarray) -> ObservedLevels:
+    """Of one data set with a weight of one at every level."""
+    present = [np.ones((1, levels), bool) for levels in likelihood.levels]
+    counts, free = [each.astype(float) for each in present], _identified(likelihood, present)
+    return ObservedLevels(counts, counts[0].sum(1), (), free & ~fixed, np.ones(1, bool))
+
+
 def _identified(likelihood: Likelihood, present: list[np.ndarray]) -> np.ndarray:
     """Per pattern and parameter. Cut k is identified if level k and a lower one are present."""
     live = [levels[:, 1:] & (levels.cumsum(1)[:, :-1] > 0) for levels in present]

@@ -11,7 +11,8 @@ import scipy
 from ordjax.backend.backends import Backend, prepare
 from ordjax.backend.batch import Batch, select, with_replaced
 from ordjax.backend.problem import Problem, SolveResult
-from ordjax.core.coordinates import reach
+from ordjax.core.arrays import ArrayT
+from ordjax.core.coordinates import max_abs_x
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import NewtonResult, Status
 from ordjax.core.rows import Rows
@@ -55,7 +56,7 @@ def starting_points(
     if likelihood.association is None:
         fitted = np.where(rivals[:, None], first.params, plain)
     else:  # The plain start is the margins' fit, which is always valid.
-        fitted, ranges = plain, reach(likelihood, np.ptp(rows.x, axis=2)) * criterion.free
+        fitted, ranges = plain, max_abs_x(likelihood, np.ptp(rows.x, axis=2)) * criterion.free
         rivals |= has_weak_association(likelihood, first.cov_factor, ranges)
 
     trimmed, outlying = plain, (distance > tolerances.OUTLYING) & rivals[:, None]
@@ -77,16 +78,14 @@ def starting_points(
     return Starts(np.nonzero(wanted)[0], points[wanted])
 
 
-def has_weak_association(
-    likelihood: Likelihood, cov_factor: np.ndarray, ranges: np.ndarray
-) -> np.ndarray:
+def has_weak_association(likelihood: Likelihood, cov_factor: ArrayT, ranges: ArrayT) -> ArrayT:
     """Per data set: is an association parameter's standard error large, times its column's range?
 
     A small group can be matched by an infinite association, and often by one of either sign.
     """
-    joint = ~likelihood.marginal
-    errors = np.linalg.norm(cov_factor[:, joint], axis=2) * ranges[:, joint]
-    return ~(errors <= tolerances.WEAK_ASSOCIATION).all(1)
+    first = likelihood.marginal.sum()
+    errors = (cov_factor[..., first:, :] ** 2).sum(-1) ** 0.5 * ranges[..., first:]
+    return ~(errors <= tolerances.WEAK_ASSOCIATION).all(-1)
 
 
 def unit_weight(rows: Rows) -> np.ndarray:

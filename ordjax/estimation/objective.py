@@ -1,12 +1,15 @@
 """The penalised log-likelihood that a backend maximises, and what follows from its maximum."""
 
+from typing import Any
+
 import numpy as np
 
 from ordjax.backend.backends import Backend
-from ordjax.backend.problem import Problem, SolveResult
-from ordjax.core.coordinates import Coordinates, reach
+from ordjax.backend.problem import Problem
+from ordjax.core.arrays import AnyArray
+from ordjax.core.coordinates import Coordinates, max_abs_x
 from ordjax.core.likelihood import Likelihood
-from ordjax.core.newton import Criterion
+from ordjax.core.newton import Criterion, NewtonResult
 from ordjax.estimation.identification import ObservedLevels
 from ordjax.estimation.solution import Quadratic
 
@@ -36,7 +39,7 @@ def make_problems(
         linear_term = (penalty.linear_term[:, None] @ to_user)[:, 0]
     criterion = Criterion(
         observed.free,
-        np.broadcast_to(reach(likelihood, largest), start.shape),
+        np.broadcast_to(max_abs_x(likelihood, largest), start.shape),
         np.where(observed.weight > 0, observed.weight, 1),
         np.broadcast_to(matrix, (count, rest, rest)),
         np.broadcast_to(linear_term, (count, rest)),
@@ -66,18 +69,16 @@ def from_margins(likelihood: Likelihood, backend: Backend, problems: Problem) ->
     return problems._replace(guess=endpoint.params + np.nan_to_num(endpoint.step))
 
 
-def unpenalised(problems: Problem, result: SolveResult) -> np.ndarray:
+def unpenalised(criterion: Criterion, endpoint: NewtonResult) -> Any:
     """The log-likelihood at the endpoint: the objective with its penalty added back."""
-    criterion, endpoint = problems.criterion, result.endpoint
-    rest = endpoint.params[:, endpoint.params.shape[1] - criterion.linear_term.shape[1] :]
-    gradient = np.einsum("dij,dj->di", criterion.penalty, rest)
-    return endpoint.objective + np.einsum("di,di->d", gradient / 2 - criterion.linear_term, rest)
+    rest = endpoint.params[..., endpoint.params.shape[-1] - criterion.linear_term.shape[-1] :]
+    gradient = (criterion.penalty * rest[..., None, :]).sum(-1)
+    return endpoint.objective + ((gradient / 2 - criterion.linear_term) * rest).sum(-1)
 
 
-def effective_parameters(problems: Problem, cov_factor: np.ndarray) -> np.ndarray:
+def effective_parameters(criterion: Criterion, cov_factor: AnyArray) -> Any:
     """trace(H (H + P)^-1), for the information H and the penalty matrix P."""
-    criterion = problems.criterion
-    rest = cov_factor[:, cov_factor.shape[1] - criterion.linear_term.shape[1] :]
-    return criterion.free.sum(1) - (
-        ((criterion.penalty @ rest) * rest).sum((1, 2)) if criterion.penalty.any() else 0.0
-    )
+    rest = cov_factor[..., cov_factor.shape[-2] - criterion.linear_term.shape[-1] :, :]
+    if isinstance(criterion.penalty, np.ndarray) and not criterion.penalty.any():
+        return criterion.free.sum(-1) - 0.0
+    return criterion.free.sum(-1) - ((criterion.penalty @ rest) * rest).sum((-2, -1))

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ordjax.backend.plan import ExecutionPlan
+from ordjax.backend.resident import Resident
+from ordjax.core.arrays import ArrayT
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood
@@ -38,13 +40,19 @@ class Estimator(NamedTuple):
     """Does the penalty tell aliased columns apart?"""
     firth: bool = False
     penalty: Quadratic | None = None
+    resident: Resident | None = None
+    """What stays on the devices, if the plan is for replicates that are drawn there."""
+
+    def for_remainder(self, size: int, count: int) -> "Estimator":
+        """For that many data sets of that size, which a first pass has left over."""
+        return self._replace(plan=self.plan.for_remainder(size, count), resident=None)
 
 
 class Overrides(NamedTuple):
     """Settings that may differ by data set. An array's first axis has one entry, or one each."""
 
-    guess: np.ndarray | None = None
-    """Parameters to try first."""
+    guess: Any = None
+    """Parameters to try first, or for replicates a `Guess`."""
     fixed: np.ndarray | None = None
     """Parameters to hold at zero."""
     penalty: Quadratic | None = None
@@ -80,7 +88,7 @@ class Solution(NamedTuple):
     """Where the search ended: `params`, but finite throughout, and zero where dropped."""
     loglik: Numbers
     nobs: Numbers
-    df: Any
+    df: Numbers
     """The effective number of parameters."""
     status: Numbers
     iterations: Numbers
@@ -99,6 +107,8 @@ class Solution(NamedTuple):
     present: IfDetailed = None
     """Each outcome's levels that the data have, end to end."""
     standard: Standardised | None = None
+    summary: np.ndarray | Any = None
+    """Of replicates, their `Changes.summary`."""
 
 
 def in_user_units(
@@ -110,4 +120,10 @@ def in_user_units(
         band = np.pad(np.sqrt(band_variance), [(0, 0), (0, likelihood.size - likelihood.band)])
         directions = np.concatenate([directions, band[..., None]], axis=-1)
     params, cov_factor = standard.coordinates.restore(likelihood, standard.params, directions)
-    return params, np.sqrt(np.einsum("...ij,...ij->...i", cov_factor, cov_factor)), cov_factor
+    return params, row_squares(cov_factor) ** 0.5, cov_factor
+
+
+def row_squares(matrix: ArrayT) -> ArrayT:
+    if isinstance(matrix, np.ndarray):  # This needs no array of the squares.
+        return np.einsum("...ij,...ij->...i", matrix, matrix)
+    return (matrix * matrix).sum(-1)

@@ -17,6 +17,7 @@ from ordjax.core.likelihood import every_cell
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import as_matrix
+from ordjax.fitting.warm_start import OneMoreColumn
 
 Result = TypeVar("Result")
 
@@ -109,18 +110,15 @@ class AddedColumns:
     def _unit_scores(self) -> Any:
         return self._fit.by_unit(self._fit.row_scores())
 
-    def newton_step(self, candidates: np.ndarray) -> np.ndarray | None:
-        """Newton's first step from the fit with each candidate, if that step is short."""
-        (likelihood, coordinates, params), moments = self._fit.working, self.moments(candidates)
-        variance = np.where(np.isfinite(moments.variance), moments.variance, 0)
-        new = (
-            np.linalg.pinv(variance, hermitian=True) @ np.nan_to_num(moments.score)[..., None]
-        ).mT
-        new *= (abs(new) < 2).all(2, keepdims=True)
-        old = params + np.nan_to_num(new @ moments.crossed)[:, 0] @ self._fit.bread.factor.T
-        start = self._wider.placed(coordinates.restore(likelihood, old)[0])
-        start[:, self._wider.added] = new[:, 0]
-        return start
+    def first_step(self) -> OneMoreColumn:
+        """A start for each candidate's refit."""
+        return OneMoreColumn(
+            self._fit.working,
+            self._fit.bread.factor,
+            np.delete(self._linear, len(self.residuals), 0),
+            self.curvature.reshape(-1, len(self.weights)),
+            np.argsort(np.concatenate([self._wider.old, self._wider.added])),
+        )
 
     def impute(self, candidates: np.ndarray, gaps: np.ndarray) -> None:
         """Fill gaps that hold zero with each candidate's regression on the fit's columns."""

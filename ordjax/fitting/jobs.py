@@ -1,6 +1,7 @@
 """Fits of one model to many data sets, in chunks that fit in memory and keep every thread busy."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -8,7 +9,18 @@ import numpy as np
 
 from ordjax.backend import resources
 from ordjax.backend.batch import Batch, joined, select
-from ordjax.backend.plan import plan_for
+from ordjax.backend.plan import ExecutionPlan, Route, plan_for
+from ordjax.backend.replicates import (
+    OUTCOMES,
+    Changes,
+    Given,
+    Guess,
+    Pad,
+    Replicates,
+    Seeded,
+    Source,
+)
+from ordjax.backend.resident import Resident
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.layout import Layout
 from ordjax.estimation.score_statistic import score_statistics
@@ -25,17 +37,25 @@ from ordjax.estimation.solution import (
 )
 from ordjax.estimation.solve import solve
 from ordjax.fitting.settings import Settings
+from ordjax.penalties import Firth
 
 __all__ = [
     "BOUNDARY",
     "CONVERGED",
     "NOT_CONVERGED",
     "ONE_LEVEL",
+    "OUTCOMES",
     "STATUS_NAMES",
     "Batch",
+    "Changes",
+    "Given",
     "Job",
+    "Pad",
     "Quadratic",
+    "Replicates",
+    "Seeded",
     "Solution",
+    "Source",
     "joined",
     "map_chunks",
     "select",
@@ -50,7 +70,7 @@ class Job:
     Args:
         model: A layout, or the likelihood of a variant of one, which takes no penalty.
         longest: The most rows of any data set, if they differ.
-        varying: If the data sets have the same rows and outcomes, the columns of x that differ.
+        varying: If the data sets are `Replicates` of the same rows, theirs.
         one_off: The model is a variant that a check fits once.
     """
 
@@ -66,34 +86,74 @@ class Job:
         one_off: bool = False,
     ) -> None:
         self.likelihood = model.likelihood if isinstance(model, Layout) else model
-        self.size = max(size, 1)
-        plan = plan_for(self.likelihood, longest or size, count, varying, one_off)
+        self.size, self._varying = max(size, 1), varying
+        careful = isinstance(model, Layout) and isinstance(settings.penalty, Firth)
+        self._plan = partial(
+            plan_for,
+            self.likelihood,
+            longest or size,
+            count,
+            None if careful else varying,
+            one_off,
+            typical=self.size,
+        )
+        plan = self._plan()
         if isinstance(model, Layout):
             self.estimator = settings.estimator(model, plan)
         else:
             self.estimator = Estimator(model, plan, settings.constrain)
+        self._follow(plan)
+
+    @property
+    def details_are_cheap(self) -> bool:
+        """Would `detailed` fits cost no further transfers?"""
+        return self.estimator.resident is None or self.estimator.plan.on_cpu
 
     def solve(
         self,
-        batch: Batch,
+        batch: Batch | Replicates,
         *,
-        start: np.ndarray | None = None,
+        start: np.ndarray | Guess | None = None,
         fixed: np.ndarray | None = None,
         penalty: Quadratic | None = None,
         local: bool = False,
         detailed: bool = False,
     ) -> Solution:
         """Fit each data set. The arrays have a row for each, or one for all: see `Overrides`."""
+        resident = self.estimator.resident is not None
+        if isinstance(batch, Batch) and (resident or isinstance(start, Guess)):
+            batch = Replicates.of(batch, self._varying or ())
         overrides = Overrides(start, fixed, penalty, local, detailed)
-        solution = solve(self.estimator, batch, overrides)._replace(standard=None)
+        solution = self.solve_in_full(batch, overrides)._replace(standard=None)
         # A view would keep all of the kernel's output alive.
-        return jax.tree.map(np.copy, solution)
+        return solution if resident else jax.tree.map(np.copy, solution)
+
+    def solve_in_full(self, batch: Batch | Replicates, overrides: Overrides) -> Solution:
+        """With the standard coordinates. When a device runs out of memory, its calls are halved."""
+        estimator = self.estimator
+        try:
+            return solve(estimator, batch, overrides)
+        except Exception as error:
+            if not (resources.is_out_of_memory(error) and estimator.plan.memory):
+                raise
+            smaller = self._plan(memory=estimator.plan.memory / 2)
+            if smaller.memory >= estimator.plan.memory:
+                raise
+        self._follow(smaller)
+        return self.solve_in_full(batch, overrides)
 
     def score_statistics(
-        self, batch: Batch, params: np.ndarray, fixed: np.ndarray | None = None
+        self, batch: Batch | Replicates, params: np.ndarray, fixed: np.ndarray | None = None
     ) -> np.ndarray:
         """U' H^- U at each data set's parameters, for those that are not `fixed`."""
-        return score_statistics(self.estimator, batch, params, fixed)
+        estimator, batch = self.estimator, batch if isinstance(batch, Batch) else batch.batch()
+        if estimator.resident is not None:
+            estimator = estimator.for_remainder(self.size, len(batch))
+        return score_statistics(estimator, batch, params, fixed)
+
+    def _follow(self, plan: ExecutionPlan) -> None:
+        resident = Resident(plan) if plan.route is Route.RESIDENT else None
+        self.estimator = self.estimator._replace(plan=plan, resident=resident)
 
     def map(self, function: Callable[[range], Result], numbers: range) -> Iterator[Result]:
         """The function's result for each chunk of the data sets' numbers, in order."""

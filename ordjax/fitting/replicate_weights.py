@@ -62,6 +62,6 @@ def _refits(fit: Fitted, factors: np.ndarray) -> Solution:
     def refit(chunk: range) -> Solution:
         weights = factors[:, chunk].T.clip(0) * design.frequencies()
         batch = Batch.repeated(design.x, design.y, weights.ravel(), len(chunk))
-        return job.solve(batch, **arguments(weights))
+        return job.solve(batch, **arguments)
 
     return joined(job.map(refit, range(count)))

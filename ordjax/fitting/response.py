@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ordjax.backend import elementwise
-from ordjax.backend.rowwise import in_blocks, least_slack, map_rows
-from ordjax.core.likelihood import Likelihood
+from ordjax.backend.rowwise import in_blocks, map_rows, row_slack
+from ordjax.core.likelihood import Likelihood, every_cell
 from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
 from ordjax.errors import ModelError
+from ordjax.fitting import outcome_draws
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells, Events
@@ -184,22 +185,18 @@ class Response:
         self._require_valid()
         return self.raw_probabilities().clip(0)
 
-    def sampler(self) -> Callable[[np.ndarray], np.ndarray]:
-        """From uniform numbers (data sets, rows) to codes (outcomes, data sets * rows)."""
+    def sampler(self) -> outcome_draws.Cells | outcome_draws.ManyLevels:
+        """What draws outcomes at these rows."""
         likelihood = self.likelihood
         if likelihood.band:
             self._require_valid()
-            quantile = LINKS[likelihood.margins[0].link].quantile
-            return lambda uniform: self.cuts_above(0, quantile(1 - uniform, np)).reshape(1, -1)
-        edges = self.valid_probabilities().T.cumsum(0)[:-1]
+            return outcome_draws.ManyLevels(self._levels_at, self.rows)
+        edges, codes = self.valid_probabilities().T.cumsum(0)[:-1], every_cell(likelihood.levels)
+        return outcome_draws.Cells(edges, codes, np.zeros((len(codes), self.rows), np.int32))
 
-        def by_comparison(uniform: np.ndarray) -> np.ndarray:
-            cell = sum((uniform >= edge for edge in edges), np.zeros(uniform.shape, np.int32))
-            if len(likelihood.levels) == 1:
-                return cell.reshape(1, -1)
-            return np.stack(np.divmod(cell.ravel(), np.int32(likelihood.levels[1])))
-
-        return by_comparison
+    def _levels_at(self, uniform: np.ndarray) -> np.ndarray:
+        latent = LINKS[self.likelihood.margins[0].link].quantile(1 - uniform, np)
+        return self.cuts_above(0, latent)[:, None]
 
     def _require_valid(self) -> None:
         if self.invalid().any():
@@ -230,7 +227,7 @@ def invalid_rows(likelihood: Likelihood, params: np.ndarray, x: np.ndarray) -> n
     """Which rows have a negative probability, found without computing them all."""
     if not likelihood.can_be_invalid:
         return np.zeros(x.shape[1], bool)
-    return least_slack(likelihood, params, x) < _NEGATIVE
+    return row_slack(likelihood, params, x) < _NEGATIVE
 
 
 def _linearised(events: Events, params: np.ndarray, x: np.ndarray) -> Quantity:

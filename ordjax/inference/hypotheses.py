@@ -7,7 +7,7 @@ import scipy
 
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Maximum
-from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Job, Solution
+from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Job, Replicates, Solution
 from ordjax.fitting.quantity import Gap, Quantity
 
 TESTS = ("wald", "score", "lr")
@@ -74,9 +74,14 @@ def wald_of_parameters(fit: Estimates, tested: np.ndarray) -> ChiSquare:
 
 
 def wald_of_each(fits: Solution, tested: np.ndarray) -> ChiSquare:
-    """For `detailed` fits of many data sets, each leaving out the parameters that it dropped."""
+    """For fits of many data sets, each leaving out the parameters that it dropped.
+
+    To test more than one parameter, they must be `detailed`.
+    """
     live = ~fits.dropped[:, tested]
     estimate = np.where(np.isnan(fits.se[:, tested]), np.nan, fits.params[:, tested])
+    if live.shape[1] == 1:
+        return ChiSquare(np.where(live, (estimate / fits.se[:, tested]) ** 2, 0)[:, 0], live.sum(1))
     factor = np.where(live[..., None], fits.cov_factor[:, tested], 0)
     statistic = wald(np.where(live, estimate, 0), factor).statistic
     return ChiSquare(statistic, live.sum(1))
@@ -90,7 +95,7 @@ def likelihood_ratio(full: Maximum | Solution, restricted: Maximum | Solution) -
 
 def restricted_test(
     job: Job,
-    batch: Batch,
+    batch: Batch | Replicates,
     full: Maximum | Solution,
     tested: np.ndarray,
     test: str = "lr",

@@ -1,6 +1,5 @@
-"""Random numbers that depend on a replicate's number and the seed, and on nothing else."""
+"""The numbers, seeds and observations from which replicates are drawn."""
 
-from collections.abc import Callable
 from numbers import Integral
 
 import numpy as np
@@ -26,37 +25,6 @@ def as_seed(seed: int | None) -> int:
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
         raise ModelError(f"seed must be a whole number from zero up, or None, not {seed!r}.")
     return int(np.random.default_rng().integers(2**63) if seed is None else seed)
-
-
-def drawn(
-    seed: int, replicates: range, size: int, draw: Callable[[np.random.Generator, int], np.ndarray]
-) -> np.ndarray:
-    """`draw(generator, count)` for some replicates, of about `size` numbers each.
-
-    Replicates share a stream in fixed groups, since starting one costs more than a short draw.
-    """
-    group = max(1, 8192 // size)
-    streams = range(replicates.start // group, -(-replicates.stop // group))
-    values = [draw(np.random.default_rng([seed, stream]), group) for stream in streams]
-    return np.concatenate(values)[replicates.start % group :][: len(replicates)]
-
-
-def uniform(seed: int, replicates: range, size: int) -> np.ndarray:
-    """Uniform numbers (replicates, size)."""
-    return drawn(seed, replicates, size, lambda rng, count: rng.random((count, size)))
-
-
-def tables(
-    seed: int, replicates: range, totals: np.ndarray, probabilities: np.ndarray
-) -> np.ndarray:
-    """Multinomial counts (replicates, rows * cells) with the rows' totals."""
-    shares = probabilities / probabilities.sum(1, keepdims=True)
-
-    def draw(rng: np.random.Generator, count: int) -> np.ndarray:
-        counts = rng.multinomial(totals, shares, (count, len(totals)))
-        return counts.reshape(count, -1).astype(float)
-
-    return drawn(seed, replicates, probabilities.size, draw)
 
 
 def observations(fit: Fitted, purpose: str) -> np.ndarray:

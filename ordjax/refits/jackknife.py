@@ -8,7 +8,7 @@ import pandas as pd
 
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import joined
+from ordjax.fitting.jobs import Changes, Given, joined
 from ordjax.refits import resampling
 from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
@@ -39,10 +39,10 @@ def jackknife(fit: Fitted, *, cluster: Any = None, progress: bool | None = None)
     units = resampling.units(fit, "A jackknife", cluster, merge=False)
     count = len(units.copies)
 
-    def copies(left_out: range) -> np.ndarray:
-        return units.copies - np.eye(len(left_out), count, left_out.start)
+    def without(left_out: range) -> Changes:
+        return Changes(units.weights(units.copies - np.eye(len(left_out), count, left_out.start)))
 
-    parts = resampling.reweighted(fit, units, range(count), copies)
+    parts = resampling.reweighted(fit, units, range(count), Given(), without)
     parts = with_progress(parts, count, progress, lambda part: len(part[0]))
     keys = fit.design.kept(fit.design.frame.index)
     if units.clustered:

@@ -141,7 +141,7 @@ def fit_weight_columns(
             values = columns(which)
             batch = Batch.repeated(whole.x, whole.y, values.ravel(), len(which))
             keys = matrix.index[which.start : which.stop]
-            block = Block.of(whole.layout, job.solve(batch, **arguments(values)), keys)
+            block = Block.of(whole.layout, job.solve(batch, **arguments), keys)
             return Fits([block], notes=whole.notes)
 
         yield from job.map(refit, range(count))

@@ -1,18 +1,30 @@
 """A permutation test of a term."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 import pandas as pd
 
+from ordjax.core import variates
+from ordjax.core.arrays import AnyArray, namespace, take
 from ordjax.design.design import stacked
 from ordjax.design.terms import term_mask
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import CONVERGED, STATUS_NAMES, Batch, Job, joined
+from ordjax.fitting.jobs import (
+    CONVERGED,
+    STATUS_NAMES,
+    Batch,
+    Changes,
+    Job,
+    Pad,
+    Replicates,
+    Seeded,
+    joined,
+)
 from ordjax.inference.hypotheses import likelihood_ratio, restricted_test
 from ordjax.refits import draws
 from ordjax.refits.progress import with_progress
@@ -93,22 +105,20 @@ def permutation_test(
     fit.require_resampling("A permutation test")
     rows = draws.written_out(draws.observations(fit, "A permutation test"))
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
-    shuffle, among, unit = _shuffler(fit, x[moved], rows, strata)
+    layers, first, unit, among = _exchangeable(fit, x[moved], rows, strata)
     kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
     ((observed,), *_), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
     if np.isnan(observed):
         raise ModelError(
             f"A permutation test needs the fits with and without {term!r} to converge."
         )
-    job = Job(fit.layout, fit.settings, len(numbers), len(rows))
+    varying, source = tuple(moved.tolist()), Shuffles.of(x[moved], kept, layers, first, unit)
+    shuffled = Replicates(Batch.single(x, y, None), varying, source, Seeded(stream, numbers))
+    job = Job(fit.layout, fit.settings, len(numbers), len(rows), varying=varying)
     start = null.point if null.status[0] == CONVERGED else None
 
     def refit(chunk: range) -> tuple[np.ndarray, np.ndarray]:
-        order = draws.drawn(stream, chunk, len(rows), shuffle)
-        columns = np.tile(x, len(chunk))
-        columns[moved] = (kept[:, None] + (x[moved] - kept)[:, order]).reshape(len(moved), -1)
-        batch = Batch.repeated(columns, y, None, len(chunk))
-        fits = job.solve(batch, start=start, fixed=~fit.kept[None])
+        fits = job.solve(shuffled.numbered(chunk), start=start, fixed=~fit.kept[None])
         return likelihood_ratio(fits, null), fits.status
 
     chunks = with_progress(job.map(refit, numbers), len(numbers), progress, lambda c: len(c[0]))
@@ -132,10 +142,10 @@ def _explained(term: np.ndarray, others: np.ndarray, unit: np.ndarray) -> np.nda
     return (basis @ np.linalg.lstsq(basis, (term - term.mean(1, keepdims=True)).T)[0]).T
 
 
-def _shuffler(
+def _exchangeable(
     fit: Fitted, term: np.ndarray, rows: np.ndarray, strata: Any
-) -> tuple[Callable[[np.random.Generator, int], np.ndarray], str, np.ndarray]:
-    """A draw of the row that each row takes its value from, that in words, and each row's unit."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
+    """Each unit's set of exchange and first row, each row's unit, and all that in words."""
     layers = stratum_codes(fit.design, strata)[rows]
     unit = first = np.arange(len(rows))
     among = "among all observations" if strata is None else "among the observations of each stratum"
@@ -150,10 +160,50 @@ def _shuffler(
         else:
             layers = layers * len(leaders) + clusters
             among = "among the observations of each cluster"
-    layers = np.unique(layers[first], return_inverse=True)[1]
-    place = np.argsort(np.argsort(layers, kind="stable"))[unit]
+    return np.unique(layers[first], return_inverse=True)[1], first, unit, among
 
-    def shuffle(rng: np.random.Generator, count: int) -> np.ndarray:
-        return first[np.argsort(layers + rng.random((count, len(first))), axis=1)[:, place]]
 
-    return shuffle, among, unit
+class Shuffles(NamedTuple):
+    """The `Source` of permuted columns.
+
+    One sort orders the units by their set and then at random. A unit's key holds the set's number,
+    random bits, and its own number, from the highest bit down.
+    """
+
+    complements: AnyArray
+    """(units): of the keys without their random bits. So padding sorts last."""
+    random_bits: AnyArray
+    number_bits: AnyArray
+    place: AnyArray
+    """(rows): where its unit lies when the units are sorted by set."""
+    kept: AnyArray
+    """(columns, rows)."""
+    exchanged: AnyArray
+    """(columns, units)."""
+
+    @classmethod
+    def of(
+        cls,
+        term: np.ndarray,
+        kept: np.ndarray,
+        sets: np.ndarray,
+        first: np.ndarray,
+        unit: np.ndarray,
+    ) -> Self:
+        below_set, number_bits = (
+            63 - int(sets.max()).bit_length(),
+            (1 << len(sets).bit_length()) - 1,
+        )
+        keys = (sets << below_set | np.arange(len(sets))).astype(np.uint64)
+        masks = np.array([(1 << below_set) - 1 - number_bits, number_bits], np.uint64)
+        place = np.argsort(np.argsort(sets, kind="stable"))[unit]
+        return cls(~keys, masks[0], masks[1], place, kept, (term - kept)[:, first])
+
+    def draw(self, streams: AnyArray) -> Changes:
+        random = variates.leading_bits(streams, len(self.complements)) & self.random_bits
+        keys = namespace(streams).sort(~self.complements | random, axis=1, stable=False)
+        units = (take(keys, self.place) & self.number_bits).astype(np.int32)
+        return Changes(columns=self.kept + take(self.exchanged, units).swapaxes(0, 1))
+
+    def padded(self, pad: Pad) -> Self:
+        return jax.tree.map(lambda array: pad(array) if array.ndim else array, self)

@@ -1,19 +1,54 @@
 """Tests of candidate columns that refit the model to the rows that have each."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ordjax.fitting.added_columns import AddedColumns
+from ordjax.core.arrays import AnyArray, as_floats, namespace
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job, joined, select
+from ordjax.fitting.jobs import STATUS_NAMES, Batch, Changes, Job, Pad, Replicates, joined, select
+from ordjax.fitting.warm_start import OneMoreColumn
 from ordjax.inference.hypotheses import ChiSquare, likelihood_ratio, restricted_test, wald_of_each
 
 CONSTANT, ALIASED = "constant", "aliased"
 
 
-class RefitScan(NamedTuple):
+class Candidates(NamedTuple):
+    """The `Source` whose items are candidates (count, rows), of the type that they are stored in.
+
+    They share one column of a batch, so each is centred and divided by its range. Its summary is
+    that range and the number of its missing values.
+    """
+
+    weights: AnyArray
+    """(rows), all positive."""
+    factors: AnyArray
+    """(varying columns, rows): each of those columns is the candidate times its factor."""
+
+    def draw(self, items: AnyArray) -> Changes:
+        xp, values, used = namespace(items), as_floats(items), self.weights > 0
+        known = used & xp.isfinite(values) if items.dtype.kind == "f" else used[None]
+        low = xp.where(known, values, np.inf).min(1, keepdims=True)
+        ranges = (xp.where(known, values, -np.inf).max(1, keepdims=True) - low).clip(0)
+        values, count = xp.where(known, values - low, 0), known.sum(1, keepdims=True)
+        values = values - values.sum(1, keepdims=True) / count.clip(1)
+        values = xp.where(known, values * (1 / xp.where(ranges > 0, ranges, 1)), 0)
+        complete = items.dtype.kind != "f" or (xp is np and known.all())
+        return Changes(
+            weights=None if complete else known * self.weights,
+            columns=values[:, None] * self.factors,
+            summary=xp.hstack([ranges, xp.broadcast_to(used.sum() - count, ranges.shape)]),
+        )
+
+    def padded(self, pad: Pad) -> Self:
+        return self._replace(weights=pad(self.weights), factors=pad(self.factors))
+
+
+@dataclass(frozen=True, eq=False)
+class RefitScan:
     """Candidates are arrays (rows, count), with NaN where missing."""
 
     fit: Fitted
@@ -21,32 +56,27 @@ class RefitScan(NamedTuple):
 
     def job(self, count: int, shared: bool = True) -> Job:
         """With `shared`, it makes use of the columns and outcomes that all the refits have."""
-        varying = (
-            tuple(i for i, row in enumerate(self.wider.sources) if row < 0) if shared else None
-        )
+        varying = self._replicates.varying if shared else None
         return Job(
             self.wider.likelihood, self.fit.settings, count, self.fit.design.size, varying=varying
         )
 
     def tests(
-        self, job: Job, test: str, first_step: AddedColumns | None, candidates: np.ndarray
+        self, job: Job, test: str, first_step: OneMoreColumn | None, candidates: np.ndarray
     ) -> dict[str, np.ndarray]:
         """The table's columns for the "wald" or the "lr" test."""
-        values, ranges, known = _rescaled(candidates)
-        missing, added = self.fit.design.size - np.count_nonzero(known, 1), self.wider.added
-        incomplete, fixed = np.flatnonzero(missing), np.tile(self._dropped, (len(values), 1))
-        fixed[np.ix_(ranges == 0, added)] = True
-        start = self._start if first_step is None else first_step.newton_step(values.T)
-        fits = job.solve(self._batch(values, known), start=start, fixed=fixed, detailed=True)
+        added, start = self.wider.added, first_step or self._start
+        fits = job.solve(
+            self._with(candidates), start=start, fixed=self._dropped[None], detailed=len(added) > 1
+        )
+        ranges, missing = fits.summary[:, 0], fits.summary[:, 1].astype(int)
+        incomplete = np.flatnonzero(missing)
         if test == "wald":
             statistic = wald_of_each(fits, added).statistic
         else:
             statistic = likelihood_ratio(fits, self.fit.maximum)
         if test == "lr" and len(incomplete):  # Their null fits have fewer rows too.
-            batch, full = (
-                self._batch(values[incomplete], known[incomplete]),
-                select(fits, incomplete),
-            )
+            batch, full = self._with(candidates[:, incomplete]), select(fits, incomplete)
             statistic[incomplete] = restricted_test(
                 job, batch, full, self._tested, "lr", self._start
             )[0].statistic
@@ -63,7 +93,7 @@ class RefitScan(NamedTuple):
         status = np.select(
             [ranges == 0, aliased & (names != "one level")], [CONSTANT, ALIASED], names
         )
-        columns |= ChiSquare(statistic, np.full(len(values), len(added))).columns()
+        columns |= ChiSquare(statistic, np.full(len(ranges), len(added))).columns()
         return columns | {"missing": missing, "status": status}
 
     def score_statistics(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,8 +104,7 @@ class RefitScan(NamedTuple):
         )
 
         def refit(numbers: range) -> tuple[np.ndarray, np.ndarray]:
-            values, _, known = _rescaled(candidates[:, numbers.start : numbers.stop])
-            batch = self._batch(values, known)
+            batch = self._with(candidates[:, numbers.start : numbers.stop]).batch()
             test, null = restricted_test(job, batch, full, self._tested, "score", self._start)
             return test.statistic, null.status
 
@@ -92,32 +121,16 @@ class RefitScan(NamedTuple):
         return self.wider.placed(~self.fit.kept)
 
     @property
-    def _start(self) -> np.ndarray | None:
+    def _start(self) -> Any:
         return self.wider.placed(self.fit.point)[None] if self.fit.status == "converged" else None
 
-    def _batch(self, values: np.ndarray, known: np.ndarray) -> Batch:
-        design = self.fit.design
-        weights = design.weights if known.all() else (known * design.frequencies()).ravel()
-        return Batch.repeated(
-            self.wider.x(design.x, [values.ravel()]), design.y, weights, len(values)
-        )
+    def _with(self, candidates: np.ndarray) -> Replicates:
+        return replace(self._replicates, items=candidates.T)
 
-
-def _rescaled(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Candidates (count, rows) on the range 0 to 1, their former ranges, and where they are known.
-
-    They share one column of a batch, and so need the same origin and unit.
-    """
-    values = np.empty(candidates.shape[::-1])
-    for first in range(0, len(candidates), 512):  # A transpose in tiles stays in the cache.
-        values[:, first : first + 512] = candidates[first : first + 512].T
-    known = np.isfinite(values)
-    if not (complete := known.all()):
-        values[~known] = np.nan
-    low, high = np.nan_to_num(np.fmin.reduce(values, 1)), np.nan_to_num(np.fmax.reduce(values, 1))
-    values -= low[:, None]
-    values *= 1 / np.where(low < high, high - low, 1)[:, None]
-    if not complete:
-        means = np.nansum(values, 1) / np.maximum(known.sum(1), 1)
-        values = np.where(known, values, means[:, None])
-    return values, high - low, known
+    @cached_property
+    def _replicates(self) -> Replicates:
+        design, varying = self.fit.design, np.flatnonzero(np.array(self.wider.sources) < 0)
+        like_a_candidate = (np.arange(design.size) == 0).astype(float)
+        base = Batch.single(self.wider.x(design.x, [like_a_candidate]), design.y, design.weights)
+        source = Candidates(design.frequencies(), np.ones((len(varying), design.size)))
+        return Replicates(base, tuple(varying.tolist()), source, None)

@@ -2,22 +2,38 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
-import pandas as pd
 
+from ordjax.core import variates
+from ordjax.core.arrays import AnyArray, take, tally
 from ordjax.core.likelihood import every_cell
 from ordjax.design.design import Design
 from ordjax.design.grouping import group_codes, patterns
 from ordjax.errors import ModelError
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import Batch, Job, Solution
+from ordjax.fitting.jobs import (
+    OUTCOMES,
+    Batch,
+    Changes,
+    Job,
+    Pad,
+    Replicates,
+    Seeded,
+    Solution,
+    Source,
+)
+from ordjax.fitting.outcome_draws import Cells, Counts
 from ordjax.fitting.response import Response
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.warm_start import warm_start
 from ordjax.refits import draws
+
+_COPIES_PER_COUNT = 24
+"""Drawing a binomial count takes about as long as drawing so many copies."""
 
 
 class Units(NamedTuple):
@@ -78,41 +94,80 @@ def stratum_codes(design: Design, strata: Any) -> np.ndarray:
     return np.zeros(design.size, int) if strata is None else group_codes(design, strata, "strata")
 
 
-def redraw(units: Units, rng: np.random.Generator, count: int) -> np.ndarray:
-    """Copies (count, units), drawn with replacement within each stratum."""
-    size, total = len(units.copies), units.copies.sum()
-    # With many copies of each unit, drawing their counts is quicker than drawing every copy.
-    if total > 8 * size:
-        copies = np.empty((count, size))
-        for members in pd.Series(units.strata).groupby(units.strata).indices.values():
-            counts = units.copies[members]
-            copies[:, members] = rng.multinomial(counts.sum(), counts / counts.sum(), count)
-        return copies
-    if not units.strata.any():
-        chosen: Any = rng.integers(total, size=(count, total), dtype=np.int32)
-        chosen = chosen if total == size else np.repeat(np.arange(size), units.copies)[chosen]
-    else:
-        order = np.argsort(units.strata, kind="stable")
-        pool = np.repeat(order, units.copies[order])
-        sizes = np.bincount(units.strata, units.copies).astype(int)
-        starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
-        chosen = pool[starts + rng.integers(np.repeat(sizes, sizes), size=(count, total))]
-    keys = chosen + size * np.arange(count)[:, None]
-    return np.bincount(keys.ravel(), minlength=count * size).reshape(count, size)
+class EachCopy(NamedTuple):
+    """Draws every copy from its stratum. The arrays have an entry per copy, sorted by stratum."""
+
+    units: AnyArray
+    starts: AnyArray
+    sizes: AnyArray
+    """Of the copy's stratum."""
+
+    def copies(self, streams: AnyArray, count: int) -> Any:
+        """Of `count` units, as (replicates, count)."""
+        place = (variates.uniform(streams, len(self.units)) * self.sizes).astype(np.int32)
+        chosen = take(self.units[None], self.starts + place)[0]
+        return tally(chosen, (self.sizes > 0).astype(np.int32), count)
+
+
+class EachCount(NamedTuple):
+    """Draws how many copies each unit gets, which is quicker if they are many."""
+
+    table: AnyArray
+    """(strata, their units): the copies in the data."""
+    stratum: AnyArray
+    place: AnyArray
+    """With `stratum`, where each unit lies in the table."""
+
+    def copies(self, streams: AnyArray, count: int) -> Any:
+        counts = variates.multinomial(streams, self.table.sum(1), self.table)
+        return counts[:, self.stratum, self.place]
+
+
+class Resampling(NamedTuple):
+    """The `Source` that draws units with replacement within each stratum."""
+
+    method: EachCopy | EachCount
+    unit: Any
+    """Of each row, if they are clustered."""
+    share: AnyArray
+
+    @classmethod
+    def of(cls, units: Units) -> Self:
+        order, members = np.argsort(units.strata, kind="stable"), np.bincount(units.strata)
+        method: EachCopy | EachCount
+        if units.copies.sum() > _COPIES_PER_COUNT * len(members) * members.max():
+            place = np.argsort(order) - (members.cumsum() - members)[units.strata]
+            method = EachCount(np.zeros((len(members), members.max())), units.strata, place)
+            method.table[units.strata, place] = units.copies
+        else:
+            sizes = np.bincount(units.strata, units.copies).astype(int)
+            arrays = (
+                order.repeat(units.copies[order]),
+                *np.repeat([sizes.cumsum() - sizes, sizes], sizes, 1),
+            )
+            method = EachCopy(*np.array(arrays, np.int32))
+        return cls(method, units.unit if units.clustered else None, units.share)
+
+    def draw(self, streams: AnyArray) -> Changes:
+        copies = self.method.copies(streams, len(self.share))
+        return Changes(
+            weights=(copies if self.unit is None else take(copies, self.unit)) * self.share
+        )
+
+    def padded(self, pad: Pad) -> Self:
+        return jax.tree.map(pad, self)
 
 
 def reweighted(
-    fit: Fitted, units: Units, numbers: range, copies: Callable[[range], np.ndarray]
+    fit: Fitted, units: Units, numbers: range, source: Source, items: Callable[[range], Any]
 ) -> Iterator[tuple[range, Solution]]:
-    """The fit with other numbers of copies of the units, chunk by chunk."""
+    """The fit under other weights, chunk by chunk. The source gets the items of each chunk."""
     x, y = [column[units.rows] for column in fit.design.x], fit.design.y[:, units.rows]
+    base, arguments = Batch.single(x, y, None), warm_start(fit, units.rows, len(numbers))
     job = Job(fit.layout, fit.settings, len(numbers), len(units.rows), varying=())
-    arguments = warm_start(fit, units.rows, len(numbers))
 
     def refit(chunk: range) -> tuple[range, Solution]:
-        weights = units.weights(copies(chunk))
-        batch = Batch.repeated(x, y, weights.ravel(), len(chunk))
-        return chunk, job.solve(batch, **arguments(weights))
+        return chunk, job.solve(Replicates(base, (), source, items(chunk)), **arguments)
 
     return job.map(refit, numbers)
 
@@ -126,16 +181,12 @@ class Resamples:
     seed: int
 
     def refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
-        return reweighted(self.fit, self.units, numbers, self._copies)
+        return reweighted(self.fit, self.units, numbers, self._source, partial(Seeded, self.seed))
 
     def rows_of(self, number: int) -> tuple[Design, Sampling]:
         """One replicate as data of its own. Each copy of a cluster is a cluster."""
-        (copies,), design, units = (
-            self._copies(range(number, number + 1)),
-            self.fit.design,
-            self.units,
-        )
-        sampling, repeats = self.fit.sampling, copies.astype(int)[units.unit]
+        design, units, sampling = self.fit.design, self.units, self.fit.sampling
+        repeats = self.copies(range(number, number + 1))[0, units.unit]
         if design.weights is not None and not (units.clustered or sampling.weighted):
             rows, weights = units.rows[repeats > 0], repeats[repeats > 0].astype(float)
             return design.resampled(rows, design.y[:, rows], weights), sampling
@@ -146,8 +197,14 @@ class Resamples:
         rows, weights = units.rows[each], None if design.weights is None else units.share[each]
         return design.resampled(rows, design.y[:, rows], weights), sampling
 
-    def _copies(self, numbers: range) -> np.ndarray:
-        return draws.drawn(self.seed, numbers, len(self.units.copies), partial(redraw, self.units))
+    def copies(self, numbers: range) -> np.ndarray:
+        """Of each unit, as (replicates, units)."""
+        streams = Seeded(self.seed, numbers).streams()
+        return self._source.method.copies(streams, len(self.units.copies)).astype(int)
+
+    @cached_property
+    def _source(self) -> Resampling:
+        return Resampling.of(self.units)
 
 
 class Resimulations:
@@ -168,38 +225,35 @@ class Resimulations:
         self._response = Response(fit, [column[drawn_at] for column in design.x], len(drawn_at))
 
     def refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
-        fit, size, draw = self.fit, len(self._rows), self._drawing()
-        x = [column[self._rows] for column in fit.design.x]
+        fit, replicates = self.fit, self._replicates
         job = Job(
-            fit.layout, fit.settings, len(numbers), size, varying=() if self._as_table else None
+            fit.layout, fit.settings, len(numbers), replicates.size, varying=replicates.varying
         )
 
         def refit(chunk: range) -> tuple[range, Solution]:
-            return chunk, job.solve(Batch(x, *draw(chunk), np.full(len(chunk), size)), **fit.near)
+            return chunk, job.solve(replicates.numbered(chunk), **fit.near)
 
         return job.map(refit, numbers)
 
     def rows_of(self, number: int) -> tuple[Design, Sampling]:
-        y, weights = self._drawing()(range(number, number + 1))
-        used = slice(None) if weights is None else weights > 0
-        counts = None if weights is None else weights[used]
-        return self.fit.design.resampled(self._rows[used], y[:, used], counts), self.fit.sampling
+        batch = self._replicates.numbered(range(number, number + 1)).batch()
+        used = slice(None) if batch.weights is None else batch.weights > 0
+        counts = None if batch.weights is None else batch.weights[used]
+        design = self.fit.design.resampled(self._rows[used], batch.y[:, used], counts)
+        return design, self.fit.sampling
 
-    def _drawing(self) -> Callable[[range], tuple[np.ndarray, np.ndarray | None]]:
-        """From some replicates' numbers to their outcomes and weights."""
-        levels, missing = self.fit.likelihood.levels, self.fit.design.missing[:, self._rows]
-        absent = np.array(levels, np.int32)[:, None]
+    @cached_property
+    def _replicates(self) -> Replicates:
+        design, levels, rows = self.fit.design, self.fit.likelihood.levels, self._rows
+        floor = design.missing[:, rows] * np.array(levels, np.int32)[:, None]
+        source: Source
         if self._as_table:
-            probabilities = self._response.valid_probabilities()
-            y = np.where(missing, absent, np.tile(every_cell(levels), len(self._totals)))
-            return lambda numbers: (
-                y,
-                draws.tables(self._seed, numbers, self._totals, probabilities).ravel(),
-            )
-        sample = self._response.sampler()
-
-        def draw(numbers: range) -> tuple[np.ndarray, None]:
-            codes = sample(draws.uniform(self._seed, numbers, len(self._rows)))
-            return np.where(np.tile(missing, len(numbers)), absent, codes), None
-
-        return draw
+            y = np.maximum(floor, np.tile(every_cell(levels), len(self._totals)))
+            source = Counts(self._totals.astype(float), self._response.valid_probabilities())
+        else:
+            y, source = design.y[:, rows], self._response.sampler()
+            source = source._replace(floor=floor) if isinstance(source, Cells) else source
+        base = Batch.single([column[rows] for column in design.x], y, None)
+        return Replicates(
+            base, () if self._as_table else (OUTCOMES,), source, Seeded(self._seed, range(0))
+        )

@@ -92,5 +92,7 @@ def _tables(fit: Fitted, wider: Extension, matrix: Matrix, test: str) -> Iterato
         return added.map(scored, count)
     ordinary = fit.status == "converged" and not fit.layout.many_levels
     job = refits.job(count)
-    tests = partial(refits.tests, job, test, AddedColumns(fit, wider) if ordinary else None)
+    tests = partial(
+        refits.tests, job, test, AddedColumns(fit, wider).first_step() if ordinary else None
+    )
     return job.map(lambda which: _table(fit, matrix, which, tests), range(count))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ordjax.core.coordinates import reach
+from ordjax.core.coordinates import max_abs_x
 from ordjax.design.layout import Layout
 from ordjax.errors import ModelError, choose
 from ordjax.fitting.fitted import Maximum
-from ordjax.fitting.jobs import Batch, Job, Quadratic, Solution
+from ordjax.fitting.jobs import Batch, Job, Quadratic, Replicates, Solution
 from ordjax.inference.hypotheses import ChiSquare, likelihood_ratio, restricted_test, wald_of_each
 
 _SIDES = {"two-sided": 0, "greater": 1, "less": -1}
@@ -48,13 +48,19 @@ class Null(NamedTuple):
         return wald_of_each(fits._replace(params=fits.params - self.value), tested)
 
     def likelihood_ratio(
-        self, layout: Layout, job: Job, batch: Batch, full: Maximum | Solution, tested: np.ndarray
+        self,
+        layout: Layout,
+        job: Job,
+        batch: Batch | Replicates,
+        full: Maximum | Solution,
+        tested: np.ndarray,
     ) -> ChiSquare:
         if not self.value:
             return restricted_test(job, batch, full, tested)[0]
         dropped = np.atleast_2d(full.dropped)
-        weight = batch.weight(job.likelihood.levels).max()
-        largest = reach(job.likelihood, np.array([abs(column).max() for column in batch.x]))
+        first = batch.dataset(0)
+        weight = first.weight(job.likelihood.levels)[0]
+        largest = max_abs_x(job.likelihood, np.array([abs(column).max() for column in first.x]))
         strength = (_STRENGTH * weight * largest**2 * tested)[layout.folded :]
         penalty = Quadratic(np.diag(strength)[None], self.value * strength[None])
         held = job.solve(batch, fixed=dropped, penalty=penalty)

@@ -60,7 +60,7 @@ class _Test:
 
         def p_values(chunk: range) -> np.ndarray:
             batch = analysis.batch(source.draw(chunk), len(chunk))
-            fits = job.solve(batch, detailed=True)
+            fits = job.solve(batch, detailed=tested.sum() > 1 or job.details_are_cheap)
             if self.test == "wald":
                 test = null.wald(fits, tested)
             else:

@@ -1,5 +1,6 @@
 """What a study's fits estimate: parameters, odds ratios, probabilities or any function."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,11 @@ class Run(NamedTuple):
     solution: Solution
     lr: np.ndarray | None
     """For each replicate and parameter, the p-value of its likelihood ratio test."""
+    refit: Callable[[], Solution]
+
+    def detailed(self) -> Solution:
+        """With the covariances, which an accelerator sends only on request."""
+        return self.refit() if self.solution.cov_factor is None else self.solution
 
 
 class Quantities(NamedTuple):
@@ -53,7 +59,7 @@ def _nothing(run: Run) -> Quantities:
 
 
 def _log_odds_ratios(run: Run) -> Quantities:
-    truth, layout, solution = run.scenario.truth, run.layout, run.solution
+    truth, layout, solution = run.scenario.truth, run.layout, run.detailed()
     if not (truth.likelihood.has_odds_ratios and layout.likelihood.has_odds_ratios):
         raise ModelError(
             "Odds ratios need the logit link without scale terms, in the truth and the analysis."
@@ -75,7 +81,7 @@ def _log_odds_ratios(run: Run) -> Quantities:
 
 
 def _probabilities(run: Run, data: Any) -> Quantities:
-    scenario, layout, solution = run.scenario, run.layout, run.solution
+    scenario, layout, solution = run.scenario, run.layout, run.detailed()
     truth, likelihood = scenario.truth, layout.likelihood
     frame = Frame(scenario.covariates if data is None else data)
     cells = cell_names(layout).tolist()
@@ -104,5 +110,5 @@ def _function(run: Run, function: Function) -> Quantities:
     # The truth goes through the function as one more replicate.
     points = np.vstack([run.solution.params, run.true])
     labels, values, gradients, read = linearise(function, pd.Index(names(run.layout)), points)
-    se = standard_errors(run.solution, gradients[:-1], read)
+    se = standard_errors(run.detailed(), gradients[:-1], read)
     return Quantities(list(map(str, labels)), values[-1], values[:-1], se)

@@ -1,12 +1,13 @@
 """A scenario's replicates, as the batches that analysis models fit."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ordjax.core import variates
 from ordjax.core.likelihood import every_cell
 from ordjax.design import formulas
 from ordjax.design.design import Design, build
@@ -15,7 +16,8 @@ from ordjax.design.grouping import patterns
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import read_outcome
 from ordjax.errors import DataError, choose
-from ordjax.fitting.jobs import Batch, Job
+from ordjax.fitting.jobs import OUTCOMES, Batch, Job, Replicates, Seeded
+from ordjax.fitting.outcome_draws import Cells, Counts
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
 from ordjax.refits import draws
@@ -27,7 +29,7 @@ class Analysis(NamedTuple):
     """On data that have every level of everything."""
     size: int
     """The rows of one replicate."""
-    batch: Callable[[Any, int], Batch]
+    batch: Callable[[Any, int], Batch | Replicates]
     """From a draw of some replicates, and their number."""
     varying: tuple[int, ...] | None = None
     """As for `Job`."""
@@ -62,23 +64,27 @@ class Tables:
         self._scenario, self._seed = scenario, seed
         self._frame, self._probabilities = expected_table(scenario, scenario.covariates)
 
-    def draw(self, numbers: range) -> np.ndarray:
-        return draws.tables(self._seed, numbers, self._scenario.counts, self._probabilities)
+    def draw(self, numbers: range) -> range:
+        """The tables themselves are drawn where they are fitted."""
+        return numbers
 
     def analysis(self, model: Model) -> Analysis:
         design = design_for(self._scenario, model, self._frame)
         # A model of one outcome of two sees a smaller table.
         codes, first = patterns([*design.x, *design.y], design.size)
-        x = [column[first] for column in design.x]
-        order = np.argsort(codes, kind="stable")
-        starts = np.flatnonzero(np.diff(codes[order], prepend=-1))
+        merges = len(first) < design.size
+        first = first if merges else np.arange(design.size)
+        base = Batch.single([column[first] for column in design.x], design.y[:, first], None)
+        totals = self._scenario.counts.astype(float)
+        source = Counts(totals, self._probabilities, codes if merges else None)
+        tables = Replicates(base, (), source, Seeded(self._seed, range(0)))
+        return Analysis(design, len(first), lambda numbers, _: tables.numbered(numbers), ())
 
-        def batch(counts: np.ndarray, count: int) -> Batch:
-            if len(first) < design.size:
-                counts = np.add.reduceat(counts[:, order], starts, 1)
-            return Batch.repeated(x, design.y[:, first], counts.ravel(), count)
 
-        return Analysis(design, len(first), batch, ())
+class Draw(NamedTuple):
+    numbers: range
+    frame: Callable[[], Frame]
+    """Made when an analysis first needs it."""
 
 
 class Subjects:
@@ -92,24 +98,47 @@ class Subjects:
         cycle = np.arange(max(len(scenario.covariates), cells.shape[1]))
         covariates = take_rows(scenario.covariates, cycle % len(scenario.covariates))
         self._frame = scenario.with_outcomes(covariates, cells[:, cycle % cells.shape[1]])
+        self._sampler = None
         if scenario.generator is None:
             self._fixed = scenario.draw_covariates()
-            self._sample = scenario.response(self._fixed).sampler()
+            self._sampler = scenario.response(self._fixed).sampler()
 
-    def draw(self, numbers: range) -> Frame:
-        scenario, n = self._scenario, self._scenario.n
-        uniform = draws.uniform(self._seed, numbers, n)
-        if scenario.generator is None:
-            covariates = take_rows(self._fixed, np.tile(np.arange(n), len(numbers)))
-            return Frame(scenario.with_outcomes(covariates, self._sample(uniform)))
-        generators = [np.random.default_rng([self._seed, number, 1]) for number in numbers]
-        covariates = scenario.draw_covariates(*generators)
-        sample = scenario.response(covariates).sampler()
-        return Frame(scenario.with_outcomes(covariates, sample(uniform.reshape(1, -1))))
+    def draw(self, numbers: range) -> Draw:
+        return Draw(numbers, cache(partial(self._as_frame, numbers)))
 
     def analysis(self, model: Model) -> Analysis:
-        design = design_for(self._scenario, model, self._frame)
-        return Analysis(design, self._scenario.n, partial(as_batch, design.layout))
+        design, scenario = design_for(self._scenario, model, self._frame), self._scenario
+        layout, truth = design.layout, scenario.truth
+        if not isinstance(self._sampler, Cells) or any(
+            outcome.name in layout.covariates for outcome in truth.layout.outcomes
+        ):
+            return Analysis(
+                design, scenario.n, lambda draw, count: as_batch(layout, draw.frame(), count)
+            )
+        # Only the outcomes differ between replicates, so they are drawn where they are fitted.
+        x, y = (
+            layout.code_frame(Frame(self._fixed)),
+            np.zeros((len(design.y), scenario.n), np.int32),
+        )
+        source = self._sampler._replace(codes=design.y[:, : truth.likelihood.cells], floor=y)
+        outcomes = Replicates(
+            Batch.single(x, y, None), (OUTCOMES,), source, Seeded(self._seed, range(0))
+        )
+        return Analysis(
+            design, scenario.n, lambda draw, _: outcomes.numbered(draw.numbers), (OUTCOMES,)
+        )
+
+    def _as_frame(self, numbers: range) -> Frame:
+        scenario, n, sampler = self._scenario, self._scenario.n, self._sampler
+        uniform = variates.uniform(Seeded(self._seed, numbers).streams(), n)
+        if sampler is not None:
+            covariates = take_rows(self._fixed, np.tile(np.arange(n), len(numbers)))
+        else:
+            generators = [np.random.default_rng([self._seed, number, 1]) for number in numbers]
+            covariates, uniform = scenario.draw_covariates(*generators), uniform.reshape(1, -1)
+            sampler = scenario.response(covariates).sampler()
+        codes = sampler.at(uniform).swapaxes(0, 1)
+        return Frame(scenario.with_outcomes(covariates, codes.reshape(len(codes), -1)))
 
 
 def as_batch(layout: Layout, frame: Frame, count: int = 1) -> Batch:

@@ -205,7 +205,7 @@ class Scenario:
         """One data set, with a row per subject."""
         rng = np.random.default_rng(draws.as_seed(seed))
         covariates = self.draw_covariates(rng)
-        codes = self.response(covariates).sampler()(rng.random((1, self.n)))
+        codes = self.response(covariates).sampler().at(rng.random((1, self.n)))[0]
         return self.with_outcomes(covariates, codes)
 
     def draw_covariates(self, *generators: np.random.Generator) -> pd.DataFrame:

@@ -57,24 +57,35 @@ class _Analyser:
         )
         self.tested, self.test_of = _tests(self.layout) if lr else ([], np.empty(0, int))
 
-    def __call__(self, draw: Any, count: int) -> tuple[Solution, np.ndarray | None]:
+    def __call__(
+        self, draw: Any, count: int, detailed: bool = False
+    ) -> tuple[Solution, np.ndarray | None]:
         """The fits, and the p-values (replicates, parameters) of the likelihood ratio tests."""
         batch = self.analysis.batch(draw, count)
         start = self.true[None] if np.isfinite(self.true).all() else None
-        fits = self.job.solve(batch, start=start, detailed=True)
+        fits = self.job.solve(batch, start=start, detailed=detailed or self.job.details_are_cheap)
         p = [restricted_test(self.job, batch, fits, mask)[0].columns()["p"] for mask in self.tested]
         # A parameter that stands in for a column that the replicate lacks estimates something else.
-        aliases = fits.aliased.sum(1, keepdims=True)
-        lost = fits.confounded & (aliases.any() and aliases > self._aliases)
-        params, se = (np.where(lost, np.nan, each) for each in (fits.params, fits.se))
+        if fits.confounded.any():
+            lost = fits.confounded & (fits.aliased.sum(1, keepdims=True) > self._aliases)
+            params, se = (np.where(lost, np.nan, each) for each in (fits.params, fits.se))
+            fits = fits._replace(params=params, se=se, confounded=lost)
         by_parameter = np.column_stack([*p, np.full(count, np.nan)])[:, self.test_of] if p else None
-        return fits._replace(params=params, se=se, confounded=lost), by_parameter
+        return fits, by_parameter
 
     @cached_property
     def _aliases(self) -> int:
         """How many parameters no replicate can estimate."""
         design = self.analysis.design
         return common_aliases(self.layout.likelihood, stacked(design.x, design.size))[0]
+
+
+def _in_detail(
+    scenario: Scenario, model: Model, settings: Settings, numbers: range, seed: int
+) -> Solution:
+    source = replicates_of(scenario, seed)
+    analyser = _Analyser(scenario, source.analysis(model), settings, len(numbers), False)
+    return joined(analyser.job.map(lambda c: analyser(source.draw(c), len(c), True)[0], numbers))
 
 
 def _named(given: Any, name: Callable[[int, Any], Any]) -> dict[Any, Any]:
@@ -152,6 +163,7 @@ def study(
     for key, each in scenarios.items():
         for name, analyser in analysers[key].items():
             fits, p = joined(results[name] for of, _, results in done if of == key)
-            runs[key, name] = Run(each, analyser.layout, analyser.true, fits, p)
+            again = partial(_in_detail, each, analyser.layout.model, settings, numbers, stream)
+            runs[key, name] = Run(each, analyser.layout, analyser.true, fits, p, again)
     is_grid = isinstance(scenario, Mapping | list | tuple)
     return Study(runs, pd.RangeIndex(numbers, name="replicate"), is_grid)

@@ -9,13 +9,15 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import ordjax as oj
+from ordjax import core
 from ordjax.backend import kernel, plan
 from ordjax.backend.packing import packed_length, problem_template
 from ordjax.backend.plan import Route
-from ordjax.core.rows import Rows, SharedX
+from ordjax.backend.resident import Resident
+from ordjax.core.rows import Rows
 from tests.support import PAIR, TREND, quietly, sample
 
 
@@ -151,57 +153,104 @@ def test_threads_and_memory_do_not_change_the_results():
     assert_allclose(frugal, work(), rtol=1e-7)
 
 
-@pytest.mark.parametrize(
-    ("model", "varying", "firth"),
-    [
-        ("y ~ a", None, False),
-        (TREND, (0,), False),
-        (PAIR, None, False),
-        (PAIR, (), False),
-        ("a ~ b", None, False),
-        ("y ~ a", None, True),
-    ],
-)
-def test_every_kernel_lowers_for_cuda(model, varying, firth, x64, monkeypatch):
+@pytest.mark.parametrize(("model", "firth"), [(TREND, False), (PAIR, False), ("y ~ a", True)])
+def test_the_kernel_lowers_for_cuda(model, firth, x64, monkeypatch):
     likelihood = oj.fit(model, sample()).likelihood
     monkeypatch.setattr(plan, "are_cpus", lambda _: False)
-    chosen = plan.plan_for(likelihood, 500, 4096, varying)
+    chosen = plan.plan_for(likelihood, 500, 4096)
     padded, x = chosen.padding.likelihood, np.zeros((chosen.padding.likelihood.columns, 1024))
-    rows = Rows(
-        x if varying is None else SharedX(x, dict.fromkeys(varying, x[:1])),
-        np.zeros((len(padded.levels), 1024), np.int32),
-        x[0],
-    )
+    rows = Rows(x, np.zeros((len(padded.levels), 1024), np.int32), x[0])
     template = problem_template(padded.size, padded.band, padded.levels)
-    problems = np.zeros((chosen.lanes, packed_length(template)))
+    problems = np.zeros((chosen.capacity, packed_length(template)))
     maximise = jax.jit(partial(kernel.maximise, chosen.config._replace(firth=firth)))
     lowered = maximise.trace(
-        padded, rows, problems, np.zeros((chosen.lanes + 1, 4), np.int32)
+        padded, rows, problems, np.zeros((chosen.capacity + 1, 4), np.int32)
     ).lower(lowering_platforms=("cuda",))
-    assert chosen.config.width >= 256
+    assert chosen.config.width > 16
     assert "stablehlo.while" in lowered.as_text()
     assert "lapack" not in lowered.as_text()
 
 
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+def test_float32_products_ask_for_full_precision():
+    family = core.GlobalOddsFamily(
+        core.CumulativeFamily(3, trend=[0], scale=[1]), core.CumulativeFamily(3, nominal=[1])
+    )
+    x, y = np.zeros((50, 2), np.float32), np.zeros((50, 2), np.int32)
+
+    def slope(x):
+        fit = core.estimate(family, x, y)
+        return fit.params[-1] + fit.se[-1]
+
+    lowered = jax.jit(jax.grad(slope)).trace(x).lower(lowering_platforms=("cuda",))
+    products = [line for line in lowered.as_text().splitlines() if "dot_general" in line]
+    assert len(products) > 20
+    assert [line for line in products if "HIGHEST" not in line] == []
+
+
+def test_running_out_of_memory_halves_the_calls(monkeypatch):
+    fit, widths, call = oj.fit("y ~ a", sample(60)), [], Resident.call
+    expected = oj.bootstrap(fit, 100, 0).params
+
+    def short_of_memory(self, *arguments):
+        widths.append(self.plan.config.width)
+        if widths[-1] > 2:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return call(self, *arguments)
+
+    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
+    monkeypatch.setattr(Resident, "call", short_of_memory)
+    assert_allclose(oj.bootstrap(fit, 100, 0).params, expected, atol=1e-8)
+    assert widths[0] > 2 >= widths[-1]
+
+
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
+
+
+def refits(model, work):
+    data, rng = sample(3000).assign(site=lambda d: d.index // 30), np.random.default_rng(0)
+    fit, part = oj.fit(model, data), "y" if model is PAIR else None
+    if work == "fit":
+        return np.concatenate([fit.params, fit.se, np.ravel(fit.predict(data[:5]))])
+    if work == "groups":
+        fits = quietly(oj.fit_many, model, data, by="site")
+        return np.column_stack([fits.loglik, fits.status == "converged"])
+    if work in ("score", "wald"):
+        return oj.scan(fit, rng.normal(size=(3000, 70)), work, part=part)["statistic"]
+    if work == "permutations":
+        return oj.permutation_test(fit, "t", 70, 0).null
+    return quietly(oj.bootstrap, fit, 70, 0, parametric=work == "parametric").se
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "work", ["fit", "groups", "score", "wald", "permutations", "bootstrap", "parametric"]
+)
 @pytest.mark.parametrize("model", ["y ~ a + t", TREND, PAIR, "a ~ b + t"])
-def test_a_gpu_gives_the_cpus_results(model):
-    def results():
-        data, rng = sample(3000).assign(site=lambda d: d.index // 300), np.random.default_rng(0)
-        fit, part = oj.fit(model, data), "y" if model is PAIR else None
-        scans = [
-            oj.scan(fit, rng.normal(size=(3000, 70)), test, part=part)["statistic"]
-            for test in ("score", "wald")
-        ]
-        many = [
-            quietly(oj.fit_many, model, data, by="site").se,
-            quietly(oj.bootstrap, fit, 70, 0).params,
-        ]
-        return np.concatenate(
-            [np.ravel(a) for a in (fit.params, fit.se, fit.predict(data[:5]), *scans, *many)]
-        )
+def test_a_gpu_repeats_itself_and_gives_the_cpus_results(model, work):
+    with oj.using(jax.devices("gpu")):
+        on_gpu = refits(model, work)
+        assert_array_equal(refits(model, work), on_gpu)
+    with oj.using(jax.devices("cpu")):
+        assert_allclose(on_gpu, refits(model, work), rtol=1e-5, atol=1e-7)
+
+
+@needs_gpu
+def test_a_gpu_draws_the_cpus_trials():
+    def study():
+        scenario = oj.Scenario.groups([0.7, 0.2, 0.08, 0.02], 1.5, n=60)
+        result = quietly(oj.study, scenario, 3000, 0, lr=True)
+        return result.summary().join(result.summary("odds_ratios"), how="outer", rsuffix="*")
 
     with oj.using(jax.devices("gpu")):
-        on_gpu = results()
+        on_gpu = study()
     with oj.using(jax.devices("cpu")):
-        assert_allclose(on_gpu, results(), rtol=1e-5, atol=1e-7)
+        assert_allclose(on_gpu, study(), rtol=1e-5, atol=1e-7)
+
+
+@needs_gpu
+def test_a_gpu_fits_float32_as_closely_as_a_cpu():
+    data = sample(5000)
+    x, y = data[["a", "b", "t"]].to_numpy(np.float32), data["y"].to_numpy()
+    fit, exact = core.estimate(core.CumulativeFamily(4), x, y), oj.fit("y ~ a + b + t", data)
+    assert_allclose(fit.params, exact.params, atol=2e-5)
+    assert_allclose(fit.se, exact.se, rtol=2e-5)

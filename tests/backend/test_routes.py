@@ -27,7 +27,7 @@ MODELS = {
     "long band": C(50_000).bind(5)[0],
     "pair": core.GlobalOddsFamily(C(3), C(3)).bind(5)[0],
 }
-REFITS, ONE_OFF = {"varying_columns": ()}, {"one_off": True}
+REFITS, ONE_OFF = {"varying": ()}, {"one_off": True}
 JOBS = [
     ("proportional", 2000, 1, {}, Route.PADDED),
     ("proportional", 2000, 200, REFITS, Route.PADDED),
@@ -46,8 +46,8 @@ JOBS = [
     ("long band", 200_000, 1, {}, Route.IN_TURN),
     ("proportional", 320, 256, {}, Route.IN_STEP),
     ("pair", 50, 10_000, {}, Route.IN_STEP),
-    ("proportional", 2000, 2000, REFITS, Route.SHARED_DESIGN),
-    ("trend", 100, 256, {"varying_columns": (1,)}, Route.SHARED_DESIGN),
+    ("proportional", 2000, 2000, REFITS, Route.RESIDENT),
+    ("trend", 100, 256, {"varying": (1,)}, Route.RESIDENT),
     ("proportional", 16_000, 1, {}, Route.SHARDED),
     ("pair", 1_000_000, 3, {}, Route.SHARDED),
     ("trend", 2_000_000, 1, ONE_OFF, Route.SHARDED),
@@ -64,7 +64,9 @@ def two_threads_of_a_cpu():
 def test_each_job_takes_its_route(model, size, count, options, route, monkeypatch):
     assert plan_for(MODELS[model], size, count, **options).route is route
     monkeypatch.setattr(plan, "are_cpus", lambda _: False)
-    assert plan_for(MODELS[model], size, count, **options).route is Route.ACCELERATOR
+    resides = "varying" in options and count >= 64 and model != "scale"
+    expected = Route.RESIDENT if resides else Route.ACCELERATOR
+    assert plan_for(MODELS[model], size, count, **options).route is expected
 
 
 def test_the_jobs_cover_every_route():
@@ -134,7 +136,7 @@ def test_each_of_numpys_products_is_the_sum_over_the_rows(columns, size, count):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "routes"),
-    [("one outcome", list(Route)), ("two", [Route.NUMPY, Route.SHARDED, Route.SHARED_DESIGN])],
+    [("one outcome", list(Route)[1:]), ("two", [Route.NUMPY, Route.SHARDED, Route.ACCELERATOR])],
 )
 def test_every_backend_gives_the_derivatives_of_the_plain_loglik(name, routes, x64):
     family, rng, count, size = FAMILIES[name], np.random.default_rng(0), 3, 600
