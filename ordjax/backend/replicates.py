@@ -15,7 +15,7 @@ OUTCOMES = -1
 """Among the rows of x that vary, this stands for y."""
 
 Pad = Callable[[Any], Any]
-"""Fills an array's last axis with zeros, up to a length that many jobs share."""
+"""Fills the last axis of a tree's arrays with zeros, up to a length that many jobs share."""
 
 
 class Changes(NamedTuple):

@@ -147,7 +147,8 @@ class Resident:
             return self._put(SharedRows(rows, np.int32(replicates.size), coordinates), None)
 
         def padded(tree: Any, pad: Callable[[Any], Any]) -> Any:
-            return tree and self._put(tree.padded(pad), None)
+            each = partial(jax.tree.map, lambda array: pad(array) if array.ndim else array)
+            return tree and self._put(tree.padded(each), None)
 
         def to_shared_length(array: np.ndarray) -> np.ndarray:
             return resized(array, plan.rounded(array.shape[-1]))

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -206,4 +205,4 @@ class Shuffles(NamedTuple):
         return Changes(columns=self.kept + take(self.exchanged, units).swapaxes(0, 1))
 
     def padded(self, pad: Pad) -> Self:
-        return jax.tree.map(lambda array: pad(array) if array.ndim else array, self)
+        return pad(self)

@@ -44,7 +44,7 @@ class Candidates(NamedTuple):
         )
 
     def padded(self, pad: Pad) -> Self:
-        return self._replace(weights=pad(self.weights), factors=pad(self.factors))
+        return pad(self)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
 from ordjax.core import variates
@@ -155,7 +154,7 @@ class Resampling(NamedTuple):
         )
 
     def padded(self, pad: Pad) -> Self:
-        return jax.tree.map(pad, self)
+        return pad(self)
 
 
 def reweighted(
