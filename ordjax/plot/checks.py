@@ -59,8 +59,9 @@ def odds_by_cut(
         estimate, width = fits.params[:, position], widths[:, position]
         panel.axhline(as_effect(0.0), color="0.8", linewidth=1)
         flat, sloped = as_effect(forms[label(terms[name])].effects(name))
-        panel.plot(cuts, flat, "--", label="Proportional")
-        panel.plot(cuts, sloped, label="Trend")
+        if not alone.fit.infinite[alone.effects[name].positions].any():
+            panel.plot(cuts, flat, "--", label="Proportional")
+            panel.plot(cuts, sloped, label="Trend")
         values = as_effect([estimate, estimate - width, estimate + width])
         panel.errorbar(cuts, values[0], draw.margins(*values), fmt="ko", label="Separate fits")
         # An estimate that separation drives off the scale points out of the plot, from its edge.

@@ -1,12 +1,14 @@
 """Probabilities and odds ratios along a variable."""
 
 from collections.abc import Mapping
+from datetime import date
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from ordjax.design.references import reference_first
 from ordjax.design.variables import equations_of
@@ -24,7 +26,8 @@ def _grid(fit: Fit, variable: str) -> list[Any]:
     """A factor's levels, or points across the observed range, which may be one of dates."""
     if values := categories(fit, variable):
         return values
-    low, high = quantiles_of(fit, variable, [0, 1])
+    observed = pd.Series(fit.design.column(variable))
+    low, high = observed.min(), observed.max()
     return [*(low + (high - low) * share for share in np.linspace(0, 1, 100)[:-1]), high]
 
 
@@ -45,6 +48,9 @@ def _series(
         else:
             ax.plot(grid, values[0], **style)
             ax.fill_between(grid, *values[1:], color=colours[i], alpha=0.15, linewidth=0)
+    if isinstance(grid[0], date) and not ticks:
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=room // 5))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     if ticks:
         draw.label_ticks(ax, ticks, room)
         ax.set_xlim(-0.5, len(ticks) - 0.5)

@@ -81,7 +81,10 @@ def cut_labels(equation: Equation, names: Labeller) -> list[str]:
         outcome.name: [names.cut(outcome.name, level) for level in outcome.levels.tolist()[1:]]
         for outcome in equation.layout.outcomes
     }
-    return each.get(equation.part) or [" and ".join(pair) for pair in product(*each.values())]
+    if equation.part in each:
+        return each[equation.part]
+    named = ([f"{names.name(outcome)} {cut}" for cut in cuts] for outcome, cuts in each.items())
+    return [" and ".join(pair) for pair in product(*named)]
 
 
 def cuts_shown(fit: Estimates, count: int) -> list[int]:
@@ -114,21 +117,24 @@ def _compared(
     fit: Estimates, equation: Equation, names: Labeller, compared: Comparisons
 ) -> Described:
     variable, pairs, by, at = compared
-    is_factor = categories(fit, variable) is not None
-    reference, *others = (
-        names.level(variable, value, not is_factor)
-        for value in (pairs[0][0], *(b for _, b in pairs))
-    )
-    # Within groups, each row is a comparison of its own and so has no reference row.
-    listed = len(others) > 1 or (is_factor and not by)
-    versus = f"{others[0]} vs {reference}" if not listed else f"vs {reference}" if by else ""
-    term = joined(names.name(variable), versus) + f" (at {names.where(at)})" * bool(at)
-    if listed and not by:
-        yield term, reference, None
-    for effect in effects_of(fit, equation, compared):
-        assert effect.pair is not None
-        other = names.level(variable, effect.pair[1], not is_factor) * listed
-        yield term, joined(other, names.where({name: effect.where[name] for name in by})), effect
+    is_number = categories(fit, variable) is None
+
+    def value(one: Any) -> str:
+        return names.level(variable, one, is_number)
+
+    # Values are listed under their reference, unless they are one pair of numbers or in groups.
+    listed = not by and (len(pairs) > 1 or not is_number)
+    in_heading = not listed and len(pairs) == 1
+    versus = f" vs {value(pairs[0][0])}"
+    term = joined(names.name(variable), (value(pairs[0][1]) + versus) * in_heading)
+    term += f" (at {names.where(at)})" * bool(at)
+    if listed:
+        yield term, value(pairs[0][0]), None
+    for (pair, group), effect in zip(
+        compared.rows, effects_of(fit, equation, compared), strict=True
+    ):
+        other = "" if in_heading else value(pair[1]) + versus * (not listed)
+        yield term, joined(other, names.where(group)), effect
 
 
 def _association(
