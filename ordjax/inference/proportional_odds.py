@@ -12,17 +12,20 @@ import scipy.linalg
 from ordjax.errors import ModelError
 from ordjax.fitting.extension import Extension, extend, trend_scores
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import BOUNDARY, STATUS_NAMES, Batch, select
+from ordjax.fitting.jobs import BOUNDARY, STATUS_NAMES, Batch, Solution, select
 from ordjax.fitting.single import refit
 from ordjax.inference.comparison import wald_of_nested
+from ordjax.inference.differences import CutEffects
 from ordjax.inference.hypotheses import ChiSquare, likelihood_ratio, wald
 from ordjax.inference.nesting import embedding_of
 from ordjax.inference.odds import cut_effects
 from ordjax.inference.term_tests import estimated_terms, term_index
 from ordjax.models import GlobalOdds
 
-_FORMS = ["proportional", "trend", "nominal"]
-_ROLES = ("slope", "trend", "nominal")
+_FORMS = {"proportional": ("slope",), "trend": ("slope", "trend"), "nominal": ("nominal",)}
+"""The roles that a term's columns have in each form."""
+_WIDE = 8
+"""A batch has parameters for its widest term in all its forms, so a wider term's go one by one."""
 
 
 def _tests(
@@ -51,33 +54,46 @@ def require_few_levels(fit: Fitted, purpose: str) -> None:
         )
 
 
+class _Refit(NamedTuple):
+    """With one term taken out of the model and put in spare columns, in one of its forms."""
+
+    wider: Extension
+    solution: Solution
+
+    def of_role(self, role: str) -> np.ndarray:
+        """The spare columns' estimates (columns, width)."""
+        return self.solution.params[self.wider.new[role]]
+
+
 class TermForms(NamedTuple):
     """Fits with one term in each of its forms, and the rest of the model unchanged."""
 
     fit: Fitted
-    wider: Extension
-    columns: dict[str, int]
-    """The term's, with their rows of the fit's x."""
-    positions: np.ndarray
-    """The term's parameters in the fit."""
+    columns: dict[str, CutEffects]
+    """The term's, in the fit."""
     scores: np.ndarray
-    maxima: dict[str, Any]
-    params: dict[str, np.ndarray]
+    refits: dict[str, _Refit]
+    """Without the proportional form, if that is the fit itself."""
+
+    @property
+    def positions(self) -> np.ndarray:
+        """The term's parameters in the fit."""
+        return np.concatenate([effect.positions for effect in self.columns.values()])
 
     def effects(self, column: str) -> np.ndarray:
         """A column's effect at each cut under the proportional and the trend form."""
-        index = list(self.columns).index(column)
-        slope, trend = (self.wider.new[role][index, 0] for role in ("slope", "trend"))
-        flat, sloped = self.params["proportional"], self.params["trend"]
-        return np.array(
-            [flat[slope] + 0 * self.scores, sloped[slope] + sloped[trend] * self.scores]
-        )
+        i, flat = list(self.columns).index(column), self.columns[column].at(self.fit.point)
+        if "proportional" in self.refits:
+            flat = self.refits["proportional"].of_role("slope")[i] + 0 * self.scores
+        slope, trend = (self.refits["trend"].of_role(role)[i] for role in _FORMS["trend"])
+        return np.array([flat, slope + trend * self.scores])
 
     def tests(self) -> dict[str, dict[str, object]]:
         fit, count, cov_factor = self.fit, len(self.columns), cache(self._robust_factor)
 
         def wald_statistic(small: str, large: str) -> float:
-            if self.maxima[large].status > BOUNDARY or np.isnan(fit.errors[self.positions]).any():
+            wider, solution = self.refits[large]
+            if solution.status > BOUNDARY or np.isnan(fit.errors[self.positions]).any():
                 return np.nan
             departures = np.ones((1, 1))
             if large == "nominal":
@@ -85,64 +101,70 @@ class TermForms(NamedTuple):
                 departures = scipy.linalg.null_space(allowed.T).T
             constraints, tested = (
                 np.kron(np.eye(count), departures),
-                self.wider.new[large][:count].ravel(),
+                wider.new[large][:count].ravel(),
             )
-            estimate = constraints @ self.params[large][tested]
-            return wald(
-                estimate, constraints @ cov_factor(large)[tested], fit.df_residual
-            ).statistic
+            estimate, factor = solution.params[tested], cov_factor(large)[tested]
+            return wald(constraints @ estimate, constraints @ factor, fit.df_residual).statistic
 
-        return _tests(fit, self.maxima, wald_statistic)
+        maxima = {form: refit.solution for form, refit in self.refits.items()}
+        return _tests(fit, {"proportional": fit.maximum} | maxima, wald_statistic)
 
     def _robust_factor(self, form: str) -> np.ndarray:
-        design = self.fit.design
-        spare = [design.x[row] for row in self.columns.values()]
-        spare += [np.zeros(design.size)] * (len(self.wider.new[form]) - len(spare))
-        x = self.wider.x(design.x, spare)
-        return self.fit.sandwich_of(self.wider.likelihood, x, design.y, self.maxima[form])
+        design, (wider, solution) = self.fit.design, self.refits[form]
+        spare = [design.x[effect.row] for effect in self.columns.values()]
+        spare += [np.zeros(design.size)] * (len(wider.new[form]) - len(spare))
+        return self.fit.sandwich_of(wider.likelihood, wider.x(design.x, spare), design.y, solution)
 
 
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> dict[str, TermForms]:
-    """One batch, whose fits each take a term out of the model and put it in spare columns."""
-    design, effects = fit.compact.design, cut_effects(fit.layout, part, fit.kept)
-    masks = estimated_terms(fit)
-    positions = [np.flatnonzero(masks[fit.layout.parts[part], term]) for term in terms]
-    names = [list(dict.fromkeys(fit.parameters[i].column for i in each)) for each in positions]
-    widest = max(range(len(terms)), key=lambda i: len(names[i]))
-    wider = extend(fit, part, terms[widest], len(names[widest]), _ROLES)
-    spare = np.zeros((len(names[widest]), len(terms), 3, design.size))
-    start = np.tile(wider.placed(fit.point), (len(terms), 3, 1))
-    fixed = np.tile(~wider.placed(fit.kept), (len(terms), 3, 1))
-    for i, columns in enumerate(names):
-        fixed[i, :, wider.old[positions[i]]] = True
-        for j, name in enumerate(columns):
-            slope, trend, nominal = (wider.new[role][j] for role in _ROLES)
-            fixed[i, :2, slope] = fixed[i, 1, trend] = fixed[i, 2, nominal] = False
-            start[i, :, np.append(slope, nominal)] = effects[name].at(fit.point).mean()
-            spare[j, i] = design.x[effects[name].row]
-    # Without a penalty, a proportional term's first form is the fit itself.
-    proportional = [fit.likelihood.having("slope")[each].all() for each in positions]
-    needed = np.ones((len(terms), 3), bool)
-    needed[proportional, 0] = fit.settings.penalty is not None
-    x = wider.x(design.x, spare[:, needed].reshape(len(spare), -1))
-    batch = Batch.repeated(x, design.y, design.weights, needed.sum())
-    refits = fit.job(len(batch), wider.likelihood).solve(
-        batch, start=start[needed], fixed=fixed[needed], local=True, detailed=fit.sampling.robust
-    )
-    params, numbers, forms = start.copy(), needed.cumsum().reshape(needed.shape) - 1, {}
-    params[needed] = refits.params
-    for i, term in enumerate(terms):
-        maxima = [select(refits, numbers[i, k]) if needed[i, k] else fit.maximum for k in range(3)]
-        forms[term] = TermForms(
-            fit,
-            wider,
-            {name: effects[name].row for name in names[i]},
-            positions[i],
-            trend_scores(fit, part),
-            dict(zip(_FORMS, maxima, strict=True)),
-            dict(zip(_FORMS, params[i], strict=True)),
-        )
+    effects, scores = cut_effects(fit.layout, part, fit.kept), trend_scores(fit, part)
+    forms = {term: TermForms(fit, {}, scores, {}) for term in terms}
+    for name, effect in effects.items():
+        if (term := fit.layout.sources[effect.row].term) in forms:
+            forms[term].columns[name] = effect
+    wide, narrow = [], []
+    for term, own in forms.items():
+        # Without a penalty, a proportional term's first form is the fit itself.
+        known = fit.settings.penalty is None and fit.likelihood.having("slope")[own.positions].all()
+        needed = [(term, form) for form in list(_FORMS)[int(known) :]]
+        (wide if len(own.columns) > _WIDE else narrow).extend(needed)
+    # The widest comes first, since the limits may refuse it.
+    wide.sort(key=lambda key: (len(forms[key[0]].columns), key[1] == "nominal"), reverse=True)
+    solved: dict[tuple[str, str], _Refit] = {}
+    for batch in filter(None, [*([key] for key in wide), narrow]):
+        solved |= zip(batch, _refits(fit, part, forms, batch), strict=True)
+    for term, own in forms.items():
+        own.refits.update({form: solved[term, form] for form in _FORMS if (term, form) in solved})
     return forms
+
+
+def _refits(
+    fit: Fitted, part: int, terms: dict[str, TermForms], wanted: list[tuple[str, str]]
+) -> list[_Refit]:
+    """One batch, with a fit for each pair of a term and a form."""
+    design, count = fit.compact.design, len(wanted)
+    widest = max((term for term, _ in wanted), key=lambda term: len(terms[term].columns))
+    roles = tuple(dict.fromkeys(role for _, form in wanted for role in _FORMS[form]))
+    wider = extend(fit, part, widest, len(terms[widest].columns), roles)
+    # Neighbouring rows then use the same cuts, which makes a wide nominal term's Hessian quick.
+    order = np.argsort(design.y[part], kind="stable")
+    spare = np.zeros((len(terms[widest].columns), count, design.size))
+    start = np.tile(wider.placed(fit.point), (count, 1))
+    fixed = np.tile(~wider.placed(fit.kept), (count, 1))
+    for i, (term, form) in enumerate(wanted):
+        fixed[i, wider.old[terms[term].positions]] = True
+        for j, effect in enumerate(terms[term].columns.values()):
+            for role in _FORMS[form]:
+                fixed[i, wider.new[role][j]] = False
+            start[i, wider.new[_FORMS[form][0]][j]] = effect.at(fit.point).mean()
+            spare[j, i] = design.x[effect.row][order]
+    x = wider.x([column[order] for column in design.x], spare.reshape(len(spare), -1))
+    weights = None if design.weights is None else design.weights[order]
+    batch = Batch.repeated(x, design.y[:, order], weights, count)
+    solutions = fit.job(count, wider.likelihood).solve(
+        batch, start=start, fixed=fixed, local=True, detailed=fit.sampling.robust
+    )
+    return [_Refit(wider, select(solutions, i)) for i in range(count)]
 
 
 def check_odds(fit: Fitted) -> pd.DataFrame:
@@ -157,21 +179,13 @@ def check_odds(fit: Fitted) -> pd.DataFrame:
     require_few_levels(fit, "check_odds")
     rows: dict[tuple[str, str, str], Any] = {}
     for part, outcome in enumerate(fit.layout.outcomes):
-        sizes = {
-            term: mask.sum()
+        terms = [
+            term
             for (name, term), mask in estimated_terms(fit).items()
             if name == outcome.name and not fit.likelihood.having("scale")[mask].any()
-        }
-        if len(outcome.levels) < 3:
-            continue
-        # A batch has spare columns for its widest term, so wide ones go by themselves.
-        wide = sorted((term for term in sizes if sizes[term] > 8), key=sizes.__getitem__)
-        batches = [*([term] for term in reversed(wide)), [t for t in sizes if t not in wide]]
-        forms = {
-            k: v for terms in batches if terms for k, v in term_forms(fit, part, terms).items()
-        }
-        for term in sizes:
-            rows |= {(outcome.name, term, name): row for name, row in forms[term].tests().items()}
+        ]
+        for term, forms in term_forms(fit, part, terms).items() if len(outcome.levels) > 2 else ():
+            rows |= {(outcome.name, term, name): row for name, row in forms.tests().items()}
     index = term_index(fit, list(rows), ("term", "test"))
     return pd.DataFrame(list(rows.values()), index, ["statistic", "df", "p", "status"])
 
