@@ -17,6 +17,9 @@ from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, sum_at
 from ordjax.core.jacobian import Factors, GroupDesigns, SlotDesign, TermGroup, has_one_dataset
 from ordjax.core.jets import Jet, times, total_of
 
+_RUN = 512
+"""Rows that are searched together for columns of zeros."""
+
 
 def slope(jet: Jet, factors: Factors) -> AnyArray:
     """Each row's f'g."""
@@ -100,6 +103,8 @@ def _pair(jet: Jet, one: SlotDesign, other: SlotDesign) -> AnyArray:
     What data sets share is multiplied first, so that one matrix product serves them all.
     """
     weights, a, b = curvature(jet, other.factors, one.factors), one.matrix, other.matrix
+    if _is_wide_nominal(one) and isinstance(weights, np.ndarray) and weights.size == a.shape[-1]:
+        return _sums_without_zeros(a, weights, b)
     if not one.shared:
         return _row_sums(_stored(a * weights[None]), b)
     if not other.shared:
@@ -111,6 +116,21 @@ def _pair(jet: Jet, one: SlotDesign, other: SlotDesign) -> AnyArray:
     position = np.empty((len(a), len(a)), np.int32)
     position[i, j] = position[j, i] = np.arange(len(i))
     return _weighted_sums(weights, a[i] * a[j])[..., position]
+
+
+def _is_wide_nominal(design: SlotDesign) -> bool:
+    """A design for one slot is zero, in each row, at all cuts but that row's own."""
+    return len(design.factors) == 1 and len(design.matrix) >= _RUN // 2
+
+
+def _sums_without_zeros(a: AnyArray, weights: np.ndarray, b: AnyArray) -> np.ndarray:
+    """`_pair` for one data set. Rows in the order of their outcomes share their zeros."""
+    sums = np.zeros((len(a), len(b)))
+    for first in range(0, weights.size, _RUN):
+        left, right = (m.reshape(len(m), -1)[:, first : first + _RUN] for m in (a, b))
+        i, j = (np.flatnonzero(m.any(1)) for m in (left, right))
+        sums[np.ix_(i, j)] += matmul(left[i] * weights.ravel()[first : first + _RUN], right[j].T)
+    return sums.reshape(*weights.shape[:-1], *sums.shape)
 
 
 class Placement(NamedTuple):
