@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ordjax.refits.many import fit_many
     from ordjax.refits.permutation import permutation_test
     from ordjax.refits.scan import scan
+    from ordjax.refits.validation import validate
     from ordjax.simulation.planning import power, sample_size
     from ordjax.simulation.scenario import Scenario
     from ordjax.simulation.study import study
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _LATER = {
     "fitting.survey": ["Survey"],
     "loading": ["load"],
+    "refits.validation": ["validate"],
     "refits.imputation": ["fit_imputed"],
     "refits.bootstrap": ["Bootstrap", "bootstrap"],
     "refits.fits": ["Fits"],
@@ -84,6 +86,7 @@ __all__ = [
     "side_by_side",
     "study",
     "using",
+    "validate",
 ]
 
 

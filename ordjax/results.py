@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from ordjax.design.frames import Frame
 from ordjax.design.weights import Weights
 from ordjax.errors import checks_keywords, warn
@@ -75,6 +77,33 @@ class Fit(Fitted):
         from ordjax.fitting import model_file
 
         model_file.write(model_file.content_of(self), path)
+
+    @checks_keywords
+    def metrics(
+        self,
+        data: Any = None,
+        *,
+        outcome: str | None = None,
+        weights: Any = None,
+        predictions: Any = None,
+    ) -> pd.Series:
+        """How well the model predicts the outcome in `data`, by default in the fit's own rows.
+
+        Args:
+            data: Rows with the covariates and the outcome.
+            outcome: For two outcomes, the one to score.
+            weights: For `data`, a column's name or a weight per row.
+            predictions: Other probabilities to score, laid out as `predict`'s.
+
+        Returns:
+            "concordance", the share of pairs with different outcomes that the mean orders rightly;
+            "somers_d", twice that less one; "rps", the mean squared error of P(Y >= level) over
+            rows and cuts; "log_score", the mean of -log P(y); and "calibration_slope", the factor
+            on the linear predictor that fits these outcomes best.
+        """
+        from ordjax.inference.metrics import metrics
+
+        return metrics(self, data, outcome, weights, predictions)
 
     def __repr__(self) -> str:
         return str(self.summary())

@@ -1,16 +1,19 @@
-"""A cumulative link model as a scikit-learn classifier."""
+"""A cumulative link model as a scikit-learn classifier, and scorers of ordinal predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.pipeline import Pipeline
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from ordjax.errors import DataError, ModelError, listed, warn
+from ordjax.errors import DataError, ModelError, choose, listed, warn
+from ordjax.inference.metrics import Observed, metrics_of_table
 from ordjax.models import Cumulative
 from ordjax.penalties import Ridge
 from ordjax.results import fit
@@ -100,6 +103,48 @@ class OrdinalClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.poor_score = True  # on the checks' classes, which have no order
         return tags
+
+
+def scorer(name: str, levels: Sequence[Any] | None = None) -> Callable[..., float]:
+    """One of `Fit.metrics` for `scoring=`, of any classifier that has `predict_proba`.
+
+    Args:
+        name: "concordance", "somers_d", "neg_rps" or "neg_log_score", of which more is better; or
+            "calibration_slope", on the logit scale, which is best at one.
+        levels: The classes from lowest to highest. By default, as an `OrdinalClassifier` has them,
+            or in the order of an ordered y, or of numbers.
+    """
+    names = ["concordance", "somers_d", "neg_rps", "neg_log_score", "calibration_slope"]
+    choose("scorer", name, names)
+    return partial(_score, name, None if levels is None else list(levels))
+
+
+def _score(
+    name: str, levels: Any, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+) -> float:
+    labels, classes = np.ravel(np.asarray(y)), estimator.classes_
+    order = pd.Index(levels or _order_to_score(estimator, y, labels))
+    if len(unknown := [c for c in pd.unique(np.append(classes, labels)) if c not in order]):
+        raise DataError(f"The place of {listed(unknown)} is unknown. Give scorer all the levels=.")
+    table = np.zeros((len(labels), len(order)))
+    table[:, order.get_indexer(classes)] = estimator.predict_proba(X)
+    scores = order.to_numpy(float) if order.dtype.kind in "iuf" else np.arange(len(order))
+    observed = Observed.of(order.get_indexer(labels), scores)
+    weights = _check_sample_weight(sample_weight, table, dtype=float)
+    value = metrics_of_table(table, observed, weights)[name.removeprefix("neg_")]
+    return float(-value if name.startswith("neg_") else value)
+
+
+def _order_to_score(estimator: Any, y: Any, labels: np.ndarray) -> list[Any]:
+    while isinstance(estimator, Pipeline) or hasattr(estimator, "best_estimator_"):
+        estimator = estimator[-1] if isinstance(estimator, Pipeline) else estimator.best_estimator_
+    stated = estimator.levels if isinstance(estimator, OrdinalClassifier) else None
+    if stated is not None or (stated := _declared_order(y)) is not None:
+        return list(stated)
+    classes = np.union1d(estimator.classes_, labels).tolist()
+    if len(classes) > 2 and isinstance(classes[0], str):
+        raise DataError(f"The classes {listed(classes)} have no order. Give scorer their levels=.")
+    return classes
 
 
 def _declared_order(y: Any) -> list[Any] | None:

@@ -1,26 +1,48 @@
-"""The log-probability of rows under estimates that were made without them."""
+"""The probabilities of rows under estimates that were made without them."""
 
 import numpy as np
 
 from ordjax.backend import elementwise
 from ordjax.backend.rowwise import RowJets, map_rows
-from ordjax.core.likelihood import level_map
+from ordjax.core.likelihood import every_cell, level_map
 from ordjax.design.design import stacked
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Solution
 
 
-def under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> np.ndarray:
-    """For some of the fit's rows, under one `detailed` refit. It is -inf where that is invalid.
+def nearest_present(present: np.ndarray) -> np.ndarray:
+    """The level that each is scored with: the nearest lower one that is present, or the lowest.
 
-    A level that the refit's rows lack is scored with the nearest lower level that they have, or
-    else with their lowest. So the levels that they have divide the whole range among them.
+    So the levels that are present divide the whole range among them.
     """
+    return np.flatnonzero(present)[(present.cumsum() - 1).clip(0)]
+
+
+def _by_outcome(fit: Fitted, refit: Solution) -> list[np.ndarray]:
+    return np.split(refit.present, np.cumsum(fit.likelihood.levels)[:-1])
+
+
+def probabilities_under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> np.ndarray:
+    """(rows, cells) for some of the fit's rows, under one `detailed` refit; NaN where invalid."""
+    likelihood, maps = fit.likelihood, tuple(map(level_map, _by_outcome(fit, refit)))
+    places = likelihood.places(every_cell(likelihood.levels)[..., None], maps)
+    absent = np.any([place.is_certain for place in places], axis=0)
+    cuts = list(zip(likelihood.predictors, likelihood.cuts(places), strict=True))
+
+    def block(x: np.ndarray, _: np.ndarray) -> np.ndarray:
+        tables = ((each.at_every_cut(refit.point, x), own, each.varies) for each, own in cuts)
+        slots = [table[cut[:, 0] * varies] for table, own, varies in tables for cut in own]
+        return np.where(absent, 0, elementwise.probability(likelihood.row_model, slots, places))
+
+    table = map_rows(block, [x[rows] for x in fit.design.x], rows, per_row=4 * likelihood.cells)
+    return np.where((table < -1e-10).any(0), np.nan, table.clip(0)).T
+
+
+def under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> np.ndarray:
+    """The log-probability of those rows' own outcomes. It is -inf where that is invalid."""
     likelihood, codes, maps = fit.likelihood, [], []
-    by_outcome = np.split(refit.present, np.cumsum(likelihood.levels)[:-1])
-    for y, present in zip(fit.design.y[:, rows], by_outcome, strict=True):
-        nearest = np.flatnonzero(present)[(present.cumsum() - 1).clip(0)]
-        codes.append(np.append(nearest, len(present))[y])
+    for y, present in zip(fit.design.y[:, rows], _by_outcome(fit, refit), strict=True):
+        codes.append(np.append(nearest_present(present), len(present))[y])
         maps.append(level_map(present))
     x = stacked([column[rows] for column in fit.design.x], len(rows))
     places = likelihood.places(np.array(codes), tuple(maps))

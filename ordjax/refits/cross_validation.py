@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ordjax.design.names import cell_names
 from ordjax.errors import ModelError, checks_keywords, choose, warn
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.held_out import under_refit
+from ordjax.fitting.held_out import probabilities_under_refit, under_refit
 from ordjax.fitting.jobs import BOUNDARY, Batch, Job, Quadratic, Solution, joined, select
+from ordjax.fitting.quantity import Gap
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
+from ordjax.inference.predictions import by_reported_cell
+from ordjax.inference.tables import explain
 from ordjax.penalties import Ridge, Smooth
 from ordjax.refits import draws, resampling
 from ordjax.refits.blocks import Block
@@ -64,33 +68,62 @@ def _refits(
     return joined(job.map(refit, range(count)))
 
 
-def _held_out(fit: Fitted, refits: Solution, weights: np.ndarray) -> np.ndarray:
-    """Each refit's log-likelihood of its fold: NaN if it cannot say, -inf if it rules a row out."""
-    loglik, lost = np.full(len(refits.status), np.nan), (refits.aliased & fit.kept).any(1)
-    if lost.any():
+def _usable(fit: Fitted, refits: Solution) -> list[int]:
+    """The refits that can predict their folds."""
+    if (lost := (refits.aliased & fit.kept).any(1)).any():
         warn(
             f"{lost.sum():,} folds are NaN: they hold rows that the other folds cannot estimate, "
             "such as all the rows of a factor's level. Merge rare levels, or add a ridge penalty."
         )
-    for i in np.flatnonzero((refits.status <= BOUNDARY) & ~lost).tolist():
+    return np.flatnonzero((refits.status <= BOUNDARY) & ~lost).tolist()
+
+
+def _held_out(fit: Fitted, refits: Solution, weights: np.ndarray) -> np.ndarray:
+    """Each refit's log-likelihood of its fold: NaN if it cannot say, -inf if it rules a row out."""
+    loglik = np.full(len(refits.status), np.nan)
+    for i in _usable(fit, refits):
         rows = np.flatnonzero(fold := weights[i % len(weights)])
         loglik[i] = fold[rows] @ under_refit(fit, select(refits, i), rows)
     return loglik
 
 
+def _predictions(fit: Fitted, refits: Solution, weights: np.ndarray) -> pd.DataFrame:
+    """A row whose observations lie in several folds gets the mean of their predictions."""
+    design, usable = fit.design, _usable(fit, refits)
+    table = np.zeros((design.size, fit.likelihood.cells))
+    for i, shares in enumerate(weights / design.frequencies()):
+        rows = np.flatnonzero(shares)
+        own = probabilities_under_refit(fit, select(refits, i), rows) if i in usable else np.nan
+        table[rows] += shares[rows, None] * own
+    invalid = np.isnan(table[:, 0]) & ~np.delete(weights, usable, 0).any(0)
+    explain(Gap.INVALID * invalid, design.kept(design.frame.index), "rows")
+    table = by_reported_cell(fit.layout.outcomes, table)
+    return pd.DataFrame(design.among_all(table), design.frame.index, cell_names(fit.layout))
+
+
 @checks_keywords
 def cross_validate(
-    fit: Fitted, folds: int = 10, seed: int | None = None, *, cluster: Any = None
+    fit: Fitted,
+    folds: int = 10,
+    seed: int | None = None,
+    *,
+    cluster: Any = None,
+    predictions: bool = False,
 ) -> pd.DataFrame:
     """Each fold's log-likelihood under the fit to the others, its size, and that fit's status.
 
     It is NaN where that fit failed. A level that the other folds lack, as most of a continuous
     outcome's are, is scored with the nearest lower level that they have.
+
+    With `predictions`, the result is instead a table like `predict`'s, of each row's probabilities
+    under the fit without its fold. `fit.metrics(predictions=...)` scores it.
     """
     train, test = _folds(fit, folds, seed, cluster)
     solution = _refits(fit, train)
     fits = Fits([Block.of(fit.layout, solution, pd.RangeIndex(folds, name="fold"), fit.kept)])
     fits.warn_of_failures()
+    if predictions:
+        return _predictions(fit, solution, test)
     loglik = _held_out(fit, solution, test)
     return pd.DataFrame({"loglik": loglik, "nobs": test.sum(1), "status": fits.status})
 

@@ -182,6 +182,10 @@ class Resamples:
     def refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
         return reweighted(self.fit, self.units, numbers, self._source, partial(Seeded, self.seed))
 
+    def weights(self, numbers: range) -> np.ndarray:
+        """(replicates, rows of the units)"""
+        return self.units.weights(self.copies(numbers))
+
     def rows_of(self, number: int) -> tuple[Design, Sampling]:
         """One replicate as data of its own. Each copy of a cluster is a cluster."""
         design, units, sampling = self.fit.design, self.units, self.fit.sampling
