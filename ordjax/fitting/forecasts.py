@@ -55,19 +55,18 @@ class Models(NamedTuple):
         """Do the covariates move all the cuts alike, as under proportional odds?"""
         return self.margin.scale is None and not self.margin.can_cross
 
-    @property
-    def intercepts(self) -> np.ndarray:
-        """(models, cuts), which are NaN for a model that lacks a level."""
-        values = self.points[:, self.margin.location.terms[0].params]
-        return np.where(self.present.all(1, keepdims=True), values, np.nan)
-
     def some(self, models: Any) -> "Models":
         return self._replace(points=self.points[models], present=self.present[models])
 
-    def linear(self) -> np.ndarray:
-        """x'beta (models, rows) with any offset, if the model `is_shift`."""
-        location = self.margin.location
-        return _sum(location, location.terms[1:], self.points, self.x)[:, 0]
+    def linear(self) -> tuple[np.ndarray, np.ndarray]:
+        """For a shift, x'beta (models, rows) with any offset, centred so that it keeps its digits.
+
+        With it come its intercepts (models, cuts), which are NaN for a model that lacks a level.
+        """
+        location, centre = self.margin.location, self.x.mean(1, keepdims=True)
+        intercepts = _sum(location, location.terms, self.points, centre)[..., 0]
+        values = _sum(location, location.terms[1:], self.points, self.x - centre)[:, 0]
+        return values, np.where(self.present.all(1, keepdims=True), intercepts, np.nan)
 
     def arguments(self, cuts: np.ndarray) -> np.ndarray:
         """The link's argument (models, cuts, rows), which is infinite past a model's levels."""

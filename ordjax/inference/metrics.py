@@ -53,13 +53,14 @@ def metrics_of(
     In the first `calibrated` samples the slope is known to be one, and is not fitted.
     """
     (y, ranks, scores), link, count = observed, models.margin.link, len(models.points)
-    linear, slopes = models.linear() if models.is_shift else None, np.ones((len(weights), count))
+    linear, intercepts = models.linear() if models.is_shift else (None, None)
+    slopes = np.ones((len(weights), count))
     for i in range(calibrated, len(weights)):
         if linear is None:
             slopes[i] = slopes_by_cut(link, models.arguments, y, weights[i])
         else:
             same_levels = np.array_equal(y, ranks) and observed.levels == len(scores)
-            start = models.intercepts if same_levels else None
+            start = intercepts if same_levels else None
             slopes[i] = common_slopes(link, linear, ranks, weights[i], start)
     tables, step = [], max(1, _IN_CACHE // len(y))
     for block in (slice(first, first + step) for first in range(0, count, step)):

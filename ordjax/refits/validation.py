@@ -34,7 +34,8 @@ def validate(
 
     Returns:
         A row per metric: its "apparent" value, the "optimism", the "corrected" value, and the
-        number of "replicates" that gave one.
+        number of "replicates" that gave one. A continuous outcome's log score has no correction,
+        since no resample has its levels.
     """
     part, numbers = fit.layout.part(outcome), draws.as_range(replicates)
     units = resampling.units(fit, "Validation", cluster, strata)
@@ -62,6 +63,8 @@ def validate(
             training, test = metrics_of(models, observed, [weights[keep], original], calibrated)
             with np.errstate(invalid="ignore"):
                 values[keep] = training - test
+        if fit.layout.many_levels:  # Merged levels are more probable, which is no optimism.
+            values[~present.all(1), METRICS.index("log_score")] = np.nan
         return values
 
     job = Job(fit.layout, fit.settings, len(numbers), len(scored))
@@ -71,7 +74,8 @@ def validate(
     apparent = pd.Series(metrics_of(model, observed, [original])[0, 0], METRICS)
     table = pd.DataFrame({"apparent": apparent, "optimism": known.mean()})
     table = table.assign(corrected=apparent - table["optimism"], replicates=known.count())
-    if len(short := table["replicates"][apparent.notna() & (known.count() < len(numbers))]):
+    expected = apparent.drop(["log_score"] if fit.layout.many_levels else []).dropna().index
+    if len(short := table["replicates"][expected].loc[lambda count: count < len(numbers)]):
         warn(
             f"Up to {len(numbers) - short.min():,} of {len(numbers):,} replicates gave no "
             f"{listed(short.index)}: they are separated, lack a factor's level, or rule out a "

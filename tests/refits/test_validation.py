@@ -130,6 +130,7 @@ def test_optimism_is_that_of_the_bootstraps_own_fits(model, rows, options):
 
     expected = oj.bootstrap(fit, 6, seed=3).apply(optimism).mean(skipna=False).to_numpy()
     table = oj.validate(fit, 6, seed=3, outcome=outcome)
+    expected = np.where(fit.layout.many_levels & (np.arange(4) == 2), np.nan, expected)
     assert_allclose(table["optimism"][SCORES], expected[:3], atol=2e-6)
     # Without some level, a refit's slope by cut is taken over other cuts.
     tolerance = 0.02 if "rare" in str(model) and not isinstance(model, str) else 1e-5
@@ -174,6 +175,11 @@ def test_rows_that_cannot_be_scored_are_reported():
         plain().metrics(new.drop(columns="y"))
     far = new.assign(a=new["a"].mask(new.index == 0, 200), y=new["y"].mask(new.index == 0, 0))
     assert 1.5 < plain().metrics(far)["log_score"] < 1.8
+
+
+def test_a_far_origin_makes_no_ties():
+    far = oj.fit(MODEL, data().assign(a=data()["a"] + 1e10))
+    assert far.metrics()["concordance"] == pytest.approx(0.705502971, abs=1e-8)
 
 
 def test_text_outcomes_and_saved_models(tmp_path):
