@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.frames import Frame
-from ordjax.design.outcomes import Outcome, read_outcome
+from ordjax.design.outcomes import Outcome
 from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import Sampling
+from ordjax.inference.metrics import read_observed
 from ordjax.inference.predictions import exceedance
 from ordjax.inference.tables import critical
 
@@ -35,7 +36,8 @@ def calibration_table(
         unclustered = partial(Sampling(weighted=fit.sampling.weighted).by_unit, weights)
     else:
         y, weights = _read(Frame(data), chosen, given)
-        by_unit = unclustered = partial(Sampling(weighted=given.sampling).by_unit, weights)
+        sampling = Sampling(weighted=given.sampling)
+        by_unit = unclustered = partial(sampling.by_unit, np.nan_to_num(weights))
         df = np.inf
     known = ~np.isnan(y) & (weights > 0)
     cuts = np.arange(1, len(chosen.levels))
@@ -48,7 +50,10 @@ def calibration_table(
     if not (known := known & ~np.isnan(predicted).any(1)).any():
         raise DataError(f"No row has both a prediction and a value of {chosen.name!r}.")
     if data is not None and (lost := np.count_nonzero(~known & (weights != 0))):
-        warn(f"{lost:,} of {len(y):,} rows lack a prediction or an outcome, and are left out.")
+        warn(
+            f"{lost:,} of {len(y):,} rows lack an outcome, a weight or a prediction, and are left "
+            "out of the plot."
+        )
     weights_used, z = np.where(known, weights, 0), critical(level, df)
     tables = {
         chosen.levels[cut]: _shares(p, y >= cut, weights_used, (by_unit, unclustered), groups, z)
@@ -59,15 +64,9 @@ def calibration_table(
 
 def _read(frame: Frame, outcome: Outcome, given: Weights) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number of cuts at or below its outcome, and its weight."""
-    levels = outcome.levels
-    if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
-        labels = read_outcome(frame, outcome.name, None)
-        ranks = levels[1:].searchsorted(labels.levels, "right")
-    else:
-        labels = read_outcome(frame, outcome.name, list(outcome.declared))
-        ranks = (outcome.used.cumsum() - 1).clip(0)
+    y, *_ = read_observed(outcome, frame)
     counts = next((column.values for column in given.read(frame).values()), np.ones(len(frame)))
-    return np.append(ranks, np.nan)[labels.codes], np.nan_to_num(counts)
+    return np.where(y < 0, np.nan, y), counts
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, q: Any) -> np.ndarray:

@@ -156,7 +156,7 @@ def _other_rows(
     own = None if given or fit.imputations else rows_of(fit)
     if own is not None and np.ptp(own.frequencies()):
         warn("The fit has weights, and these rows count equally. If they have any, give weights=.")
-    y, values, unseen = _read_outcome(chosen, frame)
+    y, values, unseen = read_observed(chosen, frame)
     at = points(fit, frame, part)
     gaps = at.response.link_gaps(part, np.unique([0, len(chosen.levels) - 2])).max(1)
     usable = (gaps == 0) & ~at.response.invalid(part)
@@ -178,7 +178,7 @@ def _other_rows(
     return models, observed, counts[rows], rows
 
 
-def _read_outcome(outcome: Outcome, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def read_observed(outcome: Outcome, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`Observed.y`, with -1 where missing; numbers in the outcome's order; and what is unseen."""
     name, declared = outcome.name, outcome.declared
     labels = read_labels(name, frame.series(name))
