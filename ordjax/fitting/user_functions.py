@@ -12,6 +12,8 @@ from ordjax.backend import resources
 from ordjax.errors import ModelError, choose
 
 Function = Callable[[Mapping[str, Any]], Any]
+Spelling = Callable[[str], str]
+"""From another name for a parameter to its own."""
 
 
 class Linearised(NamedTuple):
@@ -25,11 +27,11 @@ class Linearised(NamedTuple):
 
 
 class _ByName(Mapping[str, Any]):
-    def __init__(self, names: pd.Index, value_at: Callable[[int], Any]) -> None:
-        self._names, self._value_at = names, value_at
+    def __init__(self, names: pd.Index, value_at: Callable[[int], Any], spell: Spelling) -> None:
+        self._names, self._value_at, self._spell = names, value_at, spell
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
+        if (name := self._spell(name)) not in self._names:
             choose("parameter", name, self._names)
         return self._value_at(self._names.get_loc(name))
 
@@ -43,7 +45,9 @@ class _ByName(Mapping[str, Any]):
         return len(self._names)
 
 
-def linearise(function: Function, names: pd.Index, points: np.ndarray) -> Linearised:
+def linearise(
+    function: Function, names: pd.Index, points: np.ndarray, spell: Spelling = str
+) -> Linearised:
     """At points (count, names). The function returns a number, an array or a mapping of numbers."""
     inputs: dict[int, Any] = {}
 
@@ -52,14 +56,14 @@ def linearise(function: Function, names: pd.Index, points: np.ndarray) -> Linear
         return jnp.asarray(points[0, position])
 
     def outputs(inputs: dict[int, Any]) -> tuple[Any, Any]:
-        result = function(_ByName(names, inputs.__getitem__))
+        result = function(_ByName(names, inputs.__getitem__, spell))
         leaves = list(result.values()) if isinstance(result, Mapping) else result
         return (jax.tree.leaves(leaves),) * 2
 
     differentiate = jax.jacrev(outputs, has_aux=True)
     try:
         with resources.locally():
-            first = function(_ByName(names, noting))
+            first = function(_ByName(names, noting, spell))
             # One point needs no tracing, and so may pass through Python's branches.
             if len(points) == 1:
                 slopes, values = differentiate({i: column[0] for i, column in inputs.items()})

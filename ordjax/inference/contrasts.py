@@ -1,6 +1,7 @@
 """Linear and other functions of the parameters, by the delta method."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,7 @@ def delta(
     tests the value `null`: give 1 for a ratio.
     """
     labels, (values,), (gradients,), read = linearise(
-        function, fit.index, fit.point[None, fit.kept]
+        function, fit.index, fit.point[None, fit.kept], partial(one_parameter, fit)
     )
     linear = fit.combination(gradients, np.flatnonzero(fit.kept)[read])
     quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), linear.gradient)

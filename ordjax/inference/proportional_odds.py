@@ -122,7 +122,8 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> dict[str, TermForms]
     for name, effect in effects.items():
         if (term := fit.layout.sources[effect.row].term) in forms:
             forms[term].columns[name] = effect
-    wide, narrow = [], []
+    wide: list[tuple[str, str]] = []
+    narrow: list[tuple[str, str]] = []
     for term, own in forms.items():
         # Without a penalty, a proportional term's first form is the fit itself.
         known = fit.settings.penalty is None and fit.likelihood.having("slope")[own.positions].all()

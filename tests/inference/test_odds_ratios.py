@@ -110,6 +110,7 @@ def test_a_variables_name_stands_for_its_columns(fit):
     assert_allclose(plain.profile("t"), plain.profile(column))
     assert_allclose(plain.contrast("t - 2 * a"), plain.contrast(f"`{column}` - 2 * a"))
     assert_allclose(plain.contrast({"t": 1, "a": -2}), plain.contrast(f"`{column}` - 2 * a"))
+    assert_allclose(plain.delta(lambda p: p["t"]), plain.contrast(column))
     assert fit.wald_test("a")["df"] == 6
     with pytest.raises(oj.ModelError, match="several parameters"):
         fit.profile("g")
