@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import ordjax as oj
+from ordjax.design.allowed import FUNCTIONS
 from ordjax.fitting import model_file
 from tests.support import CASES, PAIR, TREND, quietly, sample
 
@@ -216,3 +217,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         QUICK["trend"]().save(path)
     assert path.read_text() == "old" and list(tmp_path.iterdir()) == [path]
+
+
+def test_the_manual_lists_what_a_term_may_use():
+    page = (CASES.parents[1] / "docs" / "saving.md").read_text()
+    assert [name for name in FUNCTIONS if f"`{name.split('.')[-1]}`" not in page] == []
