@@ -9,6 +9,7 @@ import pandas as pd
 
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import read_groups
+from ordjax.design.matrix import Matrix
 from ordjax.design.references import Reference
 from ordjax.design.weights import Weights
 from ordjax.errors import ModelError, checks_keywords
@@ -18,7 +19,7 @@ from ordjax.penalties import Penalty
 from ordjax.refits.by_group import fit_frames, fit_groups
 from ordjax.refits.errors_of_many import Errors
 from ordjax.refits.fits import Fits
-from ordjax.refits.matrices import Matrix, fit_outcome_columns, fit_weight_columns
+from ordjax.refits.matrices import fit_outcome_columns, fit_weight_columns
 from ordjax.refits.progress import with_progress
 
 if TYPE_CHECKING:

@@ -1,26 +1,46 @@
 """Tests of candidate columns that refit the model to the rows that have each."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ordjax.core.arrays import AnyArray, as_floats, namespace
-from ordjax.fitting.extension import Extension
-from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import STATUS_NAMES, Batch, Changes, Job, Pad, Replicates, joined, select
-from ordjax.fitting.warm_start import OneMoreColumn
-from ordjax.inference.hypotheses import ChiSquare, likelihood_ratio, restricted_test, wald_of_each
-
-CONSTANT, ALIASED = "constant", "aliased"
+from ordjax.fitting.jobs import (
+    STATUS_NAMES,
+    Batch,
+    Changes,
+    Job,
+    Pad,
+    Replicates,
+    Solution,
+    joined,
+    select,
+)
+from ordjax.fitting.many_sandwiches import with_sandwiches
+from ordjax.inference.hypotheses import likelihood_ratio, restricted_test
+from ordjax.refits.rare import Rare
+from ordjax.refits.scan_model import ScanModel
+from ordjax.refits.scan_table import (
+    ALIASED,
+    CONSTANT,
+    INDEFINITE,
+    TESTED,
+    Columns,
+    complete,
+    counted,
+    estimate_columns,
+    overwrite,
+    p_columns,
+)
 
 
 class Candidates(NamedTuple):
     """The `Source` whose items are candidates (count, rows), of the type that they are stored in.
 
     They share one column of a batch, so each is centred and divided by its range. Its summary is
-    that range and the number of its missing values.
+    that range, the number of its missing values and its mean.
     """
 
     weights: AnyArray
@@ -34,103 +54,197 @@ class Candidates(NamedTuple):
         low = xp.where(known, values, np.inf).min(1, keepdims=True)
         ranges = (xp.where(known, values, -np.inf).max(1, keepdims=True) - low).clip(0)
         values, count = xp.where(known, values - low, 0), known.sum(1, keepdims=True)
-        values = values - values.sum(1, keepdims=True) / count.clip(1)
-        values = xp.where(known, values * (1 / xp.where(ranges > 0, ranges, 1)), 0)
+        mean = values @ self.weights[:, None] / self.weights.sum()
+        values = xp.where(known, (values - mean) * (1 / xp.where(ranges > 0, ranges, 1)), 0)
         complete = items.dtype.kind != "f" or (xp is np and known.all())
         return Changes(
             weights=None if complete else known * self.weights,
             columns=values[:, None] * self.factors,
-            summary=xp.hstack([ranges, xp.broadcast_to(used.sum() - count, ranges.shape)]),
+            summary=xp.hstack(
+                [ranges, xp.broadcast_to(used.sum() - count, ranges.shape), low + mean]
+            ),
         )
 
     def padded(self, pad: Pad) -> Self:
         return pad(self)
 
 
+class Found(NamedTuple):
+    """Of candidates with d parameters each."""
+
+    estimates: np.ndarray
+    covariance: np.ndarray
+    """(count, d, d)."""
+    statistic: np.ndarray
+    ratio: np.ndarray
+    """The likelihood ratio statistic, unless the test is Wald's."""
+    status: np.ndarray
+    missing: np.ndarray
+    mean: np.ndarray
+    """Where none is missing."""
+    df_residual: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class RefitScan:
     """Candidates are arrays (rows, count), with NaN where missing."""
 
-    fit: Fitted
-    wider: Extension
+    model: ScanModel
 
     def job(self, count: int, shared: bool = True) -> Job:
         """With `shared`, it makes use of the columns and outcomes that all the refits have."""
-        varying = self._replicates.varying if shared else None
+        fit, varying = self.model.fit, self._replicates.varying if shared else None
         return Job(
-            self.wider.likelihood, self.fit.settings, count, self.fit.design.size, varying=varying
+            self.model.wider.likelihood, fit.settings, count, fit.design.size, varying=varying
         )
 
-    def tests(
-        self, job: Job, test: str, first_step: OneMoreColumn | None, candidates: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """The table's columns for the "wald" or the "lr" test."""
-        added, start = self.wider.added, first_step or self._start
-        fits = job.solve(
-            self._with(candidates), start=start, fixed=self._dropped[None], detailed=len(added) > 1
-        )
-        ranges, missing = fits.summary[:, 0], fits.summary[:, 1].astype(int)
-        incomplete = np.flatnonzero(missing)
+    def tests(self, job: Job, test: str, candidates: np.ndarray) -> Columns:
+        """The table's columns."""
+        model, rare = self.model, Rare.among(self.model, candidates)
+        found = self._blank(candidates.shape[1])
+        # A separation that shows in the carriers is spared the long search for it.
+        infinite = rare.separated(candidates) & (test != "score")
+        settled = infinite | rare.constant
+        if len(finite := np.flatnonzero(~settled)):
+            some = candidates[:, finite] if settled.any() else candidates
+            refits = self._refits(job, test, some, rare.take(finite))
+            for array, part in zip(found, refits, strict=True):
+                array[finite] = part
+        found.status[infinite], found.status[rare.constant] = "separated", CONSTANT
+        if test == "lr" and infinite.any():
+            found.statistic[infinite] = self._limits(
+                job, candidates[:, infinite], rare.usual[infinite]
+            )
+        lost = (found.status == "separated") & np.isnan(found.estimates).any(1)
+        firth = rare.replace_infinite(found.estimates, found.covariance, lost, candidates)
+        statistic = found.statistic
         if test == "wald":
-            statistic = wald_of_each(fits, added).statistic
-        else:
-            statistic = likelihood_ratio(fits, self.fit.maximum)
-        if test == "lr" and len(incomplete):  # Their null fits have fewer rows too.
-            batch, full = self._with(candidates[:, incomplete]), select(fits, incomplete)
-            statistic[incomplete] = restricted_test(
-                job, batch, full, self._tested, "lr", self._start
-            )[0].statistic
+            statistic = model.wald(found.estimates, found.covariance)
+        columns = estimate_columns(model.labels, found.estimates, found.covariance)
+        columns |= p_columns(statistic, len(model.labels), found.df_residual)
+        if test == "score":  # From a few carriers, its tail is far longer than the chi-square's.
+            longer = np.flatnonzero(rare.chosen & (found.ratio < statistic))
+            tails = p_columns(found.ratio[longer], len(model.labels), np.inf)
+            overwrite(columns, longer, {name: tails[name] for name in ("p", "minus_log10_p")})
+        columns |= {"firth": firth, "status": found.status} | complete(model.fit, found.mean)
+        if len(uncounted := np.flatnonzero((found.missing > 0) | settled)):
+            overwrite(columns, uncounted, counted(model.fit, candidates[:, uncounted]))
+        return columns
+
+    def score_tests(self, candidates: np.ndarray) -> Columns:
+        """At the null fit of each one's own rows. A robust fit has Wald's test in its place."""
+        job = self.job(candidates.shape[1], False)
+        test = "wald" if self.model.fit.sampling.robust else "score"
+        parts = job.map(
+            lambda which: self.tests(job, test, candidates[:, which.start : which.stop]),
+            range(candidates.shape[1]),
+        )
+        return joined(parts)
+
+    def _refits(self, job: Job, test: str, candidates: np.ndarray, rare: Rare) -> Found:
+        fit, added = self.model.fit, self.model.wider.added
+        batch, robust = self._with(candidates), fit.sampling.robust
+        detailed = len(added) > 1 or robust
+        fits = job.solve(
+            batch, start=self._first_step, fixed=self._dropped[None], detailed=detailed
+        )
+        (ranges, missing, mean), found = fits.summary.T, self._blank(len(fits.status))
+        covariance = _covariance(fits, added)
+        if robust:
+            rows, usual = np.tile(np.arange(fit.design.size), len(mean)), covariance
+            fits, found.df_residual[:] = with_sandwiches(
+                job.likelihood, batch.batch(), fits, fit.sampling, rows
+            )
+            covariance = rare.floored(_covariance(fits, added), usual, candidates)
         aliased = (fits.dropped | fits.confounded)[:, added].any(1)
-        statistic[aliased] = np.nan
-        statistic[incomplete[np.isinf(candidates[:, incomplete]).any(0)]] = np.nan
-        columns = {}
-        for position, labels in zip(
-            added, [("estimate", "se"), ("trend", "trend_se")], strict=False
-        ):
-            for name, array in zip(labels, (fits.params, fits.se), strict=True):
-                columns[name] = np.where(aliased, np.nan, array[:, position] / ranges)
-        names = np.array(STATUS_NAMES)[fits.status]
-        status = np.select(
-            [ranges == 0, aliased & (names != "one level")], [CONSTANT, ALIASED], names
+        scales = np.where(aliased, np.nan, ranges)[:, None]
+        if test != "wald":
+            found.ratio[:] = found.statistic[:] = likelihood_ratio(fits, fit.maximum)
+            # An interaction's null fit has the candidate, and one with gaps has fewer rows.
+            if len(own := np.flatnonzero(missing + len(self.model.modifiers) + (test == "score"))):
+                full, some = select(fits, own), self._with(candidates[:, own])
+                result, null = restricted_test(job, some, full, self._tested, test, self._start)
+                found.statistic[own], found.ratio[own] = (
+                    result.statistic,
+                    likelihood_ratio(full, null),
+                )
+        names = np.array(STATUS_NAMES, object)[fits.status]
+        causes = [ranges == 0, aliased & (names != "one level"), found.statistic < 0]
+        return found._replace(
+            estimates=fits.params[:, added] / scales,
+            covariance=covariance / scales[..., None] ** 2,
+            statistic=np.where(aliased | (found.statistic < 0), np.nan, found.statistic),
+            status=np.select(causes, [CONSTANT, ALIASED, INDEFINITE], names),
+            missing=missing,
+            mean=mean,
         )
-        columns |= ChiSquare(statistic, np.full(len(ranges), len(added))).columns()
-        return columns | {"missing": missing, "status": status}
 
-    def score_statistics(self, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's score statistic at the null fit of its own rows, with its status."""
-        job, full = (
-            self.job(candidates.shape[1], False),
-            self.fit.maximum._replace(dropped=self._dropped),
+    def _limits(self, job: Job, candidates: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """The likelihood ratios at an infinite slope, where only the other rows are uncertain."""
+
+        def without(values: np.ndarray) -> Solution:
+            fixed = (self._dropped | self._tested)[None]
+            return job.solve(self._with(values), start=self._start, fixed=fixed)
+
+        others = np.where(candidates == usual, candidates, np.float32(np.nan))
+        limits = without(others)
+        ratios = likelihood_ratio(limits, self.model.fit.maximum)
+        if len(holed := np.flatnonzero(np.isnan(candidates).any(0))):
+            ratios[holed] = likelihood_ratio(select(limits, holed), without(candidates[:, holed]))
+        return ratios
+
+    def _blank(self, count: int) -> Found:
+        size, blank = len(self.model.wider.added), partial(np.full, fill_value=np.nan)
+        return Found(
+            blank((count, size)),
+            blank((count, size, size)),
+            blank(count),
+            blank(count),
+            np.full(count, TESTED, object),
+            np.zeros(count),
+            blank(count),
+            np.full(count, self.model.fit.df_residual),
         )
-
-        def refit(numbers: range) -> tuple[np.ndarray, np.ndarray]:
-            batch = self._with(candidates[:, numbers.start : numbers.stop]).batch()
-            test, null = restricted_test(job, batch, full, self._tested, "score", self._start)
-            return test.statistic, null.status
-
-        statistic, status = joined(job.map(refit, range(candidates.shape[1])))
-        names = np.where(statistic < 0, "indefinite", np.array(STATUS_NAMES)[status])
-        return np.where(statistic < 0, np.nan, statistic), names
 
     @property
     def _tested(self) -> np.ndarray:
-        return ~self.wider.placed(np.ones_like(self.fit.kept))
+        return np.isin(np.arange(self.model.wider.likelihood.size), self.model.tested)
 
     @property
     def _dropped(self) -> np.ndarray:
-        return self.wider.placed(~self.fit.kept)
+        return self.model.wider.placed(~self.model.fit.kept)
 
     @property
     def _start(self) -> Any:
-        return self.wider.placed(self.fit.point)[None] if self.fit.status == "converged" else None
+        fit = self.model.fit
+        return self.model.wider.placed(fit.point)[None] if fit.status == "converged" else None
+
+    @cached_property
+    def _first_step(self) -> Any:
+        ordinary = self._start is not None and not self.model.fit.layout.many_levels
+        return self.model.added.first_step() if ordinary else self._start
 
     def _with(self, candidates: np.ndarray) -> Replicates:
         return replace(self._replicates, items=candidates.T)
 
     @cached_property
     def _replicates(self) -> Replicates:
-        design, varying = self.fit.design, np.flatnonzero(np.array(self.wider.sources) < 0)
+        design, wider = self.model.fit.design, self.model.wider
+        factors, varying = (
+            [np.ones(design.size), *self.model.modifiers],
+            np.array(wider.sources) < 0,
+        )
         like_a_candidate = (np.arange(design.size) == 0).astype(float)
-        base = Batch.single(self.wider.x(design.x, [like_a_candidate]), design.y, design.weights)
-        source = Candidates(design.frequencies(), np.ones((len(varying), design.size)))
-        return Replicates(base, tuple(varying.tolist()), source, None)
+        like_them = [like_a_candidate * abs(factor).max() for factor in factors]
+        base = Batch.single(wider.x(design.x, like_them), design.y, design.weights)
+        in_order = np.array([factors[-1 - i] for i in wider.sources if i < 0])
+        source = Candidates(design.frequencies(), in_order)
+        return Replicates(base, tuple(np.flatnonzero(varying).tolist()), source, None)
+
+
+def _covariance(fits: Solution, positions: np.ndarray) -> np.ndarray:
+    se = fits.se[:, positions, None]
+    if len(positions) == 1:
+        return se**2
+    factor = np.where(np.isnan(se), np.nan, fits.cov_factor[:, positions])
+    return factor @ factor.mT

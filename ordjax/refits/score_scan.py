@@ -4,55 +4,144 @@ from typing import Any
 
 import numpy as np
 
-from ordjax.fitting.added_columns import AddedColumns, inner
-from ordjax.inference.hypotheses import ChiSquare
-from ordjax.refits.refit_scan import ALIASED, CONSTANT, RefitScan
-from ordjax.refits.saddlepoint import chi_square_tail
+from ordjax.fitting.added_columns import Moments
+from ordjax.fitting.carriers import Carriers, inverses, usual_values
+from ordjax.refits.rare import Rare
+from ordjax.refits.refit_scan import RefitScan
+from ordjax.refits.scan_model import ScanModel
+from ordjax.refits.scan_table import (
+    ALIASED,
+    CONSTANT,
+    INDEFINITE,
+    TESTED,
+    Columns,
+    complete,
+    counted,
+    estimate_columns,
+    overwrite,
+    p_columns,
+)
+from ordjax.refits.score_tails import ScoreTails
 
-TESTED, INDEFINITE = "converged", "indefinite"
 
-
-def score_tests(
-    added: AddedColumns, refits: RefitScan, candidates: np.ndarray, device: Any = None
-) -> dict[str, np.ndarray]:
-    """The table's columns for candidates (rows, count).
+class ScoreScan:
+    """With the score U and its variance V, the statistic is U' V^-1 U and the estimate V^-1 U.
 
     A missing value is imputed from the fit's columns, which is valid if being missing has nothing
     to do with the outcome. Where it has, the fit is repeated on the rows that have the candidate.
     """
-    count, df = candidates.shape[1], len(added.residuals)
-    score, variance, raw, means, _ = added.moments(candidates, device)
-    missing, status = np.zeros(count, int), np.full(count, TESTED, object)
-    # Missing values and large means are rare, and are only dealt with where they show.
-    again = np.flatnonzero(~(variance[:, 0, 0] > 1e-3 * raw[:, 0, 0]))
-    centred, gaps = _centred(added.weights, candidates[:, again])
-    if len(again):
-        missing[again], constant = gaps.sum(0), ~centred.any(0)
-        added.impute(centred, gaps)
-        score[again], variance[again], raw[again], means[again], _ = added.moments(centred)
-        explained = abs(variance[again, 0, 0]) <= 1e-5 * abs(raw[again, 0, 0])
-        status[again] = np.select([constant, explained], [CONSTANT, ALIASED], TESTED)
-    tested = (status == TESTED) & np.isfinite(variance).all((1, 2))
-    variance[~tested] = np.eye(df)
-    spreads = np.linalg.eigvalsh(variance)
-    definite = spreads[:, 0] > 1e-12 * spreads[:, -1]
-    variance[~definite] = np.eye(df)
-    statistic = (score * np.linalg.solve(variance, score[..., None])[..., 0]).sum(1)
-    status[tested & ~definite], tested = INDEFINITE, tested & definite
-    statistic[~tested] = np.nan
-    if len(selective := again[tested[again] & _is_selective(added, gaps)]):
-        exact, status[selective] = refits.score_statistics(candidates[:, selective])
-        score[selective] *= np.sqrt(exact / statistic[selective])[:, None]
-        statistic[selective] = exact
-    columns = ChiSquare(statistic, np.full(count, df)).columns()
 
-    suspects = np.flatnonzero(columns["p"] <= 0.05)
-    values = candidates[:, suspects] - means[suspects]
-    values[:, np.isin(suspects, again)] = centred[:, np.isin(again, suspects)]
-    chosen, corrected = _far_from_normal(added, values, statistic[suspects]), np.zeros(count, bool)
-    for i, column in zip(suspects[chosen], values.T[chosen], strict=True):
-        columns["p"][i], corrected[i] = _saddlepoint(added, column, score[i]), True
-    return columns | {"saddlepoint": corrected, "missing": missing, "status": status}
+    def __init__(self, model: ScanModel) -> None:
+        self._model, self._fit, self._added = model, model.fit, model.added
+        self._refits = RefitScan(model)
+        self._tails = ScoreTails(model.added, model.fit.sampling.weighted)
+
+    def tests(self, candidates: np.ndarray, device: Any = None) -> Columns:
+        """The table's columns for candidates (rows, count)."""
+        model, count = self._model, candidates.shape[1]
+        values, origins = _near_zero(candidates)
+        moments = self._added.moments(values, device)
+        status, refitted = np.full(count, TESTED, object), np.zeros(count, bool)
+        columns = complete(self._fit, moments.mean + origins)
+        # Missing values and large means are rare, and are only dealt with where they show.
+        variance, raw = moments.variance[:, 0, 0], moments.raw_variance[:, 0, 0]
+        status[raw == 0] = CONSTANT
+        again = np.flatnonzero(~(variance > 1e-3 * raw) & (raw != 0))
+        centred, gaps = _centred(self._added.weights, candidates[:, again])
+        if len(again):
+            overwrite(columns, again, counted(self._fit, candidates[:, again]))
+            constant, refitted[again] = ~centred.any(0), self._are_selective(gaps)
+            self._added.impute(centred, gaps)
+            for array, part in zip(moments, self._added.moments(centred), strict=True):
+                array[again] = part
+            explained = abs(variance[again]) <= 1e-5 * abs(raw[again])
+            status[again] = np.select([constant, explained], [CONSTANT, ALIASED], TESTED)
+        spread = None
+        if self._fit.sampling.robust:
+            spread = self._added.sandwich(values, moments.crossed)
+            spread[again] = self._added.sandwich(centred, moments.crossed[again])
+        estimates, covariance = self._one_step(moments, spread, status)
+        statistic = model.wald(estimates, covariance)
+        columns |= estimate_columns(model.labels, estimates, covariance)
+        columns |= p_columns(statistic, len(model.labels), self._fit.df_residual)
+        columns |= {"saddlepoint": np.zeros(count, bool), "firth": np.zeros(count, bool)}
+        columns["status"] = status
+
+        suspect = columns["p"] <= 0.05
+        if model.modifiers:
+            # One step stands for the fit of the candidate's own effect only while that is small.
+            total = self._added.curvature[0, 0].sum()
+            refitted |= suspect | (moments.score[:, 0] ** 2 > 0.05**2 * total * variance)
+        if len(refitted := np.flatnonzero(refitted & np.isfinite(statistic))):
+            overwrite(columns, refitted, self._refits.score_tests(candidates[:, refitted]))
+            suspect[refitted] = False
+        if len(suspects := np.flatnonzero(suspect)):
+            rows = values[:, suspects].T - moments.mean[suspects, None]
+            rows[np.isin(suspects, again)] = centred[:, np.isin(again, suspects)].T
+            far = self._tails.are_far_from_normal(rows, statistic[suspects])
+            if len(which := suspects[far]):
+                self._correct_tails(columns, which, rows[far], moments.score[which])
+                self._correct_estimates(columns, which, candidates[:, which], moments.variance)
+        return columns
+
+    def _one_step(
+        self, moments: Moments, spread: np.ndarray | None, status: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The estimates and their covariance. `spread` is a sandwich."""
+        tested = status == TESTED
+        spreads = np.linalg.eigvalsh(np.nan_to_num(moments.variance))
+        definite = spreads[:, 0] > 1e-9 * abs(spreads[:, -1])
+        status[tested & ~definite] = ALIASED if self._model.modifiers else INDEFINITE
+        inverse = inverses(np.where((tested & definite)[:, None, None], moments.variance, np.nan))
+        estimates = (inverse @ moments.score[..., None])[..., 0]
+        return estimates, inverse if spread is None else inverse @ spread @ inverse
+
+    def _correct_tails(
+        self, columns: Columns, which: np.ndarray, centred: np.ndarray, scores: np.ndarray
+    ) -> None:
+        """Give candidates (count, rows) the saddlepoint's p-value."""
+        usual, is_usual = usual_values(centred.T)
+        carriers = Carriers.of(centred, np.where(is_usual, usual, 0))
+        log_p = self._tails.log_p(carriers, scores)
+        # The saddlepoint sees no clusters, and a sandwich from few carriers can be far too small.
+        used = np.exp(log_p) > (columns["p"][which] if self._fit.sampling.robust else -1)
+        tails = {"p": np.exp(log_p[used]), "minus_log10_p": abs(log_p[used]) / np.log(10)}
+        overwrite(columns, which[used], tails | {"saddlepoint": used[used]})
+
+    def _correct_estimates(
+        self, columns: Columns, which: np.ndarray, candidates: np.ndarray, variance: np.ndarray
+    ) -> None:
+        """One step from zero can overshoot far, so rare candidates are fitted on their carriers."""
+        rare = Rare.among(self._model, candidates)
+        if not len(which := which[rare.chosen]):
+            return
+        carriers = rare.carriers(candidates, rare.chosen)
+        estimates, covariance, firth = self._model.carrier_fits.estimates(carriers, variance[which])
+        exact = estimate_columns(self._model.labels, estimates, covariance)
+        for _, se in self._model.labels if self._fit.sampling.robust else ():
+            exact[se] = np.fmax(exact[se], columns[se][which])
+        found = np.isfinite(estimates[:, 0])
+        exact = {name: values[found] for name, values in (exact | {"firth": firth}).items()}
+        overwrite(columns, which[found], exact)
+
+    def _are_selective(self, gaps: np.ndarray) -> np.ndarray:
+        """Could those rows' loss shift a score by 0.2 of its spread, or its variance by 2%?"""
+        weights, residuals = self._added.weights, self._added.residuals
+        curvature = np.einsum("aan->an", self._added.curvature)
+        terms = np.vstack([weights * residuals, weights * residuals**2 - curvature])
+        shift, excess = np.split(terms @ gaps, 2)
+        total = abs(curvature).sum(1, keepdims=True)
+        return ((shift**2 > 0.2**2 * total) | (abs(excess) > 0.02 * total)).any(0)
+
+
+def _near_zero(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Candidates less any value that nearly all rows have, which would cost digits; and that."""
+    sample = candidates[np.arange(40) * len(candidates) // 40]
+    origins = np.where((sample == sample[0]).all(0) & np.isfinite(sample[0]), sample[0], 0)
+    if not origins.any():
+        return candidates, origins
+    exact = np.int16 if candidates.itemsize == 1 else float
+    return np.subtract(candidates, origins, dtype=exact), origins
 
 
 def _centred(weights: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,38 +152,3 @@ def _centred(weights: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, n
     known = weights @ ~gaps
     values -= weights @ values / np.where(known > 0, known, 1)
     return np.where(gaps, 0, values), gaps
-
-
-def _is_selective(added: AddedColumns, gaps: np.ndarray) -> np.ndarray:
-    """Could leaving out those rows shift a score by 0.2 of its spread, or its variance by 2%?"""
-    residuals, curvature = added.residuals, np.einsum("aan->an", added.curvature)
-    terms = np.vstack([added.weights * residuals, added.weights * residuals**2 - curvature])
-    shift, excess = np.split(terms @ gaps, 2)
-    total = abs(curvature).sum(1, keepdims=True)
-    return ((shift**2 > 0.2**2 * total) | (abs(excess) > 0.02 * total)).any(0)
-
-
-def _far_from_normal(added: AddedColumns, centred: np.ndarray, statistic: np.ndarray) -> np.ndarray:
-    """By Edgeworth's series, would skewness and kurtosis move the p-value by over 2%?"""
-    weights, squares = added.weights, centred * centred
-    total = weights.sum()
-    spread = weights @ squares / total
-    third = weights @ (squares * centred) / total / spread**1.5
-    fourth = weights @ (squares * squares) / total / spread**2
-    r = added.residuals / np.sqrt(added.residuals**2 @ weights / total)[:, None]
-    skew = abs(r**2 * r @ weights).max() / total
-    kurtosis = abs((r**2) ** 2 @ weights / total - 3).max()
-    statistic = np.minimum(statistic, 30)
-    error = fourth * (kurtosis + 1) * statistic**2 / 24 + (third * skew) ** 2 * statistic**3 / 72
-    return error / total > 0.02
-
-
-def _saddlepoint(added: AddedColumns, column: np.ndarray, score: np.ndarray) -> float:
-    """Rows at the candidate's usual value, if most are, add little each and count as normal."""
-    (probabilities, new, old), weights = added.law, added.weights
-    efficient, mass = column[:, None] * new, probabilities * weights[:, None]
-    efficient = efficient - np.tensordot(inner(efficient * mass, old), old, 1)
-    exact = column != np.partition(column, len(column) // 2)[len(column) // 2]
-    exact |= weights @ ~exact < weights.sum() / 2
-    rest = inner(efficient * (mass * ~exact[:, None]), efficient)
-    return chi_square_tail(efficient[:, exact], probabilities[exact], weights[exact], rest, score)

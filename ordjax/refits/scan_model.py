@@ -1,0 +1,75 @@
+"""The model that a scan starts from, and what each candidate adds to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ordjax.design.terms import term_mask
+from ordjax.errors import ModelError
+from ordjax.fitting.added_columns import AddedColumns
+from ordjax.fitting.carriers import CarrierFits, inverses
+from ordjax.fitting.extension import Extension, extend
+from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.null_fit import null_fit
+
+
+@dataclass(frozen=True, eq=False)
+class ScanModel:
+    fit: Fitted
+    """Without the candidates."""
+    wider: Extension
+    modifiers: list[np.ndarray]
+    """For an interaction, the centred columns by which a candidate is multiplied."""
+    labels: list[tuple[str, str]]
+    """The table's columns for the estimate and the error of each tested parameter."""
+
+    @classmethod
+    def of(cls, fit: Fitted, part: str | None, term: str, interaction: str | None) -> "ScanModel":
+        number = fit.layout.part(part, association=True)
+        if term == "trend" and number < 2 and fit.likelihood.levels[number] < 3:
+            raise ModelError("A trend needs an outcome with three levels or more.")
+        if term == "trend" and interaction is not None:
+            raise ModelError('An interaction is tested as a proportional term: drop term="trend".')
+        fit, labels = null_fit(fit), [("estimate", "se")]
+        modifiers = {} if interaction is None else _columns_of(fit, interaction, number)
+        if len(modifiers) > 1:
+            labels += [(f"estimate[{name}]", f"se[{name}]") for name in list(modifiers)[1:]]
+        roles = ("slope", "trend") if term == "trend" else ("slope",)
+        labels += [("trend", "trend_se")] * (term == "trend")
+        wider = extend(fit, number, "the candidate", 1 + len(modifiers), roles)
+        return cls(fit, wider, list(modifiers.values()), labels)
+
+    @property
+    def tested(self) -> np.ndarray:
+        """Where the tested parameters lie. In an interaction, the candidate's own is not one."""
+        return self.wider.added[-len(self.labels) :]
+
+    def wald(self, estimates: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        """The statistics of the tested ones among the new parameters (count, d)."""
+        last = slice(-len(self.labels), None)
+        tested = estimates[:, last, None]
+        return (tested.mT @ inverses(covariance[:, last, last]) @ tested)[:, 0, 0]
+
+    @cached_property
+    def added(self) -> AddedColumns:
+        return AddedColumns(self.fit, self.wider, self.modifiers)
+
+    @property
+    def carrier_fits(self) -> CarrierFits:
+        return CarrierFits(self.fit, self.wider, self.modifiers)
+
+
+def _columns_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:
+    """A term's centred columns by name, but for aliased ones."""
+    if not isinstance(term, str):
+        raise ModelError('interaction must name a term of the model, as in interaction="sex".')
+    try:
+        chosen = term_mask(fit.layout, term, fit.layout.parts[part])
+    except ModelError as error:
+        raise ModelError(f"The model must itself have the term of interaction=. {error}") from None
+    names = [fit.parameters[i].column for i in np.flatnonzero(chosen & fit.kept)]
+    if not names:
+        raise ModelError(f"{term!r} is constant or aliased, and so has no interaction to test.")
+    x = {source.name: x for source, x in zip(fit.layout.sources, fit.design.x, strict=True)}
+    return {name: x[name] - x[name].mean() for name in names}

@@ -1,0 +1,238 @@
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import ordjax as oj
+from ordjax.refits.scan_table import p_columns
+from tests.support import PAIR, quietly, sample
+
+DATA = sample(400).assign(id=np.arange(400) // 5, stratum=np.arange(400) // 100)
+MODEL, TESTS = "y ~ a + t", ["score", "wald", "lr"]
+
+
+def variants(count, share=0.3, rows=400, seed=0):
+    return np.random.default_rng(seed).binomial(2, share, (rows, count)).astype(np.int8)
+
+
+def carried_by(*levels):
+    """A candidate with a carrier for each of these levels."""
+    column = np.zeros(400)
+    for i, level in enumerate(levels):
+        column[np.flatnonzero(DATA["y"] == level)[i]] = 1
+    return column
+
+
+@pytest.mark.parametrize("test", TESTS)
+def test_every_test_has_what_a_meta_analysis_needs(test):
+    counts = 20 + DATA["id"] % 3
+    candidates = pd.DataFrame({"weak": DATA["b"].mask(DATA.index % 200 == 9), "strong": DATA["z"]})
+    candidates["strong"] += DATA["y"] / 2
+    table = oj.scan(oj.fit(MODEL, DATA, counts), candidates, test)
+    for name, column in candidates.items():
+        known = column.notna()
+        assert table.loc[name, "n"] == counts[known].sum()
+        mean = np.average(column[known], weights=counts[known])
+        assert table.loc[name, "mean"] == pytest.approx(mean)
+    own = oj.fit(MODEL + " + c", DATA.assign(c=candidates["weak"]), counts).tidy().loc["c"]
+    close = 0.03 if test == "score" else 1e-5
+    assert_allclose(
+        table.iloc[0][["estimate", "se"]].tolist(), own[["estimate", "se"]].tolist(), close
+    )
+    statistic, p, logged = table.loc["strong", ["statistic", "p", "minus_log10_p"]]
+    assert p == 0
+    normal = -(np.log(2) + stats.norm.logsf(statistic**0.5)) / np.log(10)
+    assert logged == pytest.approx(normal, rel=0.2 if test == "score" else 1e-6)
+
+
+@pytest.mark.parametrize(("df", "df_residual"), [(3, np.inf), (1, 400), (2, 20_000)])
+def test_far_tails_against_arbitrary_precision(df, df_residual):
+    import mpmath
+
+    x = 1e5
+    if np.isinf(df_residual):
+        tail = mpmath.gammainc(df / 2, x / 2, regularized=True)
+    else:
+        tail = mpmath.betainc(df_residual / 2, df / 2, 0, df_residual / (df_residual + x), True)
+    with np.errstate(divide="ignore"):
+        found = p_columns(np.array([x]), df, df_residual)["minus_log10_p"].item()
+    assert found == pytest.approx(-float(mpmath.log10(tail)), abs=1e-3)
+
+
+@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("term", ["t", pytest.param("g", marks=pytest.mark.slow), "a"])
+def test_an_interaction_is_tested_beside_the_candidate(test, term):
+    model = MODEL + " + g" * (term == "g")
+    candidates = pd.DataFrame({"none": variants(1)[:, 0], "strong": DATA["z"]})
+    candidates["holed"] = candidates["strong"].mask(DATA["y"].eq(3) & (DATA.index < 200))
+    table = oj.scan(oj.fit(model, DATA), candidates, test, interaction=term)
+    for name, column in candidates.items():
+        data = DATA.assign(c=column).dropna()
+        small, wide = oj.fit(f"{model} + c", data), oj.fit(f"{model} + c + c:{term}", data)
+        expected = oj.compare(small, wide, test=test).iloc[1]
+        close = 0.05 if (name, test) == ("none", "score") else 1e-4
+        assert table.loc[name, "statistic"] == pytest.approx(expected["statistic"], close, close)
+        assert table.loc[name, "df"] == expected["df"]
+        first = wide.tidy().iloc[-int(expected["df"])]
+        assert_allclose(
+            table.loc[name, ["estimate", "se"]].tolist(),
+            [first["estimate"], first["se"]],
+            close,
+            close,
+        )
+    with pytest.raises(oj.ModelError, match="must itself have"):
+        oj.scan(oj.fit(model, DATA), candidates, test, interaction="b")
+
+
+@pytest.mark.parametrize("test", TESTS)
+def test_rare_candidates_get_firths_estimate(test):
+    columns = [carried_by(3, 3, 3), 2 - carried_by(0, 0, 0, 0), carried_by(3, 3, 3, 3, 2)]
+    columns[0][7] = np.nan
+    table = oj.scan(oj.fit(MODEL, DATA), np.column_stack(columns), test)
+    assert table["firth"].tolist() == [True, True, False]
+    for column, (_, row) in zip(columns, table.iterrows(), strict=True):
+        data = DATA.assign(c=column).dropna()
+        own = oj.fit(MODEL + " + c", data, penalty=oj.Firth() if row["firth"] else None)
+        assert_allclose([row["estimate"], row["se"]], [own.params["c"], own.se["c"]], 0.03)
+        if test == "lr":
+            gain = quietly(oj.fit, MODEL + " + c", data).loglik - oj.fit(MODEL, data).loglik
+            assert row["statistic"] == pytest.approx(2 * gain, rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("b ~ a", {}),
+        (PAIR, {"part": "y"}),
+        (MODEL, {"interaction": "t"}),
+        (oj.Cumulative(MODEL, link="cloglog"), {}),
+    ],
+)
+def test_other_models_have_finite_estimates_for_rare_candidates(model, options):
+    highest = DATA["b"].rank() > 399 if model == "b ~ a" else carried_by(*[3] * 8)
+    row = oj.scan(oj.fit(model, DATA), np.c_[highest], "wald", **options).iloc[0]
+    assert row["firth"] and row["status"] == "separated"
+    assert np.isfinite(row["se"]) and (row["estimate"] > 1 or "interaction" in options)
+
+
+@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("centre", ["p", "r"])
+def test_a_separated_centre_or_a_penalty_does_not_block_a_scan(test, centre):
+    small = (DATA["y"] == 0) & (DATA.index < 40)
+    data = DATA.assign(g=np.where(small, centre, np.where(DATA["g"] == "q", "q", "qq")))
+    model, candidates = MODEL + " + g", np.c_[variants(2), DATA["z"], carried_by(3, 3)]
+    expected = oj.scan(oj.fit(model, data[~small]), candidates[~small], test)
+    for penalty in (None, oj.Firth(), oj.Ridge(5.0)):
+        table = oj.scan(quietly(oj.fit, model, data, penalty=penalty), candidates, test)
+        assert_allclose(table[["estimate", "se", "p"]], expected[["estimate", "se", "p"]], 1e-3)
+        assert_allclose(table[["n", "mean"]].T, [[400] * 4, candidates.mean(0)])
+
+
+@pytest.mark.parametrize(
+    ("model", "errors"),
+    [
+        (MODEL, {"cluster": "id"}),
+        (MODEL, {"sampling_weights": "b"}),
+        (MODEL, {"survey": oj.Survey("b", strata="stratum", cluster="id")}),
+        pytest.param("b ~ a", {"cluster": "id"}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_robust_scan_has_the_errors_of_the_wider_fit(model, errors):
+    candidates = np.c_[variants(3), variants(3, rows=80).repeat(5, 0)].astype(float)
+    candidates[::50, 0] = np.nan
+    fit = oj.fit(model, DATA, **errors)
+    wald, score = (oj.scan(fit, candidates, test) for test in ("wald", "score"))
+    for i, column in enumerate(candidates.T):
+        own = oj.fit(model + " + c", DATA.assign(c=column), **errors).tidy().loc["c"]
+        assert_allclose(
+            wald[["estimate", "se", "p"]].iloc[i], own[["estimate", "se", "p"]].tolist(), 1e-4
+        )
+    assert_allclose(score["se"], wald["se"], 0.06)
+    with pytest.raises(oj.ModelError, match="Wald test"):
+        oj.scan(fit, candidates, "lr")
+
+
+class Lazy:
+    """What zarr and h5py have in common."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.chunks, self.reads = (100, 7), []
+
+    def __getitem__(self, key):
+        self.reads.append(key[1])
+        return self._values[key].copy()
+
+
+@pytest.mark.parametrize("test", ["score", "wald"])
+def test_sources_of_candidates(test, tmp_path):
+    fit, values = oj.fit(MODEL, DATA), variants(60)
+    np.save(tmp_path / "rows.npy", values)
+    np.save(tmp_path / "columns.npy", values.T.copy())
+    expected = oj.scan(fit, values, test)
+    for source in (
+        Lazy(values),
+        scipy.sparse.csr_matrix(values),
+        scipy.sparse.coo_array(values),
+        np.load(tmp_path / "rows.npy", mmap_mode="r"),
+        np.load(tmp_path / "columns.npy", mmap_mode="r").T,
+        iter([values[:, :1], scipy.sparse.csc_array(values[:, 1:50]), Lazy(values[:, 50:])]),
+    ):
+        with oj.using(memory=16 * 400 * 25):
+            pd.testing.assert_frame_equal(oj.scan(fit, source, test), expected, rtol=1e-4)
+    for source, message in [(iter([]), "used up"), (Lazy(values.T), "Transpose")]:
+        with pytest.raises(oj.DataError, match=message):
+            oj.scan(fit, source, test)
+
+
+def test_several_outcomes_share_one_pass():
+    data = DATA.assign(z=DATA["z"].mask(DATA.index < 30))
+    fits, values = [oj.fit(MODEL, data), oj.fit("z ~ a", data)], variants(40)
+    with oj.using(memory=16 * 400 * 25):
+        table = oj.scan(fits, source := Lazy(values))
+    assert source.reads == [slice(0, 21), slice(21, 40)]
+    for name, fit in zip("yz", fits, strict=True):
+        pd.testing.assert_frame_equal(table.loc[name], oj.scan(fit, values))
+    with pytest.raises(oj.DataError, match="same rows"):
+        oj.scan([fits[0], oj.fit(MODEL, DATA[1:])], values)
+
+
+def test_candidates_are_never_held_whole():
+    fit, block = oj.fit(MODEL, sample(4000)), variants(250, rows=4000)
+    tracemalloc.start()
+    with oj.using(memory=5e7):
+        oj.scan(fit, (block.copy() for _ in range(60)), progress=False)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60 * block.nbytes / 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.3, 0.01])
+@pytest.mark.parametrize("errors", [{"cluster": "id"}, {"sampling_weights": "w"}])
+def test_a_robust_score_scan_holds_its_size(share, errors):
+    rng, families = np.random.default_rng(0), np.arange(2000) // 4
+    latent = rng.logistic(size=2000) + ("cluster" in errors) * 2 * rng.normal(size=500)[families]
+    data = pd.DataFrame({"a": rng.normal(size=2000), "id": families, "w": rng.gamma(3, size=2000)})
+    fit = oj.fit("y ~ a", data.assign(y=np.digitize(latent + data["a"], [1.5, 3, 4])), **errors)
+    shared = rng.binomial(1, share, (500, 10_000)).astype(np.int8)[families]
+    p = oj.scan(fit, shared + (rng.random(shared.shape) < share), progress=False)["p"]
+    assert (0.04 if share > 0.1 else 0.015) < (p < 0.05).mean() < 0.06
+    assert (p < 1e-3).sum() < 25
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0.3, 0.01])
+def test_an_interaction_scan_holds_its_size(share):
+    data = sample(1000)
+    # Candidates that follow the outcome alike in both groups have only their own effect.
+    data["t"] = np.random.default_rng(1).permutation(data["t"])
+    odds = share * np.exp(0.25 * (data[["y"]].to_numpy() - 1.5) * (np.arange(2000) % 2))
+    fit = oj.fit(MODEL, data)
+    p = oj.scan(fit, variants(2000, odds, 1000), interaction="t", progress=False)["p"]
+    assert 0.03 < (p < 0.05).mean() < 0.065
