@@ -42,7 +42,7 @@ def with_sandwiches(
         meat[span] = whitened_scores(likelihood, part, some, factor[span], units.totals)
         df[span] = units.df
     meat[~np.isfinite(meat).all((1, 2))] = 0
-    live, unit = factor.any(1), np.eye(factor.shape[2])
+    live, unit = np.asarray(factor.any(1)), np.eye(factor.shape[2])
     sizes = np.einsum("dii->d", meat)[:, None, None].clip(1e-300)
     lower, regular = _roots(meat + unit * sizes * ~live[:, None])
     robust = factor @ lower

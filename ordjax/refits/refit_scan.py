@@ -73,7 +73,7 @@ class Found(NamedTuple):
     """Of candidates with d parameters each."""
 
     estimates: np.ndarray
-    covariance: np.ndarray
+    variance: np.ndarray
     """(count, d, d)."""
     statistic: np.ndarray
     ratio: np.ndarray
@@ -116,11 +116,11 @@ class RefitScan:
                 job, candidates[:, infinite], rare.usual[infinite]
             )
         lost = (found.status == "separated") & np.isnan(found.estimates).any(1)
-        firth = rare.replace_infinite(found.estimates, found.covariance, lost, candidates)
+        firth = rare.replace_infinite(found.estimates, found.variance, lost, candidates)
         statistic = found.statistic
         if test == "wald":
-            statistic = model.wald(found.estimates, found.covariance)
-        columns = estimate_columns(model.labels, found.estimates, found.covariance)
+            statistic = model.wald(found.estimates, found.variance)
+        columns = estimate_columns(model.labels, found.estimates, found.variance)
         columns |= p_columns(statistic, len(model.labels), found.df_residual)
         if test == "score":  # From a few carriers, its tail is far longer than the chi-square's.
             longer = np.flatnonzero(rare.chosen & (found.ratio < statistic))
@@ -172,7 +172,7 @@ class RefitScan:
         causes = [ranges == 0, aliased & (names != "one level"), found.statistic < 0]
         return found._replace(
             estimates=fits.params[:, added] / scales,
-            covariance=covariance / scales[..., None] ** 2,
+            variance=covariance / scales[..., None] ** 2,
             statistic=np.where(aliased | (found.statistic < 0), np.nan, found.statistic),
             status=np.select(causes, [CONSTANT, ALIASED, INDEFINITE], names),
             missing=missing,

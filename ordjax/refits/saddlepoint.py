@@ -20,7 +20,7 @@ class Sums(NamedTuple):
     rest: np.ndarray
     """The normal part's covariance (count, d, d)."""
 
-    def covariance(self) -> np.ndarray:
+    def variance(self) -> np.ndarray:
         weighted = self.scores * (self.probabilities * self.repeats)
         return self.carriers.sums(np.einsum("aci,bci->abi", weighted, self.scores)) + self.rest
 
@@ -49,7 +49,7 @@ def log_chi_square_tails(sums: Sums, observed: np.ndarray) -> np.ndarray:
     The chi-square tail is corrected by the ratio of the saddlepoint tail to the normal one,
     averaged over directions; in one dimension that is the sum of the two saddlepoint tails.
     """
-    variances, axes = np.linalg.eigh(sums.covariance())
+    variances, axes = np.linalg.eigh(sums.variance())
     real = variances > 1e-10 * variances[:, -1:]
     whiten = axes.mT / np.sqrt(np.where(real, variances, np.inf))[..., None]
     points, flat = (whiten @ observed[..., None])[..., 0], real.sum(1) == 1

@@ -56,7 +56,7 @@ class ScoreTails:
         scores, explained = ((a * self._sizes[rows, None]).mT.copy() for a in (new, explained))
         every_row = slopes @ self._old_variance @ slopes.mT
         sums = Sums(carriers, explained, probabilities.T.copy(), self._repeats[rows], 0 * every_row)
-        return sums._replace(scores=scores - explained, rest=every_row - sums.covariance())
+        return sums._replace(scores=scores - explained, rest=every_row - sums.variance())
 
     @cached_property
     def _old_variance(self) -> np.ndarray:

@@ -180,7 +180,7 @@ def test_a_dot_leaves_out_the_design():
     [
         oj.jackknife,
         lambda fit: oj.permutation_test(fit, "t"),
-        lambda fit: oj.scan(fit, survey_data()[["b"]]),
+        lambda fit: oj.scan(fit, survey_data()[["b"]], "lr"),
         lambda fit: fit.confint(method="profile"),
         lambda fit: fit.test_terms("lr"),
     ],
