@@ -33,7 +33,9 @@ class Errors(NamedTuple):
 
     def require_names(self) -> None:
         if not all(isinstance(name, str) for name in self.names()):
-            raise ModelError("With several frames, cluster= and a survey must name their columns.")
+            raise ModelError(
+                "Each data set has its own rows, so cluster= and a survey must name columns."
+            )
 
     @property
     def can_be_joined(self) -> bool:
@@ -50,3 +52,6 @@ class Errors(NamedTuple):
         strata = [] if self.survey.strata is None else np.ravel(self.survey.strata).tolist()
         survey = replace(self.survey, strata=["data set", *strata])
         return self._replace(survey=survey).read(Frame(pd.DataFrame(columns, copy=False)), weights)
+
+
+USUAL = Errors()

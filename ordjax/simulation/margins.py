@@ -1,9 +1,10 @@
 """The null hypothesis of a planned test: its margin, and the side on which it is rejected."""
 
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 from ordjax.core.coordinates import max_abs_x
 from ordjax.design.layout import Layout
@@ -15,6 +16,21 @@ from ordjax.inference.hypotheses import ChiSquare, likelihood_ratio, restricted_
 _SIDES = {"two-sided": 0, "greater": 1, "less": -1}
 _STRENGTH = 1e6
 """The penalty that holds a coefficient at the margin, over a bound on its information."""
+
+
+class Intervals(NamedTuple):
+    """Each is (replicates, quantities), and NaN where there is none."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    rejected: np.ndarray
+    """One if the test rejects, and else zero."""
+
+
+def checked_alpha(alpha: float) -> float:
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise ModelError(f"alpha must lie between 0 and 1, as 0.05 does, and not be {alpha!r}.")
+    return alpha
 
 
 class Null(NamedTuple):
@@ -43,6 +59,12 @@ class Null(NamedTuple):
         if not self.side:
             return two_sided
         return np.where(self.side * (estimate - self.value) > 0, two_sided / 2, 1 - two_sided / 2)
+
+    def rejects(self, statistics: np.ndarray, df: Any, alpha: float) -> np.ndarray:
+        """For estimates less their null values, over their errors."""
+        limit = -scipy.special.stdtrit(df, alpha if self.side else alpha / 2)
+        beyond = (self.side * statistics if self.side else abs(statistics)) > limit
+        return np.where(np.isnan(statistics), np.nan, beyond)
 
     def wald(self, fits: Solution, tested: np.ndarray) -> ChiSquare:
         return wald_of_each(fits._replace(params=fits.params - self.value), tested)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ordjax.inference.tables import critical
+from ordjax.simulation.margins import Intervals
 
 
 def measures(
     true: np.ndarray,
     estimates: np.ndarray,
-    se: np.ndarray,
-    level: float,
+    intervals: Intervals,
+    alpha: float,
     ratio: bool,
     lr: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
@@ -17,21 +17,21 @@ def measures(
 
     A `ratio` is tested and covered on the log scale, and described on its own.
     """
-    margin = critical(level) * se
+    lower, upper, rejected = intervals
     known = np.isfinite(estimates)
     used = known.sum(0)
     with np.errstate(all="ignore"):
         values, target = (np.exp(estimates), np.exp(true)) if ratio else (estimates, true)
-        covered = abs(estimates - true) <= margin
+        covered = (lower <= true) & (true <= upper)
         averaged = {
             "mean": values,
             "bias": values - target,
             "mse": (values - target) ** 2,
-            "coverage": np.where(known & np.isfinite(true), covered, np.nan),
-            "power": np.where(known, abs(estimates) > margin, np.nan),
+            "coverage": np.where(known & np.isfinite(true) & ~np.isnan(lower), covered, np.nan),
+            "power": np.where(known, rejected, np.nan),
         }
         if lr is not None:
-            averaged["power_lr"] = np.where(np.isnan(lr), np.nan, lr < 1 - level)
+            averaged["power_lr"] = np.where(np.isnan(lr), np.nan, lr < alpha)
         means, errors = {}, {}
         for name, each in averaged.items():
             means[name], errors[f"{name}_mcse"] = _mean_and_error(each)

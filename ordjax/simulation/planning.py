@@ -14,7 +14,7 @@ from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
 from ordjax.simulation.large_sample import LargeSample
-from ordjax.simulation.margins import Null
+from ordjax.simulation.margins import Null, checked_alpha
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study import as_scenario
@@ -33,10 +33,8 @@ class _Test:
         null: Null,
     ) -> None:
         choose("test", test, ["lr", "wald"])
-        if not 0 < alpha < 1:
-            raise ModelError(f"alpha must lie between 0 and 1, as 0.05 does, and not be {alpha!r}.")
         self.scenario = as_scenario(scenario)
-        self.term, self.test, self.alpha, self.null = term, test, alpha, null
+        self.term, self.test, self.alpha, self.null = term, test, checked_alpha(alpha), null
         self.model = self.scenario.model if model is None else as_model(model)
 
     def tested(self, layout: Layout) -> np.ndarray:

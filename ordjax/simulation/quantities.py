@@ -15,6 +15,9 @@ from ordjax.fitting.jobs import Solution
 from ordjax.fitting.many_estimates import linear_functions, probabilities_of_each, standard_errors
 from ordjax.fitting.user_functions import Function, linearise
 from ordjax.inference.odds import cut_effects
+from ordjax.refits.blocks import Block
+from ordjax.refits.fits import Fits
+from ordjax.results import Fit
 from ordjax.simulation.scenario import Scenario
 
 
@@ -28,6 +31,19 @@ class Run(NamedTuple):
     lr: np.ndarray | None
     """For each replicate and parameter, the p-value of its likelihood ratio test."""
     refit: Callable[[], Solution]
+    df_residual: np.ndarray | None
+    own_fit: Callable[[int], Fit]
+    """A replicate's, by its number."""
+    replicates: pd.Index
+
+    @property
+    def fits(self) -> Fits:
+        block = Block.of(self.layout, self.solution, self.replicates)
+        return Fits([block._replace(df_residual=self.df_residual)])
+
+    @property
+    def stated(self) -> dict[str, float]:
+        return dict(zip(names(self.layout), self.true, strict=True))
 
     def detailed(self) -> Solution:
         """With the covariances, which an accelerator sends only on request."""
@@ -37,10 +53,14 @@ class Run(NamedTuple):
 class Quantities(NamedTuple):
     """The estimates and their errors are (replicates, quantities)."""
 
-    labels: list[str]
+    labels: list[Any]
     true: np.ndarray
     estimates: np.ndarray
     se: np.ndarray
+    effects: Any = False
+    """Which are log odds ratios or other coefficients, to which a margin applies."""
+    own: Any = None
+    """The lower and upper limits and the p-values, if a function gives them itself."""
 
 
 def quantities(run: Run, of: str | Function, data: Any) -> Quantities:
@@ -51,7 +71,8 @@ def quantities(run: Run, of: str | Function, data: Any) -> Quantities:
         return _log_odds_ratios(run)
     if of == "probabilities":
         return _probabilities(run, data)
-    return Quantities(names(run.layout), run.true, run.solution.params, run.solution.se)
+    effects = run.layout.likelihood.on_covariates
+    return Quantities(names(run.layout), run.true, run.solution.params, run.solution.se, effects)
 
 
 def _nothing(run: Run) -> Quantities:
@@ -77,7 +98,7 @@ def _log_odds_ratios(run: Run) -> Quantities:
             se.append(errors)
     if not labels:
         return _nothing(run)
-    return Quantities(labels, np.concatenate(true), np.hstack(estimates), np.hstack(se))
+    return Quantities(labels, np.concatenate(true), np.hstack(estimates), np.hstack(se), True)
 
 
 def _probabilities(run: Run, data: Any) -> Quantities:

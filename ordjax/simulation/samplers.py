@@ -1,6 +1,7 @@
 """A scenario's replicates, as the batches that analysis models fit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -11,16 +12,20 @@ from ordjax.core import variates
 from ordjax.core.likelihood import every_cell
 from ordjax.design import formulas
 from ordjax.design.design import Design, build
-from ordjax.design.frames import Frame, Numbers
+from ordjax.design.frames import Frame, Labels, Numbers
 from ordjax.design.grouping import patterns
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import read_outcome
+from ordjax.design.weights import Weights
 from ordjax.errors import DataError, choose
+from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.jobs import OUTCOMES, Batch, Job, Replicates, Seeded
 from ordjax.fitting.outcome_draws import Cells, Counts
+from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
 from ordjax.refits import draws
+from ordjax.refits.errors_of_many import USUAL, Errors
 from ordjax.simulation.scenario import Scenario, take_rows
 
 
@@ -33,6 +38,8 @@ class Analysis(NamedTuple):
     """From a draw of some replicates, and their number."""
     varying: tuple[int, ...] | None = None
     """As for `Job`."""
+    sampling: Callable[[Any], tuple[Sampling, np.ndarray]] | None = None
+    """For robust errors: that of a draw, and the place in it of each of the batch's rows."""
 
     def job(self, settings: Settings, count: int) -> Job:
         return Job(self.design.layout, settings, count, self.size, varying=self.varying)
@@ -50,48 +57,75 @@ def expected_table(scenario: Scenario, covariates: pd.DataFrame) -> tuple[pd.Dat
 
 
 def design_for(
-    scenario: Scenario, model: Model, frame: pd.DataFrame, weights: np.ndarray | None = None
+    scenario: Scenario,
+    model: Model,
+    frame: pd.DataFrame,
+    weights: np.ndarray | None = None,
+    errors: Errors = USUAL,
 ) -> Design:
     for name in formulas.parse(model, tuple(frame.columns)).outcomes:
         choose("outcome", name, [outcome.name for outcome in scenario.truth.layout.outcomes])
-    return build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)})
+    # The columns of clusters and surveys are left out of a formula's dot.
+    others = dict.fromkeys(errors.names(), Numbers(np.zeros(len(frame))))
+    return build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)}, others)
+
+
+def _complete(drawn: Drawn) -> Drawn:
+    for name, column in {**drawn.weights, **drawn.required}.items():
+        if (missing := column.missing()) is not None and missing.any():
+            raise DataError(f"A scenario's covariates must be complete, and {name!r} is not.")
+    return drawn
 
 
 class Tables:
     """A design with few distinct rows: a replicate is a table of counts, whatever its size."""
 
-    def __init__(self, scenario: Scenario, seed: int) -> None:
-        self._scenario, self._seed = scenario, seed
+    def __init__(self, scenario: Scenario, seed: int, errors: Errors) -> None:
+        self._scenario, self._seed, self._errors = scenario, seed, errors
         self._frame, self._probabilities = expected_table(scenario, scenario.covariates)
 
     def draw(self, numbers: range) -> range:
         """The tables themselves are drawn where they are fitted."""
         return numbers
 
-    def analysis(self, model: Model) -> Analysis:
-        design = design_for(self._scenario, model, self._frame)
+    def frame(self, number: int, look: int | None = None) -> pd.DataFrame:
+        """One replicate, with a row per subject."""
+        source = Counts(self._scenario.counts.astype(float), self._probabilities)
+        (counts,) = source.draw(Seeded(self._seed, range(number, number + 1)).streams()).weights
+        return take_rows(self._frame, draws.written_out(counts.astype(int)))
+
+    def analysis(self, model: Model, look: int | None = None) -> Analysis:
+        design = design_for(self._scenario, model, self._frame, errors=self._errors)
+        sampling = _complete(self._errors.read(Frame(self._frame))).sampling
+        clusters = [] if sampling.clusters is None else [sampling.clusters]
         # A model of one outcome of two sees a smaller table.
-        codes, first = patterns([*design.x, *design.y], design.size)
+        codes, first = patterns([*design.x, *design.y, *clusters], design.size)
         merges = len(first) < design.size
         first = first if merges else np.arange(design.size)
         base = Batch.single([column[first] for column in design.x], design.y[:, first], None)
         totals = self._scenario.counts.astype(float)
         source = Counts(totals, self._probabilities, codes if merges else None)
         tables = Replicates(base, (), source, Seeded(self._seed, range(0)))
-        return Analysis(design, len(first), lambda numbers, _: tables.numbered(numbers), ())
+        analysis = Analysis(design, len(first), lambda numbers, _: tables.numbered(numbers), ())
+        if not sampling.robust:
+            return analysis
+        return analysis._replace(sampling=lambda numbers: (sampling, np.tile(first, len(numbers))))
 
 
 class Draw(NamedTuple):
     numbers: range
     frame: Callable[[], Frame]
-    """Made when an analysis first needs it."""
+    """Made when an analysis first needs it, as the others are."""
+    arrivals: Callable[[], np.ndarray]
+    """(replicates, subjects): each one's rows in a random order."""
+    drawn: Callable[[], Drawn]
 
 
 class Subjects:
     """Any other design: a replicate has a row per subject."""
 
-    def __init__(self, scenario: Scenario, seed: int) -> None:
-        self._scenario, self._seed = scenario, seed
+    def __init__(self, scenario: Scenario, seed: int, errors: Errors) -> None:
+        self._scenario, self._seed, self._errors = scenario, seed, errors
         truth = scenario.truth
         cells = every_cell(truth.likelihood.levels)
         # Cycling through the rows and the cells shows an analysis model every level of everything.
@@ -102,12 +136,70 @@ class Subjects:
         if scenario.generator is None:
             self._fixed = scenario.draw_covariates()
             self._sampler = scenario.response(self._fixed).sampler()
+            self._drawn = _complete(errors.read(Frame(self._fixed)))
 
     def draw(self, numbers: range) -> Draw:
-        return Draw(numbers, cache(partial(self._as_frame, numbers)))
+        frame = cache(partial(self._as_frame, numbers))
 
-    def analysis(self, model: Model) -> Analysis:
-        design, scenario = design_for(self._scenario, model, self._frame), self._scenario
+        def arrivals() -> np.ndarray:
+            generators = (np.random.default_rng([self._seed, number, 2]) for number in numbers)
+            return np.array([rng.permutation(self._scenario.n) for rng in generators])
+
+        def drawn() -> Drawn:
+            if self._scenario.generator is None:
+                return self._drawn
+            codes = np.arange(len(numbers)).repeat(self._scenario.n)
+            owner = Labels(codes, pd.Index(numbers), "categorical")
+            return _complete(self._errors.read_joined(frame(), Weights(), owner))
+
+        return Draw(numbers, frame, cache(arrivals), cache(drawn))
+
+    def frame(self, number: int, look: int | None = None) -> pd.DataFrame:
+        """One replicate, or its first subjects to arrive."""
+        draw = self.draw(range(number, number + 1))
+        return take_rows(draw.frame().data, self._rows(draw, look))
+
+    def analysis(self, model: Model, look: int | None = None) -> Analysis:
+        """Of the first `look` subjects to arrive, or of all."""
+        whole, n = self._of_all(model), self._scenario.n
+        if look is None and self._errors == USUAL:
+            return whole
+
+        def places(draw: Draw) -> np.ndarray:
+            rows = self._rows(draw, look)
+            return rows % n if self._scenario.generator is None else rows
+
+        def batch(draw: Draw, count: int) -> Batch | Replicates:
+            every, size = whole.batch(draw, count), look or n
+            if look is None and self._errors.survey is None:
+                return every
+            every, weights = every.batch() if isinstance(every, Replicates) else every, None
+            for column in draw.drawn().weights.values() if self._errors.survey else ():
+                weights = column.values[places(draw)].reshape(count, size)
+                means = weights.sum(1) / np.count_nonzero(weights, 1).clip(1)
+                weights = (weights / means.clip(1e-300)[:, None]).ravel()
+            if look is None:
+                return replace(every, weights=weights)
+            rows = self._rows(draw, look)
+            x = [column[rows % len(column)] for column in every.x]
+            return Batch(x, every.y[:, rows], weights, np.full(count, size))
+
+        def sampling(draw: Draw) -> tuple[Sampling, np.ndarray]:
+            return draw.drawn().sampling, places(draw)
+
+        varying = whole.varying if look is None and self._errors.survey is None else None
+        robust = None if self._errors == USUAL else sampling
+        return Analysis(whole.design, look or n, batch, varying, robust)
+
+    def _rows(self, draw: Draw, look: int | None) -> np.ndarray:
+        count, n = len(draw.numbers), self._scenario.n
+        if look is None:
+            return np.arange(count * n)
+        return (draw.arrivals()[:, :look] + n * np.arange(count)[:, None]).ravel()
+
+    def _of_all(self, model: Model) -> Analysis:
+        scenario = self._scenario
+        design = design_for(scenario, model, self._frame, errors=self._errors)
         layout, truth = design.layout, scenario.truth
         if not isinstance(self._sampler, Cells) or any(
             outcome.name in layout.covariates for outcome in truth.layout.outcomes
@@ -147,8 +239,11 @@ def as_batch(layout: Layout, frame: Frame, count: int = 1) -> Batch:
     return Batch(layout.code_frame(frame), np.stack(y), None, np.full(count, len(frame) // count))
 
 
-def replicates_of(scenario: Scenario, seed: int) -> Tables | Subjects:
+def replicates_of(
+    scenario: Scenario, seed: int, errors: Errors = USUAL, in_order: bool = False
+) -> Tables | Subjects:
+    """A table has no subjects to put `in_order`, nor to sample in a survey."""
     table_rows = len(scenario.covariates) * scenario.truth.likelihood.cells
-    if scenario.generator is None and table_rows <= max(scenario.n, 64):
-        return Tables(scenario, seed)
-    return Subjects(scenario, seed)
+    is_table = scenario.generator is None and table_rows <= max(scenario.n, 64)
+    kind = Tables if is_table and not in_order and errors.survey is None else Subjects
+    return kind(scenario, seed, errors)
