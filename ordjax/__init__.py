@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ordjax.simulation.study import study
     from ordjax.simulation.study_results import Study
 
+__version__ = "0.3.0"
+
 # These are imported at first use, so that a single fit does not wait for them.
 _LATER = {
     "fitting.survey": ["Survey"],

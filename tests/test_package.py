@@ -2,6 +2,7 @@ import ast
 import pickle
 import subprocess
 import sys
+import tomllib
 from dataclasses import fields
 from pathlib import Path
 
@@ -108,6 +109,11 @@ def test_estimates_answer_without_their_rows():
         pd.testing.assert_frame_equal(
             function(pickle.loads(stored), *arguments), function(fit, *arguments)
         )
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert ordjax.__version__ == project["version"]
 
 
 def test_importing_loads_no_optional_library():

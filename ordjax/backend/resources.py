@@ -1,15 +1,18 @@
 """The devices, threads and memory that fits may use."""
 
+import math
 import os
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -43,8 +46,8 @@ def using(
     `devices` are JAX devices, by default this process's own. Devices of several hosts work after
     `jax.distributed.initialize`, if every process makes the same calls on the same data. `threads`
     defaults to the number of cores. `memory` is the budget in bytes for the data in progress: by
-    default 2 GB, or on an accelerator what it has.
-    """
+    defaults to the number of cores, or to a container's CPU quota. `memory` is the budget in bytes
+    for the data in progress: by default 2 GB, or on an accelerator what it has.
     given = {
         "devices": None if devices is None else tuple(devices),
         "threads": threads,
@@ -150,7 +153,29 @@ def threads() -> int:
     if remote or getattr(_worker, "busy", False):
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return resources.threads or cores or 1
+    return resources.threads or min(cores or 1, cpu_quota() or cores or 1)
+
+
+@cache
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """The cores that a container's limit on CPU time amounts to, if Linux has set one.
+
+    A process sees all of the host's cores, and threads past its quota only make each other wait.
+    """
+    quotas = []
+    with suppress(OSError):
+        groups = re.findall(
+            r":(|[\w,]*\bcpu\b[\w,]*):/(.*)", (root / "proc/self/cgroup").read_text()
+        )
+        for controllers, group in groups:
+            # Version 2 of control groups names no controller. A parent's limit also binds.
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            for folder in (Path(group), *Path(group).parents):
+                with suppress(OSError, ValueError):  # The second, for a quota of "max".
+                    place = root / "sys/fs/cgroup" / controllers / folder
+                    quota, period = " ".join((place / name).read_text() for name in files).split()
+                    quotas.append(math.ceil(int(quota) / int(period)))
+    return min((quota for quota in quotas if quota > 0), default=None)
 
 
 def spread(

@@ -89,14 +89,16 @@ class Frame:
         elif _is_polars(data) and hasattr(data, "lazy"):
             data = data.lazy().collect()
         elif isinstance(data, pd.DataFrame):
-            # Copy-on-write shields this from the caller's edits. Plain labels are quick to look up.
-            data = data.set_axis(
-                pd.Index(data.columns.tolist(), object, tupleize_cols=False), axis=1
-            )
+            # From pandas 3, copy-on-write shields a shallow copy from the caller's edits.
+            data = data.copy(deep=keep and pd.__version__.startswith("2."))
+            # Plain labels are quick to look up.
+            data.columns = pd.Index(data.columns.tolist(), object, tupleize_cols=False)
         else:
+            library = type(data).__module__.partition(".")[0].replace("builtins", "Python")
             raise DataError(
-                f"data must be a pandas or polars DataFrame, or a mapping of columns, not a "
-                f"{type(data).__name__}. For arrays, see ordjax.core."
+                "data must be a pandas or polars DataFrame, a polars LazyFrame or a mapping of "
+                f"columns, not {library}'s {type(data).__name__}. Convert it to pandas; for "
+                "arrays, see ordjax.core."
             )
         self.data = data
         keys = data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns

@@ -58,14 +58,20 @@ def test_missing_values_are_dropped_and_counted(form):
         y=DATA["y"].mask(DATA.index == 6),
     )
     forms = SAME_DATA | {
-        "nan in polars": lambda d: pl.from_pandas(d, nan_to_null=False).with_columns(
-            pl.col("y").fill_null(np.nan)
+        "nan in polars": lambda d: pl.from_pandas(d).with_columns(
+            pl.col("a", "y").fill_null(np.nan)
         ),
         "blank text": lambda d: d.fillna({"g": " "}),
     }
     fit = oj.fit("y ~ center(a) + g", forms[form](holed))
     assert fit.notes == ["5 of 200 rows were dropped for missing values (y: 1, a: 3, g: 1)."]
     assert_allclose(fit.params, oj.fit("y ~ center(a) + g", holed.dropna()).params)
+
+
+def test_another_librarys_frame_is_refused_by_name():
+    lazy = type("DataFrame", (), {"__module__": "dask.dataframe.core"})()
+    with pytest.raises(oj.DataError, match=r"not dask's DataFrame.*to pandas"):
+        oj.fit(FORMULA, lazy)
 
 
 def test_a_stata_file(tmp_path):
