@@ -45,9 +45,9 @@ def using(
 
     `devices` are JAX devices, by default this process's own. Devices of several hosts work after
     `jax.distributed.initialize`, if every process makes the same calls on the same data. `threads`
-    defaults to the number of cores. `memory` is the budget in bytes for the data in progress: by
     defaults to the number of cores, or to a container's CPU quota. `memory` is the budget in bytes
     for the data in progress: by default 2 GB, or on an accelerator what it has.
+    """
     given = {
         "devices": None if devices is None else tuple(devices),
         "threads": threads,
