@@ -30,6 +30,10 @@ class Backend(Protocol):
 
 def prepare(batch: Batch, coordinates: Coordinates | None, plan: ExecutionPlan) -> Backend:
     """The backend of the plan's route. Without coordinates, x is taken to be standard already."""
+    if plan.route is Route.MARGINAL:
+        from ordjax.backend.marginal.marginal_backend import MarginalBackend
+
+        return MarginalBackend(plan.padding.original, batch, coordinates)
     if plan.route is Route.NUMPY:
         return NumpyBackend(plan.padding.original, batch, coordinates)
     if plan.needs_shards(len(batch), batch.sizes.max()):

@@ -42,16 +42,21 @@ class StackedJet:
 
     @cached_property
     def second(self) -> np.ndarray:
-        slots = len(self.first)
-        index = np.empty((slots, slots), int)
-        for i, (a, b) in enumerate(_upper_triangle(slots), 1 + slots):
-            index[a, b] = index[b, a] = i
-        return self.stacked[index]
+        return self.stacked[1 + len(self.first) + pair_index(len(self.first))]
 
     def as_jet(self) -> Jet:
         slots = len(self.first)
         second = zip(_upper_triangle(slots), self.stacked[1 + slots :], strict=True)
         return Jet(self.value, dict(enumerate(self.first)), dict(second))
+
+
+@cache
+def pair_index(slots: int) -> np.ndarray:
+    """(slots, slots): where each second derivative lies in the upper triangle."""
+    index = np.empty((slots, slots), int)
+    for i, (a, b) in enumerate(_upper_triangle(slots)):
+        index[a, b] = index[b, a] = i
+    return index
 
 
 def _upper_triangle(slots: int) -> list[tuple[int, int]]:
@@ -62,6 +67,17 @@ def log_probability(model: RowModel, slots: _Arrays, places: list[Place]) -> Sta
     """The log-probability of each row's level or cell. Of the places, it reads only the `ends`."""
     stacked = _apply(_log_probability, model, [*_ends(places), *slots], BUFFER // len(places))
     return StackedJet(stacked, len(slots))
+
+
+def log_value(model: RowModel, slots: _Arrays, places: list[Place]) -> np.ndarray:
+    """The same without its derivatives."""
+    return _apply(_log_value, model, [*_ends(places), *slots], 4 * BUFFER)[0]
+
+
+def along_location(model: RowModel, slots: _Arrays, places: list[Place]) -> list[StackedJet]:
+    """The jets of one outcome's log-probability and of its first two derivatives in a shift."""
+    stacked = _apply(_along_location, model, [*_ends(places), *slots], BUFFER)
+    return [StackedJet(each, len(slots)) for each in np.split(stacked, 3)]
 
 
 def above(link: str, slots: _Arrays) -> StackedJet:
@@ -108,6 +124,23 @@ def _flat(jet: Any) -> list[Array]:
 
 def _log_probability(model: RowModel, block: Array) -> list[Array]:
     return _flat(model.jet(*_slots_and_ends(model, block)))
+
+
+def _log_value(model: RowModel, block: Array) -> list[Array]:
+    return [cells.log_probability(*model.cell(*_slots_and_ends(model, block)))]
+
+
+def _along_location(model: RowModel, block: Array) -> list[Array]:
+    (upper, lower, *others), ends = _slots_and_ends(model, block)
+
+    def shifted(shift: Array) -> list[Array]:
+        return _flat(model.jet([upper + shift, lower + shift, *others], ends))
+
+    def with_slope(shift: Array) -> tuple[list[Array], list[Array]]:
+        return jax.jvp(shifted, (shift,), (jnp.ones_like(shift),))
+
+    (value, first), (_, second) = jax.jvp(with_slope, (0 * upper,), (jnp.ones_like(upper),))
+    return [*value, *first, *second]
 
 
 def _above(link: str, block: Array) -> list[Array]:

@@ -68,6 +68,8 @@ ROWS_PER_LEVEL = 16
 
 
 class Route(enum.Enum):
+    MARGINAL = enum.auto()
+    """Random effects, on the CPU: `MarginalBackend`."""
     RESIDENT = enum.auto()
     """Replicates of the same rows, drawn, fitted and judged in one program on any device."""
     ACCELERATOR = enum.auto()
@@ -104,8 +106,10 @@ class ExecutionPlan(NamedTuple):
 
     @property
     def pilots_pay(self) -> bool:
-        """Do a few rows cost less than all? An accelerator takes them all in one block."""
-        return self.on_cpu
+        """Do a few rows cost less than all? An accelerator takes them all in one block,
+        and a part of a group is no group.
+        """
+        return self.on_cpu and self.route is not Route.MARGINAL
 
     @property
     def workers(self) -> int:
@@ -156,6 +160,8 @@ class ExecutionPlan(NamedTuple):
         numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
         # Each chunk costs milliseconds of Python, during which the other threads may have to wait.
         wanted = self.capacity if shared else max(500_000 // size, 1)
+        if self.route is Route.MARGINAL:  # Its fits are long, so short chunks share out better.
+            wanted = max(wanted // 50, 1)
         # Results that are large, as with many levels, bound a chunk as its rows do.
         by_results = max(2_000_000 // _numbers_per_dataset(self.padding.likelihood), self.capacity)
         per_device = min(wanted, by_results, max(4 * self.capacity, 1024))
@@ -183,7 +189,8 @@ class _Job:
         self.likelihood, self.size, self.count = model, size, count
         rows, one_outcome = size * count, model.association is None
         self.devices = resources.devices(rows)
-        if model.band and not are_cpus(self.devices):  # Its solve takes a trip per level.
+        # A band's solve takes a trip per level, and random effects are integrated in NumPy.
+        if model.effects or (model.band and not are_cpus(self.devices)):
             self.devices = (resources.host(),)
         proportional = len(model.predictors) == 1 and not model.can_be_invalid and not model.band
         self.few_parameters = model.size <= FEW_PARAMETERS and not model.band
@@ -215,6 +222,7 @@ class _Job:
 
 
 _ROUTES: dict[Route, Callable[[_Job], bool]] = {
+    Route.MARGINAL: lambda job: job.likelihood.effects is not None,
     Route.RESIDENT: lambda job: job.can_reside and job.residing_pays,
     Route.ACCELERATOR: lambda job: not are_cpus(job.devices),
     Route.IN_STEP: lambda job: job.is_many_and_short,

@@ -15,7 +15,7 @@ from ordjax.backend.packing import Record, aligned, pack, packed_length, unpack
 from ordjax.backend.problem import Problem
 from ordjax.core import newton
 from ordjax.core.derivatives import Derivatives
-from ordjax.core.newton import NewtonResult, NewtonState
+from ordjax.core.newton import NewtonResult, NewtonState, Precision
 
 
 class _StepInput(NamedTuple):
@@ -32,7 +32,10 @@ class _StepOutput(NamedTuple):
 
 
 def maximise_in_rounds(
-    evaluate: Callable[[np.ndarray, np.ndarray], Derivatives], problems: Problem, limit: int
+    evaluate: Callable[[np.ndarray, np.ndarray], Derivatives],
+    problems: Problem,
+    limit: int,
+    precision: Precision = Precision(),  # noqa: B008
 ) -> tuple[NewtonResult, Derivatives]:
     """`newton.maximise` for each problem.
 
@@ -52,12 +55,13 @@ def maximise_in_rounds(
     state = slice(packed_length(input_like.state))  # Both records begin with it.
     buffer = aligned(1, (capacity := max(1, 20_000 // inputs.shape[1]), inputs.shape[1]))[0]
     step, running, trials = _step(padded, band, buffer.shape), np.arange(count), problems.guess
+    settings = np.array([limit, *precision], float)
     with resources.locally():
         while len(running):
             _fill(derivatives, running, evaluate(running, trials))
             for part in (running[i : i + capacity] for i in range(0, len(running), capacity)):
                 buffer[: len(part)] = inputs[part]
-                outputs[part] = np.asarray(step(buffer, len(part), limit))[: len(part)]
+                outputs[part] = np.asarray(step(buffer, len(part), settings))[: len(part)]
             inputs[running, state] = outputs[running, state]
             running = running[returned.running[running] > 0]
             trials = returned.trial[running, :size]
@@ -93,21 +97,25 @@ def _step(size: int, band: int, buffer: tuple[int, ...]) -> Callable[..., Array]
 
     def prepare() -> None:
         with resources.locally():
-            step(np.zeros(buffer), 0, 0)
+            step(np.zeros(buffer), 0, np.zeros(3))
 
     resources.in_background(prepare)
     return step
 
 
-def _advance(size: int, band: int, packed: Array, count: Array, limit: Array) -> Array:
-    """From the first `count` packed `_StepInput`s to their packed `_StepOutput`s."""
+def _advance(size: int, band: int, packed: Array, count: Array, settings: Array) -> Array:
+    """From the first `count` packed `_StepInput`s to their packed `_StepOutput`s.
+
+    The settings are the limit of evaluations, and the `Precision`.
+    """
+    limit, precision = settings[0], Precision(*settings[1:])
     input_like, output_like = _templates(size, band)
 
     def advance_one(index: Array, outputs: Array) -> Array:
         state, problem, derivatives = unpack(packed[index], input_like)
         initial = newton.begin(problem.start, problem.guess)
         state = jax.tree.map(partial(jnp.where, state.iterations == 0), initial, state)
-        state, factor = newton.advance(state, derivatives, problem.criterion)
+        state, factor = newton.advance(state, derivatives, problem.criterion, precision)
         output = _StepOutput(state, state.running(limit), state.trial, newton.finish(state, factor))
         return outputs.at[index].set(pack(output, ()))
 

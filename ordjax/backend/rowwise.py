@@ -50,9 +50,15 @@ def row_slack(
     likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: LevelMaps | None = None
 ) -> np.ndarray:
     """Each row's `validity.slack` in the part where it is least."""
+    return slack_by_part(likelihood, params, x, level_maps).min(0)
+
+
+def slack_by_part(
+    likelihood: Likelihood, params: np.ndarray, x: np.ndarray, level_maps: LevelMaps | None = None
+) -> np.ndarray:
     slack = partial(elementwise.slack, likelihood, params, level_maps=level_maps)
     per_row = 4 * min(likelihood.cells, 100) + len(x)
-    return map_rows(slack, x, per_row=per_row).min(0)
+    return map_rows(slack, x, per_row=per_row)
 
 
 class Scores(NamedTuple):

@@ -87,6 +87,8 @@ def mixes(source: Term, target: Term) -> bool:
 
 def _spans(intercept: Term, term: Term) -> bool:
     """Can the intercepts absorb a constant added to the term's columns?"""
+    if term.role == "effect":
+        return False
     return intercept.variation == "each" or intercept.variation == term.variation == "uniform"
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ordjax.core.arrays import AnyArray
+from ordjax.core.effects import Effects, Entry
 from ordjax.core.kinds import KINDS, Variation, default_scores
 from ordjax.core.likelihood import Likelihood, Margin
 from ordjax.core.links import LINKS
@@ -42,8 +43,8 @@ def _runs(columns: Sequence[int], scores: AnyArray) -> list[tuple[Sequence[int],
 class _Allocator:
     """Hands out consecutive parameters and rows of x, and records which column fills each row."""
 
-    def __init__(self, available: int) -> None:
-        self.available = available
+    def __init__(self, available: int, random: Sequence[Entry]) -> None:
+        self.available, self.random = available, random
         self.sources: list[int] = []
         self.size = 0
 
@@ -72,6 +73,27 @@ class _Allocator:
 
     def predictor(self, cuts: int, terms: list[Term], offset: int | None = None) -> Predictor:
         return Predictor(cuts, tuple(terms), None if offset is None else self.rows([offset])[0])
+
+    def bound(
+        self, margins: tuple[Margin, ...], association: Predictor | None = None
+    ) -> tuple[Likelihood, list[int]]:
+        """The likelihood, and the columns that it reads."""
+        if not self.random:
+            return Likelihood(margins, association), self.sources
+        terms = [t for margin in margins for t in margin.location.terms if t.role == "effect"]
+        parts, _, groups, effect, normal = zip(*self.random, strict=True)
+        by_effect = [column for _, column in sorted(set(zip(effect, groups, strict=True)))]
+        factors = list(dict.fromkeys(by_effect))
+        effects = Effects(
+            tuple(param for term in terms for param in term.params),
+            tuple(column for term in terms for column in term.columns or ()),
+            parts,
+            effect,
+            normal,
+            tuple(map(factors.index, by_effect)),
+            self.rows(factors),
+        )
+        return Likelihood(margins, association, effects), self.sources
 
 
 class _Pytree:
@@ -136,12 +158,15 @@ class CumulativeFamily(_Pytree):
                 "cuts, or one such row for each trend column."
             )
 
-    def bind(self, columns: int) -> tuple[Likelihood, list[int]]:
-        """The likelihood for an x of that many columns, and the columns that it reads, in order."""
-        allocator = _Allocator(columns)
-        return Likelihood((self._margin(allocator),)), allocator.sources
+    def bind(self, columns: int, random: Sequence[Entry] = ()) -> tuple[Likelihood, list[int]]:
+        """The likelihood for an x of that many columns, and the columns that it reads, in order.
 
-    def _margin(self, allocator: _Allocator) -> Margin:
+        The entries of any `random` effects are in the order of their parts.
+        """
+        allocator = _Allocator(columns, random)
+        return allocator.bound((self._margin(allocator, 0),))
+
+    def _margin(self, allocator: _Allocator, part: int) -> Margin:
         cuts, slopes = self.levels - 1, self.columns
         if slopes is None:
             slopes = [
@@ -155,6 +180,7 @@ class CumulativeFamily(_Pytree):
             for columns, shared in _runs(getattr(self, role), rows):
                 terms += allocator.term(role, columns, scores=shared[None])
         terms += allocator.term("nominal", self.nominal, cuts)
+        terms += allocator.term("effect", [e.column for e in allocator.random if e.part == part])
         location = allocator.predictor(cuts, terms, self.offset)
         scale = allocator.term("scale", self.scale)
         return Margin(self.link, location, allocator.predictor(1, scale) if scale else None)
@@ -200,12 +226,12 @@ class GlobalOddsFamily(_Pytree):
                 f"{shapes[1][0]} values: one for each cut of each outcome."
             )
 
-    def bind(self, columns: int) -> tuple[Likelihood, list[int]]:
-        """The likelihood for an x of that many columns, and the columns that it reads, in order."""
-        allocator = _Allocator(columns)
-        margins = self.first._margin(allocator), self.second._margin(allocator)
+    def bind(self, columns: int, random: Sequence[Entry] = ()) -> tuple[Likelihood, list[int]]:
+        """As for `CumulativeFamily`."""
+        allocator = _Allocator(columns, random)
+        margins = self.first._margin(allocator, 0), self.second._margin(allocator, 1)
         if self.baseline == "independent":
-            return Likelihood(margins), allocator.sources
+            return allocator.bound(margins)
         cuts = (self.first.levels - 1) * (self.second.levels - 1)
         if self.baseline == "free":
             terms = allocator.term("intercept", None, cuts)
@@ -215,7 +241,7 @@ class GlobalOddsFamily(_Pytree):
             terms += allocator.term("baseline", None, len(scores), scores)
         terms += allocator.term("slope", self.columns)
         terms += allocator.term("nominal", self.nominal, cuts)
-        return Likelihood(margins, allocator.predictor(cuts, terms, self.offset)), allocator.sources
+        return allocator.bound(margins, allocator.predictor(cuts, terms, self.offset))
 
     def _baseline_scores(self) -> AnyArray:
         """(parameters beyond the constant, pairs of cuts): how each varies over the pairs."""

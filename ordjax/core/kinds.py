@@ -34,6 +34,7 @@ KINDS = {
         lambda cuts: cuts,
     ),
     "nominal": Kind("each", "Nominal terms", "x'delta_i"),
+    "effect": Kind("uniform", "Random effects", "w'b"),
     "scale": Kind("uniform", "Log scale", suffix="[scale]"),
     "baseline": Kind("scored", "Baseline", suffix="[trend]"),
 }

@@ -16,6 +16,7 @@ from jax.tree_util import register_dataclass
 from ordjax.core import cells
 from ordjax.core.arrays import AnyArray, ArrayT, namespace, take
 from ordjax.core.cells import Interval
+from ordjax.core.effects import Effects
 from ordjax.core.jets import Jet, Number, stage, variable
 from ordjax.core.links import LINKS
 from ordjax.core.predictors import STATIC, Predictor, Term
@@ -139,6 +140,8 @@ class Likelihood:
 
     margins: tuple[Margin, ...]
     association: Predictor | None = None
+    effects: Effects | None = field(default=None, metadata=STATIC)
+    """With random effects, the methods here are conditional on them: see `Effects.given`."""
 
     @cached_property
     def predictors(self) -> list[Predictor]:
@@ -158,7 +161,8 @@ class Likelihood:
     def columns(self) -> int:
         """The number of rows of x."""
         offsets = sum(predictor.offset is not None for predictor in self.predictors)
-        return offsets + sum(len(term.columns) for term in self.terms if term.columns)
+        groups = len(self.effects.groups) if self.effects else 0
+        return offsets + groups + sum(len(term.columns) for term in self.terms if term.columns)
 
     @cached_property
     def marginal(self) -> np.ndarray:
@@ -168,8 +172,9 @@ class Likelihood:
 
     @cached_property
     def on_covariates(self) -> np.ndarray:
-        """Which parameters are not intercepts or baselines."""
-        return np.concatenate([np.full(len(t.params), t.columns is not None) for t in self.terms])
+        """Which parameters are not intercepts or baselines, nor of random effects."""
+        columns = [np.full(len(term.params), term.columns is not None) for term in self.terms]
+        return np.concatenate(columns) & ~self.having("effect")
 
     @cached_property
     def levels(self) -> tuple[int, ...]:
@@ -193,7 +198,8 @@ class Likelihood:
     def band(self) -> int:
         """How many leading parameters are solved as a tridiagonal band."""
         banded = len(self.margins) == 1 and self.levels[0] >= BANDED_FROM
-        return self.levels[0] - 1 if banded else 0
+        # A group's effect joins all the intercepts of its rows.
+        return self.levels[0] - 1 if banded and not self.effects else 0
 
     @cached_property
     def can_be_invalid(self) -> bool:

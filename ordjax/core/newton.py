@@ -48,6 +48,15 @@ class Criterion(NamedTuple, Generic[ArrayT]):
     """A decrement below this, or near rounding, counts as stalled unless it is shrinking fast."""
 
 
+class Precision(NamedTuple):
+    """Of an objective that is itself an approximation."""
+
+    step: Any = 1e-6
+    """The change in a row's predictor that is negligible, in float64."""
+    value: Any = 0.0
+    """How far the objective may fall in a step that is accepted."""
+
+
 class NewtonState(NamedTuple, Generic[ArrayT]):
     params: ArrayT
     """The best point so far."""
@@ -104,15 +113,19 @@ def begin(start: Array, guess: Array) -> NewtonState:
 
 @jax.named_scope("newton_step")
 def advance(
-    state: NewtonState, derivatives: Derivatives, criterion: Criterion
+    state: NewtonState,
+    derivatives: Derivatives,
+    criterion: Criterion,
+    precision: Precision = Precision(),  # noqa: B008
 ) -> tuple[NewtonState, Factor]:
     """Accept the trial and take Newton's step from it, or else shorten the step that led there."""
     eps = float(jnp.finfo(state.params.dtype).eps)
-    tolerance = 1e-6 if eps < 1e-10 else 1e-3
+    tolerance = precision.step if eps < 1e-10 else 1e-3
     trial = state.trial
     objective, gradient, information = _penalised(derivatives, trial, criterion)
     finite = jnp.isfinite(objective + information.main_diagonal().sum())
-    accepted = finite & (objective >= state.objective - eps**0.75 * abs(state.objective))
+    noise = precision.value + eps**0.75 * abs(state.objective)
+    accepted = finite & (objective >= state.objective - noise)
 
     scale = abs(information.main_diagonal()) + criterion.weight
     damping, factor = _definite(

@@ -1,7 +1,7 @@
 """A model and a frame, as the arrays that are fitted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,13 @@ import pandas as pd
 from ordjax.design import formulas, limits
 from ordjax.design.coding import Coding, check_size, code
 from ordjax.design.complete_cases import CompleteCases, complete_cases
-from ordjax.design.frames import Column, Frame, Numbers
+from ordjax.design.frames import Column, Frame, Labels, Numbers, read_labels
 from ordjax.design.layout import Layout, pooled_columns
 from ordjax.design.names import check_names
 from ordjax.design.outcomes import Outcome, numeric_levels, observed, read_outcome
+from ordjax.design.random_terms import check_effects, combinations
 from ordjax.design.row_dependent import row_dependent_terms
-from ordjax.errors import DataError
+from ordjax.errors import DataError, ModelError
 from ordjax.models import GlobalOdds, Model
 
 
@@ -33,6 +34,8 @@ class Design:
     """Codes (outcomes, rows). A missing outcome's code is its number of levels."""
     weights: np.ndarray | None
     notes: list[str]
+    groups: dict[str, Labels] = field(default_factory=dict)
+    """For each grouping factor of random effects, the rows' groups. x holds the same codes."""
 
     @property
     def size(self) -> int:
@@ -47,6 +50,12 @@ class Design:
     def positions(self) -> np.ndarray:
         """`rows`, written out."""
         return np.arange(self.size) if self.rows is None else self.rows
+
+    @property
+    def variables(self) -> list[str]:
+        """The frame's columns that the right-hand sides read."""
+        grouping = (name for bar in self.layout.factors for name in bar.factor)
+        return list(dict.fromkeys([*self.covariates, *grouping]))
 
     def kept(self, values: Any) -> Any:
         """The used rows of something that has one entry per row of the frame."""
@@ -97,13 +106,14 @@ class Design:
             columns[outcome.name] = labels.as_categorical()
         design = Design(
             replace(self.layout, outcomes=tuple(outcomes)),
-            self.frame.take(self.covariates, self.positions[rows], columns),
+            self.frame.take(self.variables, self.positions[rows], columns),
             None,
             {name: column.take(rows) for name, column in self.covariates.items()},
             [column[rows] for column in self.x],
             np.array(codes, np.int32),
             weights,
             [],
+            {name: labels.take(rows) for name, labels in self.groups.items()},
         )
         design.__dict__["row_dependent"] = self.row_dependent
         return design
@@ -134,6 +144,7 @@ class CodedRows:
     columns: list[np.ndarray]
     """The family's x."""
     notes: list[str]
+    groups: dict[str, Labels]
 
     @cached_property
     def learns(self) -> bool:
@@ -148,7 +159,7 @@ class CodedRows:
         fresh = [
             c._replace(spec=c.spec and c.spec.update(transform_state={})) for c in self.codings
         ]
-        return pooled_columns(fresh, [code(c.side, covariates, rows, c)[1] for c in fresh])
+        return pooled_columns(fresh, [code(c.side, covariates, rows, c)[1] for c in fresh], rows)
 
     def layout(self, outcomes: Sequence[Outcome], rows: int) -> Layout:
         """The layout for those levels, if it is within the limits for that many rows."""
@@ -176,7 +187,8 @@ def code_rows(
         for name, margin in zip(parsed.outcomes, model.margins, strict=True):
             labels[name] = read_outcome(frame, name, margin.levels)
     variables = formulas.variables(parsed.sides, frame)
-    cases = complete_cases(frame, variables, labels, weights, required)
+    grouping = {name: read_labels(name, frame.series(name)) for name in parsed.grouping}
+    cases = complete_cases(frame, variables, labels, weights, {**required, **grouping})
     # Each side checks its own size before it is coded. Their total needs a count beforehand.
     if sum(bool(side.terms) + bool(side.nominal) for side in parsed.sides) > 1:
         counts = [2] * len(parsed.outcomes)
@@ -187,7 +199,30 @@ def code_rows(
     sides = [code(side, cases.covariates, cases.size) for side in parsed.sides]
     codings, coded = zip(*sides, strict=True)
     notes = [*parsed.notes, *cases.notes, *_constant_notes(codings)]
-    return CodedRows(model, parsed.outcomes, cases, codings, pooled_columns(codings, coded), notes)
+    bars = [coding for coding in codings if coding.side.bar]
+    _check_bars(bars, len(parsed.outcomes))
+    groups = {
+        bar.name: combinations({name: grouping[name] for name in bar.factor}, cases.rows)
+        for bar in (coding.side.bar for coding in bars)
+        if bar
+    }
+    columns = pooled_columns(codings, coded, cases.size, groups)
+    return CodedRows(model, parsed.outcomes, cases, codings, columns, notes, groups)
+
+
+def _check_bars(codings: Sequence[Coding], outcomes: int) -> None:
+    named = []
+    for coding in codings:
+        bar = coding.side.bar
+        assert bar is not None
+        if coding.categorical and not bar.intercept:
+            raise ModelError(
+                f"A factor's random slopes need the intercept beside them: drop the 0 from the "
+                f"effects of {bar.name!r}, or code the levels as columns of your own."
+            )
+        slopes = [name for term in coding.side.terms for name in coding.columns.get(term, ())]
+        named += [(bar, name) for name in ["Intercept"] * bar.intercept + slopes]
+    check_effects(named, outcomes)
 
 
 def build(
@@ -213,7 +248,15 @@ def build(
     layout = coded.layout(outcomes, cases.size)
     x = [coded.columns[i] for i in layout.structure.columns]
     return Design(
-        layout, frame, cases.rows, cases.covariates, x, np.stack(codes), cases.weights, notes
+        layout,
+        frame,
+        cases.rows,
+        cases.covariates,
+        x,
+        np.stack(codes),
+        cases.weights,
+        notes,
+        coded.groups,
     )
 
 

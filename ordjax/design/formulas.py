@@ -15,6 +15,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.constraints import LinearConstraints
 
 from ordjax.core.kinds import default_scores
+from ordjax.design.bars import Bar, without_bars
 from ordjax.design.expressions import columns_read
 from ordjax.design.term_parser import check_factors_differ, parse_terms
 from ordjax.errors import ModelError, choose
@@ -32,6 +33,8 @@ class Side(NamedTuple):
     """The terms of each kind that adds to a slope."""
     nominal: tuple[Term, ...] = ()
     offsets: tuple[Term, ...] = ()
+    bar: Bar | None = None
+    """If its terms are random slopes."""
 
     @property
     def factors(self) -> list[Factor]:
@@ -41,8 +44,13 @@ class Side(NamedTuple):
 class Parsed(NamedTuple):
     outcomes: tuple[str, ...]
     sides: tuple[Side, ...]
-    """Each margin's location and scale, then the association if there is one."""
+    """Each margin's location and scale, then any association, then any bars."""
     notes: tuple[str, ...]
+
+    @property
+    def grouping(self) -> list[str]:
+        """The columns that identify the groups of random effects."""
+        return list(dict.fromkeys(name for s in self.sides if s.bar for name in s.bar.factor))
 
 
 def parse(model: Model, unused: tuple[str, ...]) -> Parsed:
@@ -61,9 +69,14 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
         raise ModelError(
             f"Both margins have the outcome {outcomes[0]!r}. Name two different columns."
         )
-    columns = tuple(name for name in columns if name not in outcomes)
+    rights, bars = zip(
+        *(without_bars(right, i) for i, (_, right) in enumerate(halves)), strict=True
+    )
+    random = [Side(tuple(terms), bar=bar) for each in bars for bar, terms in each]
+    grouping = {name for side in random if side.bar for name in side.bar.factor}
+    columns = tuple(name for name in columns if name not in (*outcomes, *grouping))
     sides, notes = [], []
-    for margin, (_, right) in zip(model.margins, halves, strict=True):
+    for margin, right in zip(model.margins, rights, strict=True):
         sides += [_side(right, margin, columns), _side(margin.scale or "1", None, columns)]
         if not parse_terms(right, columns)[1]:
             notes.append(
@@ -77,7 +90,8 @@ def _parse(model: Model, columns: tuple[str, ...]) -> Parsed:
                 "independent outcomes, pass association=None."
             )
         sides.append(_side(right, model.association, columns))
-    covariates = names_read(factor for side in sides for factor in side.factors)
+    sides += random
+    covariates = grouping | names_read(factor for side in sides for factor in side.factors)
     for name in outcomes:
         if name in covariates:
             raise ModelError(

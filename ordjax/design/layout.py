@@ -12,6 +12,7 @@ from formulaic.parser.types import Term
 
 from ordjax.core.likelihood import BANDED_FROM, Likelihood
 from ordjax.design import limits
+from ordjax.design.bars import Bar
 from ordjax.design.coding import Coding, check_seen, code
 from ordjax.design.complete_cases import check_finite
 from ordjax.design.formulas import label, names_read
@@ -27,7 +28,7 @@ class Source(NamedTuple):
 
     name: str
     term: str
-    """Its term's label, which is empty for an offset."""
+    """Its term's label, which is empty for an offset, and for a bar's ones and groups."""
     categorical: bool
 
 
@@ -40,11 +41,11 @@ class Layout:
     covariates: dict[str, Column]
     """Each column read from the frame, emptied of its rows."""
     codings: tuple[Coding, ...]
-    """Each margin's location and scale, then the association."""
+    """Each margin's location and scale, then any association, then any bars."""
 
     @cached_property
     def _pool(self) -> list[Source]:
-        """The columns of the family's x: each coding's terms, then its offset."""
+        """The columns of the family's x: each coding's terms, then its offset or its bar's two."""
         pool = []
         for coding in self.codings:
             for term in coding.side.terms:
@@ -52,6 +53,8 @@ class Layout:
                 pool += [Source(name, label(term), term in coding.categorical) for name in names]
             if coding.side.offsets:
                 pool.append(Source("offset", "", False))
+            if coding.side.bar:
+                pool += [Source("Intercept", "", False), Source(coding.side.bar.name, "", False)]
         return pool
 
     @cached_property
@@ -63,6 +66,22 @@ class Layout:
     @property
     def likelihood(self) -> Likelihood:
         return self.structure.likelihood
+
+    @cached_property
+    def factors(self) -> list[Bar]:
+        """The first bar of each grouping factor."""
+        bars = [coding.side.bar for coding in self.codings if coding.side.bar]
+        return [bar for i, bar in enumerate(bars) if bar.name not in [b.name for b in bars[:i]]]
+
+    @cached_property
+    def effect_names(self) -> list[str]:
+        """Of the random effects, without their factors. With two outcomes, each has its own."""
+        if (effects := self.likelihood.effects) is None:
+            return []
+        prefixes = [f"{o.name}:" if len(self.outcomes) > 1 else "" for o in self.outcomes]
+        each = zip(effects.effect, effects.parts, effects.columns, strict=True)
+        names = {a: prefixes[part] + self.sources[column].name for a, part, column in each}
+        return [names[a] for a in range(effects.size)]
 
     @property
     def many_levels(self) -> bool:
@@ -111,14 +130,16 @@ class Layout:
         terms = (t for coding in self.codings for t in coding.side.terms + coding.side.offsets)
         return [term for term in terms if variable in names_read(term.factors)]
 
-    def arrange(self, coded: Sequence[Mapping[Term, list[np.ndarray]]]) -> list[np.ndarray]:
-        """Each coding's columns as the likelihood's x."""
-        pool = pooled_columns(self.codings, coded)
+    def arrange(
+        self, coded: Sequence[Mapping[Term, list[np.ndarray]]], rows: int
+    ) -> list[np.ndarray]:
+        """Each coding's columns as the likelihood's x, with all rows in the first groups."""
+        pool = pooled_columns(self.codings, coded, rows)
         return [pool[i] for i in self.structure.columns]
 
     def code(self, covariates: Mapping[str, Column], rows: int) -> list[np.ndarray]:
         """The likelihood's x for complete rows of covariates like the fitted ones."""
-        return self.arrange([code(c.side, covariates, rows, c)[1] for c in self.codings])
+        return self.arrange([code(c.side, covariates, rows, c)[1] for c in self.codings], rows)
 
     def code_frame(self, frame: Frame) -> list[np.ndarray]:
         """The likelihood's x for a frame whose rows are all complete."""
@@ -156,14 +177,21 @@ class Layout:
 
 
 def pooled_columns(
-    codings: Sequence[Coding], coded: Sequence[Mapping[Term, list[np.ndarray]]]
+    codings: Sequence[Coding],
+    coded: Sequence[Mapping[Term, list[np.ndarray]]],
+    rows: int,
+    groups: Mapping[str, Labels] | None = None,
 ) -> list[np.ndarray]:
-    """The columns of the family's x: each coding's terms, then the sum of its offsets."""
+    """The columns of the family's x: each coding's terms, then the sum of its offsets, or a bar's
+    ones and the codes of its `groups`.
+    """
     pool: list[np.ndarray] = []
     for coding, values in zip(codings, coded, strict=True):
         pool += [column for term in coding.side.terms for column in values.get(term, [])]
         if offsets := [column for term in coding.side.offsets for column in values[term]]:
             pool.append(np.sum(offsets, axis=0))
+        if bar := coding.side.bar:
+            pool += [np.ones(rows), groups[bar.name].codes if groups else np.zeros(rows)]
     return pool
 
 

@@ -12,7 +12,7 @@ _FROM_ROWS = 5000
 
 def merged(design: Design) -> Design:
     """The design with equal rows as one, if that leaves few. Its rows are then not the frame's."""
-    if design.size < _FROM_ROWS:
+    if design.size < _FROM_ROWS or design.groups:
         return design
     # A factor's own dummies follow from its labels, but a transform may look at other rows.
     sources = zip(design.x, design.layout.sources, strict=True)

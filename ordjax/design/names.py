@@ -52,16 +52,30 @@ def _columns(
     for part, labels, predictor in parts:
         for term in predictor.terms:
             suffixes = _suffixes(term, labels, cuts, layout)
+            if term.role == "effect":
+                yield from ((part, term, _of_effect(layout, i), suffixes) for i in term.params)
+                continue
             for source in [layout.sources[column] for column in term.columns or ()] or [INTERCEPT]:
                 yield part, term, source, suffixes
+
+
+def _of_effect(layout: Layout, param: int) -> Source:
+    """What is reported for an entry of L. A correlation's term is that of its later effect."""
+    effects, names = layout.likelihood.effects, layout.effect_names
+    assert effects is not None
+    entry = effects.params.index(param)
+    a, b = effects.effect[entry], effects.normal[entry]
+    term = f"{names[a]}|{layout.factors[effects.factors[a]].name}"
+    return Source(f"sd({term})" if a == b else f"cor({names[b]},{term})", term, False)
 
 
 def names(layout: Layout, levels: Sequence[pd.Index] | None = None) -> list[str]:
     """The parameters' names. `levels` are other labels for each outcome's."""
     cuts = list(map(cut_names, levels or [outcome.levels for outcome in layout.outcomes]))
     every = []
-    for part, _, source, suffixes in _columns(layout, cuts):
-        stem = f"{part}:{source.name}" if len(layout.outcomes) > 1 else source.name
+    for part, term, source, suffixes in _columns(layout, cuts):
+        prefixed = len(layout.outcomes) > 1 and term.role != "effect"
+        stem = f"{part}:{source.name}" if prefixed else source.name
         every += [stem + suffix for suffix in suffixes]
     return every
 

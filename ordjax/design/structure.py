@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from formulaic.parser.types import Term
 
+from ordjax.core.effects import Entry
 from ordjax.core.families import CumulativeFamily, Family, GlobalOddsFamily
 from ordjax.core.kinds import default_scores
 from ordjax.core.likelihood import Likelihood
+from ordjax.design.bars import Bar
 from ordjax.design.formulas import Side, label, term_named
 from ordjax.design.outcomes import remaining_cuts
+from ordjax.design.random_terms import Effect, entries
 from ordjax.errors import ModelError, suggestion
 from ordjax.models import Cumulative, Model, ScoresByTerm
 
@@ -24,6 +27,7 @@ class Structure(NamedTuple):
     likelihood: Likelihood
     columns: list[int]
     """Those that the likelihood reads, in its order."""
+    random: tuple[Entry, ...]
 
 
 class _SideColumns(NamedTuple):
@@ -32,6 +36,8 @@ class _SideColumns(NamedTuple):
     roles: dict[str, Any]
     """A family's arguments `columns`, `nominal` and `offset`."""
     scored: dict[str, dict[Term, list[int]]]
+    of_bar: list[int]
+    """A bar's column of ones, and that of its groups."""
 
 
 @lru_cache(64)
@@ -55,9 +61,27 @@ def structure(
         pair = tuple(
             _at_cuts(scores, *outcome) for scores, outcome in zip(given, levels, strict=True)
         )
-        baseline, roles = model.association.baseline, columns[-1].roles
+        baseline, roles = model.association.baseline, columns[4].roles
         family = GlobalOddsFamily(margins[0], margins[1], baseline=baseline, scores=pair, **roles)
-    return Structure(family, width, *family.bind(width))
+    bars = [(side.bar, each) for (side, _), each in zip(sides, columns, strict=True) if side.bar]
+    random = entries(_effects(bars, len(margins)))
+    likelihood, reads = family.bind(width, random)
+    if random and likelihood.association is not None and likelihood.association.varies:
+        raise ModelError(
+            "An association that varies over the cuts gives negative probabilities at some values "
+            'of the random effects. Use baseline="constant", without nominal terms.'
+        )
+    return Structure(family, width, likelihood, reads, random)
+
+
+def _effects(bars: Sequence[tuple[Bar, _SideColumns]], outcomes: int) -> list[Effect]:
+    """A bar's effects are correlated, and so are two outcomes' intercepts, unless under ||."""
+    effects, groups = [], {bar.name: columns.of_bar[1] for bar, columns in reversed(bars)}
+    for i, (bar, columns) in enumerate(bars):
+        for column in columns.of_bar[: bar.intercept] + columns.roles["columns"]:
+            block = (bar.name, i if outcomes == 1 else 0) if bar.correlated else column
+            effects.append(Effect(bar, column, groups[bar.name], block))
+    return effects
 
 
 def _number_columns(side: Side, widths: Sequence[int], numbers: Iterator[int]) -> _SideColumns:
@@ -68,7 +92,7 @@ def _number_columns(side: Side, widths: Sequence[int], numbers: Iterator[int]) -
         "offset": next(numbers) if side.offsets else None,
     }
     scored = {role: {term: by_term[term] for term in terms} for role, terms in side.scored}
-    return _SideColumns(roles, scored)
+    return _SideColumns(roles, scored, list(islice(numbers, 2 if side.bar else 0)))
 
 
 def _margin_family(

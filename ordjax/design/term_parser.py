@@ -24,8 +24,8 @@ def parse_terms(text: str, columns: Sequence[str] = ()) -> tuple[list[Term], boo
         reason = unaliased(str(error).split("\n")[0])
         raise ModelError(
             f"Cannot read the terms {text.strip()!r}: {reason} Put a column name with spaces or "
-            "symbols in backticks, and arithmetic inside I(). Random effects such as (1 | id) are "
-            "not supported: see cluster=."
+            "symbols in backticks, and arithmetic inside I(). Random effects go in the "
+            "main formula, in brackets: (1 | id)."
         ) from None
     terms = [[_restored(factor) for factor in term.factors] for term in parsed if term.degree]
     check_factors_differ(factor for factors in terms for factor in factors)

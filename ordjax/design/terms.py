@@ -19,7 +19,7 @@ def term_masks(layout: Layout) -> dict[tuple[str, str], np.ndarray]:
     every = parameters(layout)
     masks: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(every), bool))
     for i, parameter in enumerate(every):
-        if not parameter.is_intercept:
+        if not parameter.is_intercept and parameter.role != "effect":
             masks[parameter.part, parameter.tested_as][i] = True
     return dict(masks)
 
@@ -75,7 +75,7 @@ def inside_interactions(layout: Layout) -> set[tuple[str, str]]:
 
 
 def _names_of(parameter: Parameter) -> tuple[str, ...]:
-    if parameter.is_intercept:
+    if parameter.is_intercept or parameter.role == "effect":
         return ()
     names = [parameter.tested_as, narrowest_term(parameter)]
     if KINDS[parameter.role].suffix:  # One column's trend or scale can be named too.

@@ -129,8 +129,11 @@ def _every_cell(likelihood: Likelihood, rows: Rows, guarded: np.ndarray) -> Rows
     first, *others = likelihood.levels
     cells = every_cell((first, *(levels + 1 for levels in others)))
     chosen = np.argsort(~guarded, axis=1, kind="stable")[:, : guarded.sum(1).max()]
+    x = np.take_along_axis(rows.x, chosen[:, None], 2)
+    if likelihood.effects:  # They move all of a row's cuts alike, so the barrier needs none.
+        x[:, likelihood.effects.columns] = 0
     return Rows(
-        np.take_along_axis(rows.x, chosen[:, None], 2).repeat(cells.shape[1], 2),
+        x.repeat(cells.shape[1], 2),
         np.tile(cells, (len(guarded), 1, chosen.shape[1])),
         np.take_along_axis(guarded, chosen, 1).repeat(cells.shape[1], 1),
     )

@@ -15,7 +15,7 @@ from ordjax.estimation.classification import classify, has_extreme_scale, has_ki
 from ordjax.estimation.continuation import Maximum, constrain, follow_path, with_ridge
 from ordjax.estimation.identification import ObservedLevels
 from ordjax.estimation.multistart import Starts, best_of, search, starting_points, unit_weight
-from ordjax.estimation.objective import from_margins, make_problems
+from ordjax.estimation.objective import first_steps, make_problems
 from ordjax.estimation.solution import Estimator, Quadratic, Solution
 from ordjax.estimation.whitening import whiten
 
@@ -34,7 +34,7 @@ def solve_carefully(
         likelihood, observed, white.coordinates, start, abs(rows.x).max(2), penalty
     )
     backend = prepare(Batch.of(rows), None, estimator.plan)
-    problems = from_margins(likelihood, backend, problems)
+    problems = first_steps(likelihood, backend, problems)
     if estimator.firth:
         maximum = Maximum.without_path(_reduce_bias(estimator, rows, backend, problems))
     else:

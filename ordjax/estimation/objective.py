@@ -12,6 +12,7 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Criterion, NewtonResult
 from ordjax.estimation.identification import ObservedLevels
 from ordjax.estimation.solution import Quadratic
+from ordjax.estimation.variances import from_fixed_fit
 
 
 def make_problems(
@@ -59,8 +60,10 @@ def eliminated(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return matrix - cross @ np.linalg.pinv(cross * ~kept[..., None], hermitian=True) @ cross.mT
 
 
-def from_margins(likelihood: Likelihood, backend: Backend, problems: Problem) -> Problem:
-    """Guess two Newton steps towards the marginal fits, the maximum under no association."""
+def first_steps(likelihood: Likelihood, backend: Backend, problems: Problem) -> Problem:
+    """Guess from a simpler model: one without random effects, or without the association."""
+    if likelihood.effects:
+        return from_fixed_fit(likelihood, backend, problems)
     if likelihood.association is None:
         return problems
     criterion = problems.criterion._replace(free=problems.criterion.free & likelihood.marginal)

@@ -12,7 +12,7 @@ from ordjax.core.newton import Status
 from ordjax.estimation.fallback import solve_carefully
 from ordjax.estimation.identification import ObservedLevels, observed_levels
 from ordjax.estimation.objective import (
-    from_margins,
+    first_steps,
     make_problems,
 )
 from ordjax.estimation.ordinary import QUICK_STEPS, judge
@@ -23,6 +23,7 @@ from ordjax.estimation.solution import (
     Overrides,
     Solution,
 )
+from ordjax.estimation.variances import as_reported, off_zero
 
 _PILOT_FROM = 16_000
 """From so many rows, a fit to some of them is a start that saves time."""
@@ -68,6 +69,9 @@ def _solve_batch(estimator: Estimator, batch: Batch, overrides: Overrides) -> So
     with np.errstate(all="ignore"):  # Failed fits hold NaN and inf until their status is set.
         observed = observed_levels(estimator.likelihood, batch, overrides.fixed)
         solution = _cascade(estimator, batch, observed, overrides)
+        if effects := estimator.likelihood.effects:
+            largest = np.array([abs(column).max() for column in batch.x], float)
+            solution = as_reported(effects, solution, largest)
     blank = solution.dropped | ~observed.usable[:, None]
     return solution._replace(
         params=np.where(blank, np.nan, solution.params),
@@ -117,7 +121,7 @@ def _solve_quickly(
             likelihood, np.where(observed.free, overrides.guess, 0)
         )
         problems = problems._replace(
-            guess=np.where(np.isfinite(guess).all(1)[:, None], guess, start)
+            guess=off_zero(likelihood, np.where(np.isfinite(guess).all(1)[:, None], guess, start))
         )
     else:
         problems = _first_guess(estimator, batch, backend, coordinates, problems)
@@ -157,4 +161,4 @@ def _first_guess(
             endpoint = pilot.maximise(datasets, first, QUICK_STEPS, False).endpoint
             if endpoint.status[0] == Status.CONVERGED:
                 return problems._replace(guess=endpoint.params)
-    return from_margins(likelihood, backend, problems)
+    return first_steps(likelihood, backend, problems)

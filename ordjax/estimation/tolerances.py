@@ -59,3 +59,5 @@ KINK = 1e8
 """A curvature, per unit of a row's predictor, that only an infinite parameter produces."""
 INFINITE_LOG_SCALE = 10
 """Per typical deviation of its column."""
+NO_EFFECT = 1e-4
+"""A random effect that moves no row's predictor by more, per standard deviation, is zero."""

@@ -53,14 +53,15 @@ def whiten(estimator: Estimator, rows: Rows, free: np.ndarray, linear: bool) -> 
     moderate = distance.max(1) < tolerances.EXTREME
     preference = np.arange(columns) if estimator.preference is None else estimator.preference
     for predictor, informative, mixable in _parts(likelihood, seen):
-        positions = [column for term in predictor.terms for column in term.columns or ()]
+        terms = [term for term in predictor.terms if term.role != "effect"]
+        positions = [column for term in terms for column in term.columns or ()]
         if not positions:
             continue
         span = slice(positions[0], positions[-1] + 1)
         mean, upper = _triangular(z[:, span], weights * informative)
         level = medians.centre[:, span] * medians.scale[:, span] + mean
         basis = _Basis(upper, level)
-        for term in sorted(predictor.terms, key=lambda term: not term.is_nominal):
+        for term in sorted(terms, key=lambda term: not term.is_nominal):
             for column in (c for c in preference if c in (term.columns or ())):
                 first = term.params[0] + (column - term.columns[0]) * term.width  # type: ignore[index]
                 params = slice(first, first + term.width)

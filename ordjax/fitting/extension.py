@@ -42,7 +42,7 @@ class Extension(NamedTuple):
 
 def extend(fit: Fitted, part: int, name: str, count: int, roles: tuple[str, ...]) -> Extension:
     """Give `count` new columns, called `name`, some of the roles "slope", "trend" and "nominal"."""
-    family, width, likelihood, columns = fit.layout.structure
+    family, width, likelihood, columns, random = fit.layout.structure
     cuts = math.prod(
         levels - 1 for levels in likelihood.levels[part : part + 1] or likelihood.levels
     )
@@ -74,7 +74,7 @@ def extend(fit: Fitted, part: int, name: str, count: int, roles: tuple[str, ...]
     else:
         side = ("first", "second")[part]
         family = replace(family, **{side: widened(getattr(family, side))})
-    wider, reads = family.bind(width + count)
+    wider, reads = family.bind(width + count, random)
     position = {key: i for i, key in enumerate(_keys(wider, reads))}
     new = {
         role: np.array(
@@ -99,9 +99,10 @@ def trend_scores(fit: Fitted, part: int) -> np.ndarray:
 
 def _keys(likelihood: Likelihood, reads: list[int]) -> list[tuple[int, str, int, int]]:
     return [
-        (i, term.role, column, k)
+        # A random effect's column serves several entries of L.
+        (i, term.role, column, j if term.role == "effect" else k)
         for i, predictor in enumerate(likelihood.predictors)
         for term in predictor.terms
-        for column in [reads[row] for row in term.columns or ()] or [-1]
+        for j, column in enumerate([reads[row] for row in term.columns or ()] or [-1])
         for k in range(term.width)
     ]

@@ -33,6 +33,8 @@ class Settings:
                 f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use "
                 "oj.Ridge here."
             )
+        if firth and layout.factors:
+            raise ModelError("oj.Firth() is not for random effects. Use oj.Ridge here.")
         return Estimator(
             layout.likelihood,
             plan,

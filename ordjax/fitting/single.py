@@ -82,7 +82,7 @@ def refit(fit: Fitted, model: Model) -> Fitted:
         for outcome, codes in zip(fit.layout.outcomes, design.y, strict=True)
         if outcome.name in names
     }
-    frame = design.frame.take(design.covariates, design.positions, outcomes)
+    frame = design.frame.take(design.variables, design.positions, outcomes)
     design = build(model, frame, {"": Numbers(design.frequencies())})
     settings = Settings(fit.settings.constrain)
     return fit_design(Fitted, design, settings, fit.sampling.of_rows(design.rows))

@@ -1,0 +1,259 @@
+"""The marginal likelihood of one factor or two nested ones, by adaptive Gauss-Hermite quadrature.
+
+Under the nodes' posterior weights, a unit's gradient is the mean of its gradients given the
+effects, and its Hessian is the mean of those Hessians plus the covariance of those gradients
+(Louis 1982).
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import combinations_with_replacement, pairwise, product
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from ordjax.backend import elementwise, resources
+from ordjax.backend.marginal.grouped import GroupedRows, Predictors, summed
+from ordjax.backend.marginal.modes import find_mode
+from ordjax.backend.marginal.nested import Nested
+
+ROUGH, RULES = 5, (7, 9, 13, 19, 27, 39, 57, 83, 121, 177, 259, 379, 555)
+"""Nodes per effect. Fewer than five would not give the Hessian of a large group."""
+MOST_NODES = 70_000
+ERROR = 5e-4
+"""The most that the units' log-likelihoods may differ, in all, from the next rule's."""
+_AT_ONCE = 60_000
+"""Rows times nodes: enough to outweigh Python's share of the time."""
+
+
+class Rule(NamedTuple):
+    """A product grid, whose outer nodes vary slowest."""
+
+    nodes: np.ndarray
+    """(1 + effects, nodes): a one, then t."""
+    outer: np.ndarray
+    """(outer nodes): the log of each weight over the standard normal density."""
+    inner: np.ndarray
+
+
+@cache
+def _rule(count: int, effects: int, outer: int) -> Rule:
+    t, weights = scipy.special.roots_hermitenorm(count)
+    t, weights = t[weights > 1e-200], weights[weights > 1e-200]
+    logs = np.log(weights / weights.sum()) + t * t / 2
+    grid = np.array([(1, *node) for node in product(t, repeat=effects)]).T
+    sums = [
+        np.array(list(map(sum, product(logs, repeat=n))), float) for n in (outer, effects - outer)
+    ]
+    return Rule(grid, *sums)
+
+
+class _Placed(NamedTuple):
+    at: Predictors
+    affine: np.ndarray
+    """(groups, 1 + effects, 1 + effects): from a rule's nodes to a one and the effects."""
+    log_volume: np.ndarray
+
+
+class Sums(NamedTuple):
+    values: np.ndarray
+    """(units): the log-likelihoods."""
+    lag: np.ndarray
+    """(units): the posterior mean of the first effect, less its centre."""
+    scores: Any = None
+    """(units, parameters)."""
+    hessian: Any = None
+
+
+class Quadrature:
+    """It remembers the last modes, from which it finds the next."""
+
+    def __init__(self, rows: GroupedRows, pattern: Nested) -> None:
+        self.rows, self.pattern = rows, pattern
+        self._z, self._lag = np.zeros(rows.size), np.zeros(len(pattern.firsts) - 1)
+
+    def derivatives(self, params: np.ndarray, rule: int) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, its gradient and its Hessian."""
+        if (sums := self.sums(params, rule)) is None:
+            return np.nan, params * np.nan, np.outer(params, params) * np.nan
+        return sums.values.sum(), sums.scores.sum(0), sums.hessian
+
+    def sums(self, params: np.ndarray, rule: int) -> Sums | None:
+        placed = self._place(params)
+        return placed and self._integrate(placed, rule, True)
+
+    def sufficient(self, params: np.ndarray, least: int) -> int | None:
+        """The first rule from `least` on that is accurate at these parameters, if any is."""
+        rules = [n for n in RULES if n >= least and n ** len(self.rows.index) <= MOST_NODES]
+        if (placed := self._place(params)) is None:
+            return rules[0]
+        values = ((rule, self._integrate(placed, rule, False).values) for rule in rules)
+        for (rule, coarse), (_, fine) in pairwise(values):
+            if not abs(fine - coarse).sum() > ERROR:
+                return rule
+        return None
+
+    def _place(self, params: np.ndarray) -> _Placed | None:
+        """Centre and scale the nodes on each group's posterior."""
+        at, pattern = self.rows.predictors(params), self.pattern
+        if (mode := find_mode(self.rows, pattern, at, self._z, 0.3)) is None:
+            return None
+        self._z, root = mode.z + mode.step, mode.curvature.root
+        affine = np.zeros((len(root), *np.add(root.shape[1:], 1)))
+        affine[:, 0, 0], affine[:, 1:, 0], affine[:, 1:, 1:] = 1, self._z[pattern.members], root
+        # Over many inner groups, an outer effect's posterior moves away from the joint mode.
+        affine[:, 1:, 0] += root[..., 0] * self._lag[pattern.unit, None]
+        return _Placed(at, affine, mode.curvature.log_volume)
+
+    def _integrate(self, placed: _Placed, count: int, derivatives: bool) -> Sums:
+        pattern = self.pattern
+        rule = _rule(count, len(self.rows.index), pattern.outer)
+        ends = pattern.starts[pattern.firsts]
+        cuts = np.flatnonzero(np.diff(ends[:-1] * rule.nodes.shape[1] // _AT_ONCE, prepend=-1))
+        blocks = [slice(*each) for each in pairwise([*cuts, len(ends) - 1])]
+
+        def of_block(units: slice) -> Sums:
+            with np.errstate(all="ignore"):
+                return _Block(self.rows, pattern, placed, rule, units).sums(derivatives)
+
+        values, lags, scores, hessian = [], [], [], 0
+        for sums in resources.spread(of_block, blocks):
+            for every, part in zip((values, lags, scores), sums, strict=False):
+                every.append(part)
+            hessian += sums.hessian if derivatives else 0
+        total = Sums(np.concatenate(values), np.concatenate(lags))
+        if not derivatives:
+            return total
+        if pattern.outer and np.isfinite(total.lag).all():
+            self._lag = self._lag + total.lag
+        return total._replace(scores=np.concatenate(scores), hessian=hessian)
+
+
+class _Block:
+    """Some whole units. Their arrays are (groups, outer nodes, inner nodes), or flat in the nodes."""
+
+    def __init__(
+        self, rows: GroupedRows, pattern: Nested, placed: _Placed, rule: Rule, units: slice
+    ) -> None:
+        groups = slice(pattern.firsts[units.start], pattern.firsts[units.stop])
+        self.rows, self.at, self.rule, self.outer = rows, placed.at, rule, pattern.outer
+        self.affine, self.log_volume = placed.affine[groups], placed.log_volume[groups]
+        self.unit = pattern.unit[groups] - units.start
+        self.firsts = pattern.firsts[units] - groups.start
+        self.shape = len(self.affine), len(rule.outer), len(rule.inner)
+        first, last = pattern.starts[groups.start], pattern.starts[groups.stop]
+        # Only a unit that is long by itself is cut into pieces, which are then evaluated twice.
+        step = max(3 * _AT_ONCE // rule.nodes.shape[1], 1)
+        spans = [slice(start, min(start + step, last)) for start in range(first, last, step)]
+        self.pieces = [(span, pattern.group[span] - groups.start) for span in spans]
+
+    def sums(self, derivatives: bool) -> Sums:
+        kept = [*self._jets()] if derivatives and len(self.pieces) == 1 else None
+        by_row = (jet.value for jet in kept) if kept else self._each(elementwise.log_value)
+        loglik = sum(
+            summed(group, self.rows.weights[span], self.shape[0]) @ values
+            for (span, group), values in zip(self.pieces, by_row, strict=True)
+        )
+        factors = (self.affine.reshape(-1, len(self.rule.nodes)) @ self.rule.nodes).reshape(
+            self.shape[0], -1, self.shape[1] * self.shape[2]
+        )
+        squares = factors[:, 1:] ** 2
+        loglik = (loglik - squares[:, self.outer :].sum(1) / 2).reshape(self.shape)
+        by_group, inner = _normalised(loglik + self.rule.inner)
+        by_unit = self._by_unit(by_group + self.log_volume[:, None]) + self.rule.outer
+        if self.outer:
+            by_unit += np.log(self.affine[self.firsts, 1, 1, None])
+            by_unit -= squares[self.firsts, 0, :: self.shape[2]] / 2
+        values, outer = _normalised(by_unit)
+        sums = Sums(values, outer @ self.rule.nodes[1, :: self.shape[2]])
+        if not derivatives:
+            return sums
+        posterior = (inner * outer[self.unit, :, None]).reshape(self.shape[0], -1)
+        gradients, hessian = 0, 0
+        for (span, group), jet in zip(self.pieces, kept or self._jets(), strict=True):
+            jacobians = [jacobian[span] for jacobian in self.rows.jacobians]
+            gradients += self._gradients(span, group, jacobians, jet.first)
+            hessian += self._mean_hessian(span, group, jacobians, jet, posterior)
+        gradients = np.reshape(gradients, (-1, *posterior.shape))
+        for param in np.flatnonzero(self.rows.multiplier):
+            gradients[param] *= factors[:, self.rows.multiplier[param]]
+        # Given the outer effect, the groups are independent. Then that effect varies too.
+        means, within = _spread(gradients.reshape(-1, *self.shape), inner, posterior)
+        scores, between = _spread(self._by_unit(means, 1), outer, outer)
+        return sums._replace(scores=scores.T, hessian=hessian + within + between)
+
+    def _by_unit(self, by_group: np.ndarray, axis: int = 0) -> np.ndarray:
+        return np.add.reduceat(by_group, self.firsts, axis) if self.outer else by_group
+
+    def _each(self, function: Callable[..., Any]) -> Iterator[Any]:
+        """The row function for each piece, as (rows, nodes)."""
+        for span, group in self.pieces:
+            rates = np.einsum("man,nab->mnb", self.at.loadings[..., span], self.affine[group, 1:])
+            yield function(*self.rows.moved(self.at, rates @ self.rule.nodes, span))
+
+    def _jets(self) -> Iterator[elementwise.StackedJet]:
+        return self._each(elementwise.log_probability)
+
+    def _gradients(
+        self, span: slice, group: np.ndarray, jacobians: list[Any], first: np.ndarray
+    ) -> np.ndarray:
+        """(parameters * groups, nodes): each group's sum of J'g, where all effects are one."""
+        total: Any = 0
+        for jacobian, slopes in zip(jacobians, first, strict=True):
+            spread = partial(np.repeat, repeats=np.diff(jacobian.indptr))
+            data = jacobian.data * spread(self.rows.weights[span])
+            targets = jacobian.indices * self.shape[0] + spread(group)
+            shape = jacobian.shape[1] * self.shape[0], len(group)
+            total += scipy.sparse.csc_array((data, targets, jacobian.indptr), shape) @ slopes
+        return total
+
+    def _mean_hessian(
+        self,
+        span: slice,
+        group: np.ndarray,
+        jacobians: list[Any],
+        jet: elementwise.StackedJet,
+        posterior: np.ndarray,
+    ) -> np.ndarray:
+        """The sum of J' E(H f f') J, for the factors f = (1, z) of the parameters' columns.
+
+        The nodes are summed first, so that the products with the design are taken once.
+        """
+        nodes, slots, width = self.rule.nodes, len(jacobians), len(self.rule.nodes)
+        second = jet.stacked[1 + slots :]
+        second *= posterior[group]
+        moments = (nodes[:, None] * nodes).reshape(width**2, -1) @ second.mT
+        moments = moments.reshape(-1, width, width, len(group))
+        affine = np.ascontiguousarray(self.affine[group].transpose(1, 2, 0))
+        moments = np.einsum("acn,hcdn->hadn", affine * self.rows.weights[span], moments)
+        moments = np.einsum("bdn,hadn->habn", affine, moments)[elementwise.pair_index(slots)]
+        dense = np.array([jacobian.toarray().T for jacobian in jacobians], order="C")
+        params = [np.flatnonzero(self.rows.multiplier == a) for a in range(width)]
+        designs, hessian = [dense[:, each] for each in params], np.empty((dense.shape[1],) * 2)
+        for a, b in combinations_with_replacement(range(width), 2):
+            weighted = np.einsum("stn,tpn->spn", moments[:, :, a, b], designs[b])
+            block = (designs[a] @ weighted.mT).sum(0)
+            hessian[np.ix_(params[a], params[b])], hessian[np.ix_(params[b], params[a])] = (
+                block,
+                block.T,
+            )
+        return hessian
+
+
+def _normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of the sum of exponentials over the last axis, and each one's share."""
+    largest = logs.max(-1, keepdims=True)
+    terms = np.exp(logs - largest)
+    total = terms.sum(-1, keepdims=True)
+    return (largest + np.log(total))[..., 0], terms / total
+
+
+def _spread(
+    values: np.ndarray, shares: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of values (parameters, ..., nodes): their means, and the weighted products about those."""
+    means = np.einsum("p...k,...k->p...", values, shares)
+    deviations = (values - means[..., None]).reshape(len(values), -1)
+    deviations *= np.sqrt(weights).ravel()
+    return means, deviations @ deviations.T
