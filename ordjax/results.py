@@ -24,6 +24,7 @@ from ordjax.inference import (
     odds,
     predictions,
     proportional_odds,
+    random_effects,
     residuals,
     term_tests,
     treatment_effect,
@@ -69,6 +70,7 @@ class Fit(Fitted):
     binary_fits = binary_fits.binary_fits
     goodness_of_fit = goodness.goodness_of_fit
     residuals = residuals.residuals
+    random_effects = random_effects.random_effects
     leave_one_out = influence.leave_one_out
     influence = influence.influence
 
@@ -147,6 +149,6 @@ def fit(
         as_model(model), frame
     )
     result = fit_design(Fit, design, Settings(constrain, penalty), sampling)
-    for message in result.notes[len(design.notes) :]:
+    for message in result.notes[len(result.design.notes) :]:
         warn(message)
     return result

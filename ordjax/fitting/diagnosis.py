@@ -10,8 +10,10 @@ from ordjax.design.layout import Layout
 from ordjax.errors import listed
 from ordjax.estimation.solution import BOUNDARY, NOT_CONVERGED, SEPARATED, Solution
 
-_EXTREME_LOG_SCALE, _EXTREME_LOG_ODDS = 2, 10
+_EXTREME_LOG_SCALE, _EXTREME_LOG_ODDS, _EXTREME_EFFECT = 2, 10, 5
 """Per typical deviation of a column. They only name the cause of a search's failure."""
+_LAPLACE_MATTERS = 0.3
+"""A bias of so many standard errors takes a 95% interval's coverage to 94%."""
 
 
 def diagnose(layout: Layout, solution: Solution) -> list[str]:
@@ -48,12 +50,16 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         size = abs(solution.standard.params)
         scales = called(layout.likelihood.having("scale") & (size > _EXTREME_LOG_SCALE))
         associations = called(~layout.likelihood.marginal & (size > _EXTREME_LOG_ODDS))
-        messages.append(_no_maximum(*([p.name for p in group] for group in (scales, associations))))
+        effects = called(layout.likelihood.having("effect") & (size > _EXTREME_EFFECT))
+        groups = ([p.name for p in group] for group in (scales, associations, effects))
+        messages.append(_no_maximum(*groups))
+    if solution.status == BOUNDARY and layout.factors:
+        messages += _singular(layout, solution)
     if solution.active.any():
         active = list(compress(layout.parts, solution.active))
         at_fault = [p for p in parameters if p.part in active and _varies(p)]
         terms = listed(dict.fromkeys(_term_name(p, layout) for p in at_fault), 20)
-        if solution.status == BOUNDARY or (solution.status == SEPARATED and solution.constrained):
+        if solution.constrained and solution.status in (BOUNDARY, SEPARATED):
             messages.append(
                 "The ordinary maximum gives some rows a negative probability, through the terms "
                 f"{terms}. These estimates are the maximum at which none is negative, and lie on "
@@ -110,8 +116,45 @@ def _separation(unbounded: list[names.Parameter]) -> str:
     return f"{cause}: there is no finite estimate for {named}. The other estimates stand. {remedy}."
 
 
-def _no_maximum(collapsing: list[str], associations: list[str]) -> str:
+def _singular(layout: Layout, solution: Solution) -> list[str]:
+    """The warning, if any, for random effects whose covariance is singular."""
+    effects, every = layout.likelihood.effects, names.names(layout)
+    assert effects is not None
+    if solution.point[np.array(effects.params)[effects.is_sd]].all():
+        return []
+    values, at_edge = solution.params, np.isnan(solution.se) & ~np.isnan(solution.params)
+    edges = [f"{every[i]} is {values[i]:.0f}" for i in effects.params if at_edge[i]]
+    what = ", ".join(edges) or "one random effect is a combination of the others"
+    return [
+        f"The maximum lies on the boundary, where {what}. The fit stands, but such an estimate has "
+        'no standard error: use confint(method="profile"), or simplify the random effects.'
+    ]
+
+
+def of_laplace(layout: Layout, loglik: float, moves: np.ndarray) -> tuple[str, list[str]]:
+    """The note on that approximation and any warning, from its errors, the second in SEs."""
+    worst = int(abs(moves).argmax())
+    name, size = names.names(layout)[worst], abs(moves[worst])
+    note = (
+        "Crossed random effects are integrated by the Laplace approximation. Its estimated error "
+        f"is {abs(loglik):.2g} in the log-likelihood, and at most {size:.2g} standard errors in an "
+        "estimate."
+    )
+    warning = (
+        f"The Laplace approximation makes {name} too {'small' if moves[worst] > 0 else 'large'}, "
+        f"by about {size:.2g} standard errors, as groups have few informative rows. A model with "
+        "one grouping factor, or two nested ones, is exact: consider fixed terms for the others."
+    )
+    return note, [warning] * bool(size > _LAPLACE_MATTERS)
+
+
+def _no_maximum(collapsing: list[str], associations: list[str], effects: list[str]) -> str:
     cause = "Look for extreme covariate values, or simplify the model."
+    if effects:
+        cause = (
+            f"The outcome hardly varies within groups, so {listed(effects, 20)} is too large to "
+            "integrate over. Simplify the random effects, or fit one row per group."
+        )
     if associations:
         cause = (
             f"The likelihood keeps rising as empty cells drive {listed(associations, 20)} towards "

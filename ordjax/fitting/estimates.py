@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,11 +14,14 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.design import names
 from ordjax.design.frames import Column
 from ordjax.design.layout import Layout
-from ordjax.errors import choose
+from ordjax.errors import ModelError, choose
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 from ordjax.models import Model
+
+if TYPE_CHECKING:
+    from ordjax.fitting.posterior import Posterior
 
 
 class Working(NamedTuple):
@@ -84,6 +87,7 @@ class Estimates:
     def given(cls, layout: Layout, values: np.ndarray, nobs: float) -> Self:
         """Known values of the parameters, which have no covariance."""
         likelihood, size = layout.likelihood, len(values)
+        point = likelihood.effects.from_reported(values) if likelihood.effects else values
         unchanged = Coordinates(np.zeros(likelihood.columns), np.ones(likelihood.columns))
         return cls(
             layout,
@@ -98,7 +102,7 @@ class Estimates:
             df_residual=np.inf,
             has_likelihood=False,
             notes=[],
-            working=Working(likelihood, unchanged, values),
+            working=Working(likelihood, unchanged, point),
             covariance=Covariance(np.full((size, 1), np.nan)),
         )
 
@@ -147,7 +151,7 @@ class Estimates:
 
     @cached_property
     def point(self) -> np.ndarray:
-        """Where the search ended: `values`, but finite throughout."""
+        """Where the search ended: `values`, but finite throughout, and with random effects' L."""
         return self.working.coordinates.restore(self.likelihood, self.working.params)[0]
 
     @property
@@ -156,6 +160,14 @@ class Estimates:
         if self.covariance.unidentified is None:
             return np.zeros_like(self.kept)
         return self.kept & (self.assess(self.each_parameter()).gap == Gap.NOT_ESTIMABLE)
+
+    @property
+    def posterior(self) -> "Posterior":
+        """Of the groups' random effects."""
+        raise ModelError(
+            "The effects of known groups come from the fit's rows, and this model has none. Use "
+            'effects="average" or "zero", or the original fit.'
+        )
 
     def position(self, name: str) -> int:
         if name not in self.index:
@@ -180,14 +192,14 @@ class Estimates:
         gradient[:, positions[positions < band]] = stretch * weights[:, positions < band]
         gradient[:, band:] = weights @ others[positions]
         undefined = (weights[:, self.infinite[positions]] != 0).any(1)
-        value = np.where(undefined, np.nan, weights @ self.point[positions])
+        value = np.where(undefined, np.nan, weights @ self._finite_values[positions])
         return Quantity(value, np.where(undefined[:, None], np.nan, gradient))
 
     def each_parameter(self) -> Quantity:
         """All the parameters, with gradients that are sparse if there are many levels."""
         size, band, (stretch, others) = self.likelihood.size, self.likelihood.band, self._jacobian
         if not band:
-            return Quantity(self.point, others)
+            return Quantity(self._finite_values, others)
         cuts = np.arange(size)
         gradient = with_intercepts(band, cuts.clip(0, band - 1), stretch * (cuts < band), others)
         return Quantity(self.point, gradient)
@@ -262,4 +274,12 @@ class Estimates:
         columns = self.working.in_user_units(
             np.hstack([np.eye(size, 1), np.eye(size, size - band, -band)])
         )
+        if effects := self.likelihood.effects:
+            columns = np.nan_to_num(effects.reported(self.point, columns)[1], posinf=0, neginf=0)
         return columns[0, 0], columns[:, 1:]
+
+    @cached_property
+    def _finite_values(self) -> np.ndarray:
+        """`point`, but with standard deviations and correlations."""
+        effects = self.likelihood.having("effect")
+        return np.where(effects, np.nan_to_num(self.values), self.point)

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from ordjax.core.likelihood import Likelihood
+from ordjax.core.rows import Rows
 from ordjax.design.design import Design, stacked
 from ordjax.design.frames import Column
 from ordjax.errors import ModelError
@@ -18,6 +21,9 @@ from ordjax.fitting.response import Response
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling, row_scores
 from ordjax.fitting.settings import Settings
 
+if TYPE_CHECKING:
+    from ordjax.fitting.posterior import Posterior
+
 
 class Maximum(NamedTuple):
     """What a test against a restricted refit needs of a fit. A `Solution` has the same fields."""
@@ -26,6 +32,14 @@ class Maximum(NamedTuple):
     status: Any
     dropped: np.ndarray
     df: Any
+
+
+class GroupEffects(NamedTuple):
+    levels: pd.Index
+    terms: list[str]
+    mode: np.ndarray
+    """(levels, terms)."""
+    sd: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,9 +68,30 @@ class Fitted(Estimates):
             constrained=False,
         )
 
-    def response(self) -> Response:
+    def response(self, effects: str = "average") -> Response:
         """The model at the fit's own rows."""
-        return Response(self, self.design.x, self.design.size)
+        return Response(self, self.design.x, self.design.size, effects)
+
+    @cached_property
+    def posterior(self) -> "Posterior":
+        from ordjax.fitting.posterior import Posterior
+
+        rows = Rows(self.working_x(), self.design.y, self.design.frequencies())
+        return Posterior(self.likelihood, self.working.params, rows)
+
+    def group_effects(self) -> dict[str, GroupEffects]:
+        """Of each grouping factor."""
+        if (effects := self.likelihood.effects) is None:
+            raise ModelError("The model has no random effects. Add a term such as (1 | id).")
+        posterior, x, root, each = self.posterior, self.working_x(), effects.root(self.point), {}
+        for factor, (name, labels) in enumerate(self.design.groups.items()):
+            codes, firsts = np.unique(labels.codes, return_index=True)
+            own = np.flatnonzero(np.equal(effects.factors, factor))
+            (z, covariance), loadings = posterior.normals(x[:, firsts]), root[own]
+            sd = np.sqrt(np.einsum("ea,abn,eb->ne", loadings, covariance, loadings))
+            terms = [self.layout.effect_names[a] for a in own]
+            each[name] = GroupEffects(labels.levels[codes], terms, (loadings @ z).T, sd)
+        return each
 
     @property
     def maximum(self) -> Maximum:
@@ -139,6 +174,8 @@ class Fitted(Estimates):
     # These two are in working coordinates, and so are for this package alone.
 
     def row_scores(self) -> Matrix:
+        if self.likelihood.effects:
+            return self.posterior.row_scores()
         return row_scores(*self.working, self.design.x, self.design.y)
 
     def working_x(self) -> np.ndarray:

@@ -22,7 +22,8 @@ from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells, Events
 from ordjax.fitting.interpolation import nodes_for
-from ordjax.fitting.quantity import Estimated, Gap, Quantity
+from ordjax.fitting.mixing import mixing_of
+from ordjax.fitting.quantity import Estimated, Gap, Matrix, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 
 _NEGATIVE = -1e-10
@@ -30,21 +31,28 @@ _NEGATIVE = -1e-10
 
 
 class Response:
-    """The model at some estimates, and at the `rows` rows of an x."""
+    """The model at some estimates, and at the `rows` rows of an x.
 
-    def __init__(self, estimates: Estimates, x: Any, rows: int) -> None:
+    Random `effects` are averaged over, at "zero", or those of the "groups" whose codes x holds.
+    """
+
+    def __init__(self, estimates: Estimates, x: Any, rows: int, effects: str = "average") -> None:
         self.likelihood, coordinates, self._params = estimates.working
         self._covariance, self.rows = estimates.covariance, rows
         self._x = coordinates.apply(stacked(x, rows))
+        self._mixing = mixing_of(estimates, self._x, effects)
 
     def raw_probabilities(self) -> np.ndarray:
         """(rows, cells), negative ones included."""
         cells, table = Cells(self.likelihood), np.empty((self.rows, self.likelihood.cells))
 
-        def fill(x: np.ndarray, block: np.ndarray) -> None:
-            block[...] = cells.derivatives(cells.slots(self._params, x), 0)[0]
+        def given(x: np.ndarray) -> list[np.ndarray]:
+            return [cells.derivatives(cells.slots(self._params, x), 0)[0].T]
 
-        list(in_blocks(fill, self._x, table.T, per_row=4 * len(cells)))
+        def fill(x: np.ndarray, block: np.ndarray) -> None:
+            block[...] = self._mixing.mean(given, x)[0].T
+
+        list(in_blocks(fill, self._x, table.T, per_row=4 * len(cells) * self._mixing.nodes))
         return table
 
     def invalid(self, part: int | None = None) -> np.ndarray:
@@ -64,8 +72,7 @@ class Response:
         """The events' outputs (rows, outputs)."""
         nodes = None if events.matrix is None else nodes_for(self.likelihood, self._params, self._x)
         if nodes is None or len(nodes.params) * events.outputs > self.rows:
-            function = partial(_linearised, events, self._params)
-            return self._assessed(function, events.outputs, events.unit)
+            return self._assessed(partial(self._linearised, events), events.outputs, events.unit)
         # A gradient is then a combination of one row of a basis per node and per other parameter.
         band, count = nodes.weights.shape
         at_nodes, size = (
@@ -83,16 +90,14 @@ class Response:
             gradients[:, 0, :count] = slopes[0].T
             return Quantity(at_nodes.combined(probabilities).T, gradients)
 
-        return _assess_blocks(
-            self._covariance.in_basis(basis), block, self._x, 8 * size, events.unit
-        )
+        return self._in_blocks(self._covariance.in_basis(basis), block, 8 * size, events.unit)
 
     def conditional(self, part: int) -> Estimated:
         """Each cell's share (rows, cells) of the probability of the other outcome's level."""
         cells = Cells(self.likelihood)
 
         def block(x: np.ndarray) -> Quantity:
-            probabilities, gradients = _linearised(cells, self._params, x)
+            probabilities, gradients = self._linearised(cells, x)
             tables = np.concatenate([probabilities[..., None], gradients], 2)
             tables = tables.reshape(len(tables), *self.likelihood.levels, tables.shape[2])
             given = tables.sum(1 + part, keepdims=True)
@@ -117,8 +122,7 @@ class Response:
         margin, params, band = self.likelihood.margins[part], self._params, self.likelihood.band
         terms = margin.location.terms[1:] if band else margin.location.terms
 
-        def block(x: np.ndarray, cuts: np.ndarray) -> Estimated:
-            x, cut = x.repeat(len(cuts), 1), cuts.T.ravel()
+        def given(x: np.ndarray, cut: np.ndarray) -> tuple[np.ndarray, Matrix]:
             value = margin.at_cut(params, x, cut)
             gradient = np.zeros((self.likelihood.size - band, len(cut)))
             for term in terms:
@@ -132,13 +136,15 @@ class Response:
             if band:
                 stretch = margin.rescaled(np.ones((1, len(cut))), params, x)[0]
                 gradients = with_intercepts(band, cut, stretch, gradients)
-            above, below = elementwise.sides(margin.link, value)
-            quantity = Quantity(value.reshape(-1, len(cuts)), gradients)
-            return self._covariance.assess(
-                quantity, unit or 1 / (above * below).reshape(-1, len(cuts))
-            )
+            return value, gradients
 
-        per_row = 4 * len(cuts) * (self.likelihood.size - band + 4)
+        def block(x: np.ndarray, cuts: np.ndarray) -> Estimated:
+            value, gradients = self._on_link(part, given, x.repeat(len(cuts), 1), cuts.T.ravel())
+            above, below = elementwise.sides(margin.link, value := value.reshape(-1, len(cuts)))
+            quantity = Quantity(value, gradients)
+            return self._mixing.assess(self._covariance, quantity, x, unit or 1 / (above * below))
+
+        per_row = 4 * len(cuts) * (self.likelihood.size - band + 4) * self._mixing.nodes
         return _joined(in_blocks(block, self._x, cuts.astype(np.int32), per_row=per_row))
 
     def log_global_odds(self) -> Estimated:
@@ -158,27 +164,36 @@ class Response:
         """P(above) and P(below), on a first axis, at each row's own cuts (..., rows)."""
         margin = self.likelihood.margins[part]
 
-        def block(x: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+        def given(x: np.ndarray, cuts: np.ndarray) -> list[np.ndarray]:
             arguments = np.array([margin.at_cut(self._params, x, cut) for cut in cuts])
-            return elementwise.sides(margin.link, arguments)
+            return [elementwise.sides(margin.link, arguments).T]
+
+        def block(x: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+            return self._mixing.mean(given, x, cuts)[0].T
 
         flat = cuts.reshape(math.prod(cuts.shape[:-1]), self.rows)
-        sides = map_rows(block, self._x, flat, per_row=2 * len(self._x) + 8 * len(flat))
+        per_row = (2 * len(self._x) + 8 * len(flat)) * self._mixing.nodes
+        sides = map_rows(block, self._x, flat, per_row=per_row)
         return sides.reshape(2, *cuts.shape)
 
     def cuts_above(self, part: int, latent: np.ndarray) -> np.ndarray:
         """How many of each row's link arguments exceed values (count, rows), by bisection."""
         margin = self.likelihood.margins[part]
 
+        def given(x: np.ndarray, cut: np.ndarray) -> list[np.ndarray]:
+            return [margin.at_cut(self._params, x, cut)]
+
         def block(x: np.ndarray, latent: np.ndarray) -> np.ndarray:
             x, values = np.tile(x, len(latent)), latent.ravel()
             count = np.zeros(len(values), np.int32)
             for bit in reversed(range(margin.levels.bit_length())):
                 more = np.minimum(count + (1 << bit), margin.levels - 1)
-                count = np.where(margin.at_cut(self._params, x, more - 1) > values, more, count)
+                count = np.where(self._on_link(part, given, x, more - 1)[0] > values, more, count)
             return count.reshape(latent.shape)
 
-        return map_rows(block, self._x, latent, per_row=len(latent) * (len(self._x) + 8))
+        return map_rows(
+            block, self._x, latent, per_row=len(latent) * (len(self._x) + 8) * self._mixing.nodes
+        )
 
     def valid_probabilities(self) -> np.ndarray:
         """(rows, cells), for drawing from."""
@@ -188,6 +203,7 @@ class Response:
     def sampler(self) -> outcome_draws.Cells | outcome_draws.ManyLevels:
         """What draws outcomes at these rows."""
         likelihood = self.likelihood
+        assert self._mixing.nodes == 1, "The rows of a group share their effects."
         if likelihood.band:
             self._require_valid()
             return outcome_draws.ManyLevels(self._levels_at, self.rows)
@@ -215,7 +231,40 @@ class Response:
                 "quantiles or mean."
             )
         per_row = size + 4 * self.likelihood.cells
-        return _assess_blocks(self._covariance, function, self._x, per_row, unit)
+        return self._in_blocks(self._covariance, function, per_row * self._mixing.nodes, unit)
+
+    def _in_blocks(
+        self, covariance: Covariance, function: Callable[..., Quantity], per_row: int, unit: Any
+    ) -> Estimated:
+        def block(x: np.ndarray) -> Estimated:
+            return self._mixing.assess(covariance, function(x), x, unit)
+
+        return _joined(in_blocks(block, self._x, per_row=per_row))
+
+    def _linearised(self, events: Events, x: np.ndarray) -> Quantity:
+        def given(x: np.ndarray) -> Quantity:
+            probabilities, slopes = events.derivatives(events.slots(self._params, x), 1)
+            return Quantity(events.combined(probabilities).T, events.gradients(slopes, x))
+
+        return Quantity(*self._mixing.mean(given, x))
+
+    def _on_link(self, part: int, function: Callable[..., Any], *arrays: np.ndarray) -> list[Any]:
+        """A function's link arguments and any gradients. What is averaged is the probability."""
+        if self._mixing.nodes == 1:
+            return self._mixing.mean(function, *arrays)
+        link = self.likelihood.margins[part].link
+
+        def as_probability(*arrays: np.ndarray) -> list[np.ndarray]:
+            argument, *gradients = function(*arrays)
+            jet = elementwise.above(link, [argument])
+            return [jet.value, *(jet.first.T * gradient for gradient in gradients)]
+
+        probability, *gradients = self._mixing.mean(as_probability, *arrays)
+        argument = LINKS[link].quantile(probability.clip(1e-300, 1 - 1e-16), np)
+        return [
+            argument,
+            *(each / elementwise.above(link, [argument]).first.T for each in gradients),
+        ]
 
 
 def link_probability(link: str, arguments: np.ndarray) -> np.ndarray:
@@ -228,21 +277,6 @@ def invalid_rows(likelihood: Likelihood, params: np.ndarray, x: np.ndarray) -> n
     if not likelihood.can_be_invalid:
         return np.zeros(x.shape[1], bool)
     return row_slack(likelihood, params, x) < _NEGATIVE
-
-
-def _linearised(events: Events, params: np.ndarray, x: np.ndarray) -> Quantity:
-    probabilities, slopes = events.derivatives(events.slots(params, x), 1)
-    return Quantity(events.combined(probabilities).T, events.gradients(slopes, x))
-
-
-def _assess_blocks(
-    covariance: Covariance,
-    function: Callable[..., Quantity],
-    x: np.ndarray,
-    per_row: int,
-    unit: Any,
-) -> Estimated:
-    return _joined(in_blocks(lambda x: covariance.assess(function(x), unit), x, per_row=per_row))
 
 
 def _joined(blocks: Iterator[Estimated]) -> Estimated:

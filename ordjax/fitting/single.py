@@ -12,13 +12,13 @@ from ordjax.design import formulas
 from ordjax.design.design import Design, build, stacked
 from ordjax.design.frames import Numbers
 from ordjax.design.merging import merged
-from ordjax.estimation.solution import Standardised
-from ordjax.estimation.solve import solve
+from ordjax.estimation.solution import Overrides, Standardised
 from ordjax.fitting import estimability
 from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.diagnosis import diagnose, of_lone_clusters
+from ordjax.fitting.diagnosis import diagnose, of_laplace, of_lone_clusters
 from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.group_checks import check_groups, outer_factor, with_groups
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
 from ordjax.fitting.quantity import Gap, Matrix
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling
@@ -33,6 +33,9 @@ def fit_design(
     kind: type[Result], design: Design, settings: Settings, sampling: Sampling = INDEPENDENT
 ) -> Result:
     """Fit without warning. The notes past the design's are the ones to warn of."""
+    if design.groups:
+        sampling = with_groups(design, sampling)
+        check_groups(design)
     if sampling.weighted:
         design = replace(design, weights=design.frequencies() / design.frequencies().mean())
     distinct = merged(design)
@@ -71,6 +74,8 @@ def from_solution(
         bread=covariance,
         constrained=bool(solution.constrained),
     )
+    if design.groups and outer_factor(design) is None and solution.status != NOT_CONVERGED:
+        fit = _with_laplace_error(fit)
     return _with_sandwich(fit) if sampling.robust and solution.status != NOT_CONVERGED else fit
 
 
@@ -94,8 +99,8 @@ def _solve(design: Design, settings: Settings) -> Solution:
     if (order := row_order(design.layout.likelihood, y)) is not None:
         x, y = [column[order] for column in x], y[:, order]
         weights = None if weights is None else weights[order]
-    estimator = Job(design.layout, settings, 1, design.size).estimator
-    return select(solve(estimator, Batch.single(x, y, weights)), 0)
+    job = Job(design.layout, settings, 1, design.size)
+    return select(job.solve_in_full(Batch.single(x, y, weights), Overrides()), 0)
 
 
 def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
@@ -112,6 +117,8 @@ def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
         unmixing = Coordinates(np.zeros_like(centre), np.ones_like(scale), mix)
         params, both = unmixing.restore(likelihood, params, np.hstack([factor, flat]))
         factor, flat = np.split(both, [factor.shape[1]], axis=1)
+    if likelihood.effects:  # Those that count as zero are so in every prediction.
+        params = np.where(likelihood.having("effect") & (solution.point == 0), 0, params)
     working = Working(likelihood, Coordinates(centre, scale), params)
     if solution.status == NOT_CONVERGED:
         return working, Covariance(factor * np.nan)
@@ -123,6 +130,15 @@ def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
             likelihood, params, x, ~design.missing, solution.dropped
         )
     return working, Covariance(factor, band, None, unidentified, flat if flat.size else None)
+
+
+def _with_laplace_error(fit: Result) -> Result:
+    value, gradient = fit.posterior.laplace_error()
+    moves = fit.each_parameter().gradient @ fit.covariance.times(gradient[:, None])[:, 0]
+    note, warnings = of_laplace(fit.layout, value, np.nan_to_num(moves / fit.errors))
+    design = replace(fit.design, notes=[*fit.design.notes, note])
+    notes = design.notes + fit.notes[len(fit.design.notes) :] + warnings
+    return replace(fit, design=design, distinct=design, notes=notes)
 
 
 def _with_sandwich(fit: Result) -> Result:

@@ -41,7 +41,9 @@ class Points(NamedTuple):
         return crossed(self.index.to_flat_index().rename(self.index.name or "row"), labels)
 
 
-def points(fit: Estimates, data: Any, part: int | None = None, scale: bool = True) -> Points:
+def points(
+    fit: Estimates, data: Any, part: int | None = None, scale: bool = True, effects: str = "average"
+) -> Points:
     """The rows of `data`, by default those of the fit's frame.
 
     For one `part` of a model, with or without its `scale`, only those variables are read. The
@@ -68,7 +70,7 @@ def points(fit: Estimates, data: Any, part: int | None = None, scale: bool = Tru
             warn(f"{error} These rows are NaN: {listed(frame.index[complete[error.rows]], 10)}.")
             covariates = {name: column.take(~error.rows) for name, column in covariates.items()}
             complete = complete[~error.rows]
-    return Points(Response(fit, x, len(complete)), complete, frame.index, x)
+    return Points(Response(fit, x, len(complete), effects), complete, frame.index, x)
 
 
 def _code_part(

@@ -60,7 +60,12 @@ def _table(
 
 @checks_keywords
 def predict(
-    fit: Estimates, data: Any = None, kind: str = "level", *, outcome: str | None = None
+    fit: Estimates,
+    data: Any = None,
+    kind: str = "level",
+    *,
+    outcome: str | None = None,
+    effects: str = "average",
 ) -> pd.DataFrame:
     """The probability of each level or cell, for each row of `data` (by default the fit's).
 
@@ -77,7 +82,7 @@ def predict(
         return _linear_predictor(fit, part, points(fit, data, part, kind == "link"), kind)
     if outcome is not None and len(fit.layout.outcomes) == 2:
         raise ModelError('For one outcome of two, use probabilities(data, "marginal", outcome=).')
-    at = points(fit, data)
+    at = points(fit, data, effects=effects)
     table, gaps = at.response.raw_probabilities(), at.response.gaps()
     at.explain(gaps)
     table[gaps > 0] = np.nan

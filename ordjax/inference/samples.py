@@ -11,6 +11,7 @@ from ordjax.errors import ModelError, choose
 from ordjax.fitting.averages import Average
 from ordjax.fitting.events import Above, Cells, Events
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.mixed_averages import MixedAverage, average_of
 from ordjax.inference.predictions import by_reported_cell, level_scores
 from ordjax.inference.typical import as_column
 
@@ -69,10 +70,10 @@ class Sample(NamedTuple):
             covariates[name] = as_column(self.fit, name, [value]).take(np.zeros(size, np.intp))
         return Sample(self.fit, covariates, self.fit.code(covariates, size))
 
-    def average(self, events: Events, rows: Any = slice(None)) -> Average:
+    def average(self, events: Events, rows: Any = slice(None)) -> "Average | MixedAverage":
         """Over all rows, or some."""
         weights = self.fit.design.frequencies()[rows]
-        return Average(self.fit, events, [x[rows] for x in self.x], weights / weights.sum())
+        return average_of(self.fit, events, [x[rows] for x in self.x], weights / weights.sum())
 
 
 def on_few_rows(fit: Fitted) -> Fitted:

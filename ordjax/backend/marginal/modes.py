@@ -15,7 +15,7 @@ class Curvature(Protocol):
         """C^-1 times vectors (z, count)."""
 
     def covariance(self, index: np.ndarray) -> np.ndarray:
-        """The entries (effects, effects, count) of C^-1 among those at an index (effects, count)."""
+        """The entries (effects, effects, count) of C^-1 at an index (effects, count)."""
 
 
 class Pattern(Protocol):

@@ -131,7 +131,7 @@ class Quadrature:
 
 
 class _Block:
-    """Some whole units. Their arrays are (groups, outer nodes, inner nodes), or flat in the nodes."""
+    """Some whole units. Arrays are (groups, outer nodes, inner nodes), or flat in the nodes."""
 
     def __init__(
         self, rows: GroupedRows, pattern: Nested, placed: _Placed, rule: Rule, units: slice
