@@ -80,6 +80,11 @@ def along_location(model: RowModel, slots: _Arrays, places: list[Place]) -> list
     return [StackedJet(each, len(slots)) for each in np.split(stacked, 3)]
 
 
+def gradient(model: RowModel, slots: _Arrays, places: list[Place]) -> np.ndarray:
+    """The first derivatives of `log_probability` alone, (slots, ...)."""
+    return _apply(_gradient, model, [*_ends(places), *slots], 4 * BUFFER)
+
+
 def above(link: str, slots: _Arrays) -> StackedJet:
     """The probability of being above a cut, from the location there and any log scale."""
     return StackedJet(_apply(_above, link, slots, 4 * BUFFER), len(slots))
@@ -141,6 +146,11 @@ def _along_location(model: RowModel, block: Array) -> list[Array]:
 
     (value, first), (_, second) = jax.jvp(with_slope, (0 * upper,), (jnp.ones_like(upper),))
     return [*value, *first, *second]
+
+
+def _gradient(model: RowModel, block: Array) -> list[Array]:
+    first = model.jet(*_slots_and_ends(model, block)).first
+    return [first[slot] for slot in range(len(first))]
 
 
 def _above(link: str, block: Array) -> list[Array]:

@@ -102,9 +102,7 @@ def _scores(
         for term in predictor.terms:
             tables = term.table(points).swapaxes(0, 1)
             if term.variation == "uniform":
-                values += np.einsum(
-                    "cr,cr->r", tables[..., 0].repeat(rows.sizes, 1), term.covariates(x)
-                )
+                values += _row_products(tables[..., 0], term.covariates(x), rows.sizes)
                 continue
             for value, cut in zip(values, at, strict=True):
                 own = tables.reshape(len(tables), -1).take(
@@ -112,9 +110,16 @@ def _scores(
                 )
                 value += own[0] if term.columns is None else (own * term.covariates(x)).sum(0)
         slots += list(values)
-    first = elementwise.log_probability(likelihood.row_model, slots, places).first
+    first = elementwise.gradient(likelihood.row_model, slots, places)
     jacobian = Jacobian.at(likelihood, few_groups(likelihood), x, places)
     return jacobian.transposed_times(first, range(likelihood.band, likelihood.size)), first[:2]
+
+
+def _row_products(slopes: np.ndarray, x: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Each row's x'b, from each data set's slopes (columns, data sets)."""
+    if sizes.min() == sizes.max():
+        return (slopes.T[:, None] @ x.reshape(len(x), len(sizes), -1).swapaxes(0, 1)).ravel()
+    return np.einsum("cr,cr->r", slopes.repeat(sizes, 1), x)
 
 
 def _filled(sizes: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from ordjax.fitting.estimability import of_one_unit
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Solution, select
 from ordjax.fitting.sandwich import Sampling
 
-_ROWS = 24_000
+_ROWS = 31_000
 """Taken at a time, to stay in the cache."""
 
 
@@ -107,41 +107,49 @@ class _Units:
         elif sampling.clusters is None:
             yield scores.T, rows.sizes
         else:
-            codes, owner, _ = _distinct(rows.owner, sampling.clusters[rows.places])
-            counts = self._sizes(owner)
+            clusters = _Groups(rows.owner, sampling.clusters[rows.places])
+            counts = self._sizes(clusters.owner)
             self.df = counts - 1.0
-            yield (_sums(codes, scores) * np.sqrt(counts / self.df.clip(1))[owner]).T, counts
+            factors = np.sqrt(counts / self.df.clip(1))[clusters.owner]
+            yield (clusters.sums(scores) * factors).T, counts
 
     def _in_strata(
         self, survey: Any, rows: Stacked, scores: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The units' totals less their stratum's mean, where those without rows have zero."""
         for stage in reversed(survey.stages):
-            codes, owner, first = _distinct(rows.owner, stage.unit[rows.places])
-            labels = stage.stratum[rows.places[first]]
-            strata, of_strata, first = _distinct(owner, labels)
-            sampled, scale = stage.sampled[labels[first]], stage.scale[labels[first]]
-            totals = _sums(codes, scores)
-            means = _sums(strata, totals) / sampled
-            yield ((totals - means[:, strata]) * np.sqrt(scale)[strata]).T, self._sizes(owner)
-            if (absent := np.nan_to_num(sampled - np.bincount(strata), posinf=0)).any():
-                yield (means * np.sqrt(scale * absent)).T, self._sizes(of_strata)
-        self.df[:] = survey.stated_df or self._sizes(owner) - self._sizes(of_strata)
+            units = _Groups(rows.owner, stage.unit[rows.places])
+            labels = stage.stratum[rows.places[units.row]]
+            strata, totals = _Groups(units.owner, labels), units.sums(scores)
+            sampled, scale = stage.sampled[labels[strata.row]], stage.scale[labels[strata.row]]
+            means = strata.sums(totals) / sampled
+            deviations = (totals - means[:, strata.codes]) * np.sqrt(scale)[strata.codes]
+            yield deviations.T, self._sizes(units.owner)
+            if (absent := np.nan_to_num(sampled - np.bincount(strata.codes), posinf=0)).any():
+                yield (means * np.sqrt(scale * absent)).T, self._sizes(strata.owner)
+        self.df[:] = survey.stated_df or self._sizes(units.owner) - self._sizes(strata.owner)
 
     def _sizes(self, owner: np.ndarray) -> np.ndarray:
         return np.bincount(owner, minlength=self._count)
 
 
-def _distinct(owner: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's number among the pairs, in order of appearance; each pair's owner, and a row."""
-    codes, pairs = pd.factorize(owner * (int(labels.max(initial=0)) + 1) + labels)
-    row = np.empty(len(pairs), int)
-    row[codes] = np.arange(len(codes))
-    return codes, owner[row], row
+class _Groups:
+    """The pairs of a data set and a label that some rows have, in order of appearance."""
 
+    def __init__(self, owner: np.ndarray, labels: np.ndarray) -> None:
+        keys = owner * (int(labels.max(initial=0)) + 1) + labels
+        self._in_runs = (keys[1:] >= keys[:-1]).all()  # As they often are, which is quicker.
+        if self._in_runs:
+            self.row = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+            self.codes = np.arange(len(self.row)).repeat(np.diff(self.row, append=len(keys)))
+        else:
+            self.codes, pairs = pd.factorize(keys)
+            self.row = np.empty(len(pairs), int)
+            self.row[self.codes] = np.arange(len(keys))
+        self.owner = owner[self.row]
 
-def _sums(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Of values (count, rows), by the rows' codes."""
-    if (steps := np.diff(codes, prepend=-1)).min(initial=0) >= 0:
-        return np.add.reduceat(values, np.flatnonzero(steps), axis=1)
-    return np.array([np.bincount(codes, each) for each in values])
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """From (count, rows) to (count, groups)."""
+        if self._in_runs:
+            return np.add.reduceat(values, self.row, axis=1)
+        return np.array([np.bincount(self.codes, each) for each in values])

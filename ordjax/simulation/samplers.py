@@ -96,20 +96,34 @@ class Tables:
 
     def analysis(self, model: Model, look: int | None = None) -> Analysis:
         design = design_for(self._scenario, model, self._frame, errors=self._errors)
-        sampling = _complete(self._errors.read(Frame(self._frame))).sampling
-        clusters = [] if sampling.clusters is None else [sampling.clusters]
+        sampling = (drawn := _complete(self._errors.read(Frame(self._frame)))).sampling
+        units = [self._frame[name].to_numpy() for name in self._errors.names()]
         # A model of one outcome of two sees a smaller table.
-        codes, first = patterns([*design.x, *design.y, *clusters], design.size)
+        codes, first = patterns([*design.x, *design.y, *units], design.size)
         merges = len(first) < design.size
         first = first if merges else np.arange(design.size)
         base = Batch.single([column[first] for column in design.x], design.y[:, first], None)
         totals = self._scenario.counts.astype(float)
         source = Counts(totals, self._probabilities, codes if merges else None)
         tables = Replicates(base, (), source, Seeded(self._seed, range(0)))
-        analysis = Analysis(design, len(first), lambda numbers, _: tables.numbered(numbers), ())
-        if not sampling.robust:
-            return analysis
-        return analysis._replace(sampling=lambda numbers: (sampling, np.tile(first, len(numbers))))
+
+        def batch(numbers: range, count: int) -> Batch | Replicates:
+            if sampling.survey is None:
+                return tables.numbered(numbers)
+            counted, (column,) = tables.numbered(numbers).batch(), drawn.weights.values()
+            weights = _scaled(column.values[first], np.asarray(counted.weights).reshape(count, -1))
+            return replace(counted, weights=weights)
+
+        def of_draw(numbers: range) -> tuple[Sampling, np.ndarray]:
+            return sampling, np.tile(first, len(numbers))
+
+        return Analysis(design, len(first), batch, (), of_draw if sampling.robust else None)
+
+
+def _scaled(weights: np.ndarray, counts: Any = 1) -> np.ndarray:
+    """Sampling weights times counts (replicates, rows), with a mean of one in each replicate."""
+    totals, sizes = ((each * counts).sum(1, keepdims=True) for each in (weights, weights > 0))
+    return (weights * counts * sizes / totals.clip(1e-300)).ravel()
 
 
 class Draw(NamedTuple):
@@ -169,25 +183,36 @@ class Subjects:
             rows = self._rows(draw, look)
             return rows % n if self._scenario.generator is None else rows
 
+        def weights(draw: Draw, places: np.ndarray) -> np.ndarray | None:
+            if self._errors.survey is None:
+                return None
+            (column,) = draw.drawn().weights.values()
+            return _scaled(column.values[places].reshape(-1, look or n))
+
+        @cache
+        def weighted_base() -> Batch:
+            """One object for all chunks, so that it stays on the device."""
+            draw = self.draw(range(1))
+            outcomes = whole.batch(draw, 1)
+            assert isinstance(outcomes, Replicates)
+            return replace(outcomes.base, weights=weights(draw, np.arange(n)))
+
         def batch(draw: Draw, count: int) -> Batch | Replicates:
-            every, size = whole.batch(draw, count), look or n
-            if look is None and self._errors.survey is None:
-                return every
-            every, weights = every.batch() if isinstance(every, Replicates) else every, None
-            for column in draw.drawn().weights.values() if self._errors.survey else ():
-                weights = column.values[places(draw)].reshape(count, size)
-                means = weights.sum(1) / np.count_nonzero(weights, 1).clip(1)
-                weights = (weights / means.clip(1e-300)[:, None]).ravel()
-            if look is None:
-                return replace(every, weights=weights)
-            rows = self._rows(draw, look)
-            x = [column[rows % len(column)] for column in every.x]
-            return Batch(x, every.y[:, rows], weights, np.full(count, size))
+            every = whole.batch(draw, count)
+            if isinstance(every, Replicates):
+                if look is None:
+                    return replace(every, base=weighted_base())
+                every = every.batch()
+            rows = slice(None) if look is None else self._rows(draw, look)
+            x = [c[rows] if len(c) == count * n else np.tile(c, count)[rows] for c in every.x]
+            return Batch(
+                x, every.y[:, rows], weights(draw, places(draw)), np.full(count, look or n)
+            )
 
         def sampling(draw: Draw) -> tuple[Sampling, np.ndarray]:
             return draw.drawn().sampling, places(draw)
 
-        varying = whole.varying if look is None and self._errors.survey is None else None
+        varying = whole.varying if look is None else None
         robust = None if self._errors == USUAL else sampling
         return Analysis(whole.design, look or n, batch, varying, robust)
 
@@ -242,8 +267,9 @@ def as_batch(layout: Layout, frame: Frame, count: int = 1) -> Batch:
 def replicates_of(
     scenario: Scenario, seed: int, errors: Errors = USUAL, in_order: bool = False
 ) -> Tables | Subjects:
-    """A table has no subjects to put `in_order`, nor to sample in a survey."""
+    """A table has no subjects to put `in_order`, nor to be a survey's units."""
     table_rows = len(scenario.covariates) * scenario.truth.likelihood.cells
     is_table = scenario.generator is None and table_rows <= max(scenario.n, 64)
-    kind = Tables if is_table and not in_order and errors.survey is None else Subjects
+    stages = np.ravel(getattr(errors.survey, "cluster", "")).tolist()
+    kind = Tables if is_table and not in_order and None not in stages else Subjects
     return kind(scenario, seed, errors)
