@@ -104,7 +104,7 @@ class CarrierFits(NamedTuple):
         covariance = np.full((carriers.candidates, size, size), np.nan)
         terms, active = _Terms.of(self, carriers, firth), np.arange(carriers.candidates)
         score, information, _ = terms.newton(estimates, False)
-        allowance = inverses(variance) - inverses(information)
+        allowance = np.nan_to_num(inverses(variance) - inverses(information))
         for _ in range(25):
             gradient, information, more = terms.newton(estimates[active], firth)
             step = (inverses(information + more) @ gradient[..., None])[..., 0]
@@ -175,6 +175,8 @@ class _Terms(NamedTuple):
         counts = shares * np.einsum("mab,abcm->cm", inverse, second[:, :, 1:] + squares) / 2
         score += self._sums((first[:, 1:] * counts).sum(1))
         weight = self._sums(np.ones(len(inverse)))
+        # Carriers that all have one level say nothing of a trend at the other cuts.
+        information = np.where(np.isnan(inverses(information)), expected, information)
         return score, information, expected * len(first) / weight[:, None, None]
 
     def _derivatives(self, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -194,6 +196,7 @@ def inverses(matrices: np.ndarray) -> np.ndarray:
     """Of matrices (count, d, d), with NaN for a singular one."""
     if matrices.shape[1] == 1:
         return 1 / matrices
-    regular = np.linalg.det(np.nan_to_num(matrices)) > 0
+    finite = np.nan_to_num(matrices)
+    regular = np.linalg.det(finite) > 1e-12 * abs(np.einsum("caa->ca", finite).prod(1))
     inverse = np.linalg.inv(np.where(regular[:, None, None], matrices, np.eye(matrices.shape[1])))
     return np.where(regular[:, None, None], inverse, np.nan)

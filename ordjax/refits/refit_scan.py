@@ -122,7 +122,8 @@ class RefitScan:
             statistic = model.wald(found.estimates, found.variance)
         columns = estimate_columns(model.labels, found.estimates, found.variance)
         columns |= p_columns(statistic, len(model.labels), found.df_residual)
-        if test == "score":  # From a few carriers, its tail is far longer than the chi-square's.
+        # From a few carriers, a score's tail is far longer than the likelihood ratio's.
+        if test == "score" and model.modifiers:
             longer = np.flatnonzero(rare.chosen & (found.ratio < statistic))
             tails = p_columns(found.ratio[longer], len(model.labels), np.inf)
             overwrite(columns, longer, {name: tails[name] for name in ("p", "minus_log10_p")})

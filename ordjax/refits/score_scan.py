@@ -63,24 +63,27 @@ class ScoreScan:
         estimates, covariance = self._one_step(moments, spread, status)
         statistic = model.wald(estimates, covariance)
         columns |= estimate_columns(model.labels, estimates, covariance)
-        columns |= p_columns(statistic, len(model.labels), self._fit.df_residual)
+        columns |= p_columns(statistic.copy(), len(model.labels), self._fit.df_residual)
         columns |= {"saddlepoint": np.zeros(count, bool), "firth": np.zeros(count, bool)}
         columns["status"] = status
 
-        suspect = columns["p"] <= 0.05
         if model.modifiers:
             # One step stands for the fit of the candidate's own effect only while that is small.
-            total = self._added.curvature[0, 0].sum()
-            refitted |= suspect | (moments.score[:, 0] ** 2 > 0.05**2 * total * variance)
-        if len(refitted := np.flatnonzero(refitted & np.isfinite(statistic))):
-            overwrite(columns, refitted, self._refits.score_tests(candidates[:, refitted]))
-            suspect[refitted] = False
-        if len(suspects := np.flatnonzero(suspect)):
+            large = (
+                moments.score[:, 0] ** 2 > 0.05**2 * self._added.curvature[0, 0].sum() * variance
+            )
+            refitted |= large | (columns["p"] <= 0.05)
+        if len(which := np.flatnonzero(refitted & np.isfinite(statistic))):
+            overwrite(columns, which, self._refits.score_tests(candidates[:, which]))
+            if not self._fit.sampling.robust:
+                moments.score[which] *= np.sqrt(columns["statistic"] / statistic)[which, None]
+        if not model.modifiers and len(suspects := np.flatnonzero(columns["p"] <= 0.05)):
             rows = values[:, suspects].T - moments.mean[suspects, None]
             rows[np.isin(suspects, again)] = centred[:, np.isin(again, suspects)].T
-            far = self._tails.are_far_from_normal(rows, statistic[suspects])
+            far = self._tails.are_far_from_normal(rows, columns["statistic"][suspects])
             if len(which := suspects[far]):
                 self._correct_tails(columns, which, rows[far], moments.score[which])
+                which = which[~refitted[which]]
                 self._correct_estimates(columns, which, candidates[:, which], moments.variance)
         return columns
 
