@@ -22,7 +22,7 @@ def null_fit(fit: Fitted) -> Fitted:
         fit = fit_design(Fitted, fit.design, settings, fit.sampling)
     if fit.status == "not converged":
         raise ModelError("A scan needs a maximum, and the model without a penalty has none.")
-    if fit.status != "separated":
+    if fit.status != "separated" or fit.design.groups:
         return fit
     design, levels = fit.design, fit.likelihood.levels
     places = fit.likelihood.places(design.y)

@@ -53,9 +53,11 @@ def fit_groups(
         codes = [read_outcome(frame, name, margin.levels).codes for name, margin in margins]
         left_out = labels.codes[dropped], [each[dropped] for each in codes]
 
+    grouping = formulas.parse(model, frame.names).grouping
+
     def design_of(number: int) -> tuple[Design, Sampling]:
         positions = members()[number].to_numpy()
-        part = frame.take([*cases.covariates, *coded.outcomes], positions, {})
+        part = frame.take([*cases.covariates, *grouping, *coded.outcomes], positions, {})
         return read_alone(model, part, drawn, positions)
 
     order = slice(None) if rows is None else rows
@@ -110,7 +112,7 @@ def _types(model: Model, frame: Any, others: set[Any]) -> tuple[Any, ...]:
     """All that joining frames could change about the columns that the model reads."""
     names = tuple(map(str, frame.columns))
     parsed = formulas.parse(model, names)
-    read = {*parsed.outcomes, *formulas.variables(parsed.sides, names), *others}
+    read = {*parsed.outcomes, *parsed.grouping, *formulas.variables(parsed.sides, names), *others}
     # Unordered categorical types are equal whatever the order of their categories.
     types = (
         (dtype.ordered, *dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else dtype

@@ -93,8 +93,9 @@ class DataSets:
         return rows if self.coded.cases.rows is None else self.coded.cases.rows[rows]
 
     def need_own_fit(self, settings: Settings) -> np.ndarray:
-        """The data sets with replicate weights, or whose fit the common coding would change."""
-        if self.sampling.survey is not None and not hasattr(self.sampling.survey, "stages"):
+        """Those with random effects or replicate weights, or that the common coding changes."""
+        survey = self.sampling.survey
+        if self.coded.groups or not (survey is None or hasattr(survey, "stages")):
             return self.sizes > 0
         needy = np.zeros(len(self), bool)
         for part, labels in enumerate(self.outcomes):

@@ -88,7 +88,8 @@ def fit_weight_columns(
 def fit_outcome_columns(
     model: Model, frame: Frame, matrices: list[Matrix], drawn: Drawn, settings: Settings
 ) -> Iterator[Fits]:
-    names, count = formulas.parse(model, frame.names).outcomes, len(matrices[0].index)
+    parsed = formulas.parse(model, frame.names)
+    names, count = parsed.outcomes, len(matrices[0].index)
     if len(matrices) != len(names) or any(len(matrix.index) != count for matrix in matrices):
         raise DataError(
             "outcomes must be a matrix, or for two outcomes a pair of equal width; the model has "
@@ -104,7 +105,7 @@ def fit_outcome_columns(
     def design_of(first: int, number: int) -> tuple[Design, Sampling]:
         which = range(first + number, first + number + 1)
         outcomes = {name: m.series(which).array for name, m in zip(names, matrices, strict=True)}
-        part = frame.take(cases.covariates, every_row, outcomes)
+        part = frame.take([*cases.covariates, *parsed.grouping], every_row, outcomes)
         return read_alone(model, part, drawn, every_row)
 
     for which in matrices[0].bundles(*matrices[1:]):

@@ -22,6 +22,7 @@ class Rare(NamedTuple):
     def among(cls, model: ScanModel, candidates: np.ndarray) -> "Rare":
         (usual, chosen), design = usual_values(candidates), model.fit.design
         constant = np.zeros_like(chosen)
+        chosen &= not design.groups  # Under random effects, carriers are not independent rows.
         if len(likely := np.flatnonzero(chosen)):
             values = candidates if chosen.all() else candidates[:, likely]
             carries = (values < usual[likely]) | (values > usual[likely])

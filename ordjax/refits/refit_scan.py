@@ -222,7 +222,8 @@ class RefitScan:
 
     @cached_property
     def _first_step(self) -> Any:
-        ordinary = self._start is not None and not self.model.fit.layout.many_levels
+        fit = self.model.fit
+        ordinary = self._start is not None and not (fit.layout.many_levels or fit.design.groups)
         return self.model.added.first_step() if ordinary else self._start
 
     def _with(self, candidates: np.ndarray) -> Replicates:

@@ -104,12 +104,12 @@ class _Scanner:
     def __init__(self, fit: Fitted, model: ScanModel, test: str, count: int | None) -> None:
         if test == "lr":
             model.fit.require_maximum("A likelihood ratio scan")
-        if test == "score" and model.fit.status == "boundary":
+        if fit.likelihood.effects and fit.sampling.robust:
+            raise ModelError("A scan with random effects has no robust errors. Fit without them.")
+        if test == "score" and (fit.likelihood.effects or model.fit.status == "boundary"):
             test = "wald" if fit.sampling.robust else "lr"
-            warn(
-                "The maximum without the candidates is on the boundary, where a score test does "
-                f"not hold, so the scan uses test={test!r}."
-            )
+            cause = "has random effects" if fit.likelihood.effects else "is on the boundary"
+            warn(f"The fit {cause}, so the scan refits each candidate, with test={test!r}.")
         self._fit, self._model, self._test, self._count = fit, model, test, count
         self._scores = ScoreScan(model) if test == "score" else None
         self._refits = RefitScan(model)

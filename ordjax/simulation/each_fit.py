@@ -163,7 +163,8 @@ def _true(run: Run | FrameRun, function: Callable[[Fit], Any], number: int) -> d
             return dict(zip(labels, table[0], strict=True))
         return {}
 
-    fit = run.own_fit(number)
+    if (fit := run.own_fit(number)).design.groups:  # A stated deviation is not its parameter.
+        return {}
     stated = np.array([run.stated.get(name, np.nan) for name in names(fit.layout)], float)
     guesses = (np.where(np.isnan(stated), fit.point * k + 1 - k, stated) for k in (1, 0.99))
     one, other = (at(Fit.given_at(fit.design, values)) for values in guesses)

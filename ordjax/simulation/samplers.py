@@ -17,7 +17,7 @@ from ordjax.design.grouping import patterns
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import read_outcome
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, choose
+from ordjax.errors import DataError, ModelError, choose
 from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.jobs import OUTCOMES, Batch, Job, Replicates, Seeded
 from ordjax.fitting.outcome_draws import Cells, Counts
@@ -63,7 +63,9 @@ def design_for(
     weights: np.ndarray | None = None,
     errors: Errors = USUAL,
 ) -> Design:
-    for name in formulas.parse(model, tuple(frame.columns)).outcomes:
+    if (parsed := formulas.parse(model, tuple(frame.columns))).grouping:
+        raise ModelError("For random effects, give oj.study a function that draws the frames.")
+    for name in parsed.outcomes:
         choose("outcome", name, [outcome.name for outcome in scenario.truth.layout.outcomes])
     # The columns of clusters and surveys are left out of a formula's dot.
     others = dict.fromkeys(errors.names(), Numbers(np.zeros(len(frame))))

@@ -80,7 +80,11 @@ class Scenario:
     def _set(
         self, truth: Fit, variables: Iterable[str], n: int | None, generator: Generator | None
     ) -> None:
-        design = truth.design
+        if (design := truth.design).groups:
+            raise ModelError(
+                "A scenario has independent rows, and no random effects. Give oj.study a function "
+                "that draws the frames."
+            )
         columns = {name: design.column(name) for name in variables}
         table = pd.DataFrame(columns, pd.RangeIndex(design.size))
         covariates, totals = _distinct(table, design.frequencies())

@@ -78,3 +78,16 @@ def test_a_group_of_a_survey_is_a_domain(replicated):
 def test_several_frames_need_the_names_of_their_columns():
     with pytest.raises(oj.ModelError, match="must name"):
         oj.fit_many("y ~ a", [sample()], cluster=pd.Series(np.arange(300) % 9))
+
+
+@pytest.mark.slow
+def test_random_effects_reach_no_path_for_independent_rows():
+    rng, ids, model = np.random.default_rng(0), np.arange(300) // 5, "y ~ a + (1 | id)"
+    latent = 1.5 * rng.normal(size=60)[ids] + rng.logistic(size=300)
+    data = sample().assign(id=ids, site=ids // 2, t=ids // 30, y=np.digitize(latent, [-1, 1]))
+    fits = oj.fit_many(model, data, "t", cluster="site")
+    assert_each_equals_its_own(fits, model, dict(list(data.groupby("t"))), cluster="site")
+    fit = oj.fit(model, data)
+    with pytest.warns(oj.OrdjaxWarning, match="has random effects"):
+        statistic = oj.scan(fit, data[["t"]])["statistic"].item()
+    assert statistic == pytest.approx(2 * (oj.fit(model + " + t", data).loglik - fit.loglik), 1e-3)
