@@ -107,7 +107,7 @@ def host_share(call):
         inside.append(time.process_time() - start)
         return result
 
-    with resources.using([resources.host()], threads=1), resources._one_blas_thread():
+    with resources.using([resources.host()], threads=1), resources.one_blas_thread():
         call()
         with _around(Program, "__call__", timed):
             start = time.process_time()

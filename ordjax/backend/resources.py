@@ -191,7 +191,7 @@ def spread(
     pending: deque[Future[Result]] = deque()
     try:
         for _ in items:
-            with _one_blas_thread():
+            with one_blas_thread():
                 more = islice(waiting, 2 * count + 1 - len(pending))
                 pending.extend(pool.submit(context.copy().run, function, item) for item in more)
                 result = pending.popleft().result()
@@ -215,7 +215,7 @@ def _workers_context() -> Context:
 
 
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """While the caller waits for our threads, BLAS's own would spin on their cores.
 
     The limit is the whole process's, and only the thread that set it can lift it. So one caller

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ordjax.core.differentiable import Estimate, estimate, loglik, probabilities
 from ordjax.core.families import CumulativeFamily, GlobalOddsFamily
+from ordjax.core.integrated import marginal_loglik
 from ordjax.core.newton import Status
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ __all__ = [
     "Status",
     "estimate",
     "loglik",
+    "marginal_loglik",
     "probabilities",
 ]
 

@@ -62,6 +62,10 @@ class Coordinates(NamedTuple, Generic[ArrayT]):
             if term.columns and _spans(terms[0], term):
                 shift = matmul(_of_term(self.centre, term)[..., None, None, :], block)
                 blocks[0] = blocks[0] - _per_cut(term, shift, terms[0])
+        if max(terms[-1].origins, default=-1) >= 0:
+            absorbs = np.arange(terms[-1].count)[:, None] == terms[-1].origins
+            shift = _of_term(self.centre, terms[-1])[..., None, :, None] * blocks[-1]
+            blocks[-1] = blocks[-1] - matmul(absorbs.astype(float), shift)
         flat = [b.reshape(*b.shape[:-2], len(t.params)) for t, b in zip(terms, blocks, strict=True)]
         return namespace(vectors).concatenate(flat, axis=-1)
 
@@ -104,10 +108,13 @@ def _of_term(per_column: ArrayT, term: Term) -> ArrayT:
     return per_column[..., term.columns.start : term.columns.stop]
 
 
-def movable(likelihood: Likelihood, *, linear: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def movable(
+    likelihood: Likelihood, *, linear: bool = False, free: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Per column of x: may it be centred, and may it be scaled, without changing the model?
 
-    With `linear`, the scale terms stay uncentred, so that the way back is a linear map.
+    With `linear`, the scale terms stay uncentred, so that the way back is a linear map. A random
+    slope stays so if some data set's `free` parameters have it, but not what would absorb that.
     """
     centred, scaled = np.zeros((2, likelihood.columns), bool)
     for predictor in likelihood.predictors:
@@ -115,20 +122,28 @@ def movable(likelihood: Likelihood, *, linear: bool = False) -> tuple[np.ndarray
             if term.columns:
                 scaled[term.columns] = True
                 centred[term.columns] = _spans(predictor.terms[0], term)
+            for i, origin in enumerate(term.origins):
+                pinned = (
+                    free is not None
+                    and (free[:, term.params[i]] > free[:, term.params[origin]]).any()
+                )
+                centred[term.columns[i]] = origin >= 0 and not pinned  # type: ignore[index]
     for margin in likelihood.margins:
         if margin.scale is not None and (linear or margin.location.offset is not None):
             centred[margin.scale.terms[0].columns] = False
     return centred, scaled
 
 
-def median_scaling(likelihood: Likelihood, sample: ArrayT, *, linear: bool = False) -> Coordinates:
+def median_scaling(
+    likelihood: Likelihood, sample: ArrayT, *, linear: bool = False, free: np.ndarray | None = None
+) -> Coordinates:
     """Coordinates from the medians of a sample (..., columns, rows), in which NaN is no row.
 
     Unlike means, these describe the bulk of the rows whatever the outliers are. The scale comes
     from the deviations that are not zero, so a dummy keeps its own.
     """
     xp = namespace(sample)
-    centred, scaled = movable(likelihood, linear=linear)
+    centred, scaled = movable(likelihood, linear=linear, free=free)
     centre = xp.where(centred, _median(sample), 0)
     deviation = abs(sample - centre[..., None])
     noise = 64 * xp.finfo(sample.dtype).eps * abs(centre)

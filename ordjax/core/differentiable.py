@@ -49,8 +49,8 @@ def loglik(
 def _loglik(
     family: Family, params: Array, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None
 ) -> Array:
-    likelihood, rows = _arrange(family, x, y, weights, params)
-    return _total(likelihood, _checked(likelihood, params).astype(rows.x.dtype), rows)
+    likelihood, rows = arranged(family, x, y, weights, params)
+    return _total(likelihood, checked(likelihood, params).astype(rows.x.dtype), rows)
 
 
 @jax.jit
@@ -62,7 +62,7 @@ def probabilities(family: Family, params: ArrayLike, x: ArrayLike) -> Array:
     """
     params = jnp.asarray(params)
     likelihood, columns = _columns(family, x, params)
-    return likelihood.probabilities(_checked(likelihood, params).astype(columns.dtype), columns).T
+    return likelihood.probabilities(checked(likelihood, params).astype(columns.dtype), columns).T
 
 
 @partial(jax.jit, static_argnames="max_iterations")
@@ -84,7 +84,7 @@ def estimate(
     Levels that the data lack are left out of the fit. Their intercepts are then placed so as to
     give each about half an observation's probability, and the likelihood of other data is finite.
     """
-    likelihood, rows = _arrange(family, x, y, weights)
+    likelihood, rows = arranged(family, x, y, weights)
     stride = max(1, len(rows.weights) // 128)
     sample = lax.stop_gradient(jnp.where(rows.weights[None] != 0, rows.x, jnp.nan)[:, ::stride])
     standard = coordinates.median_scaling(likelihood, sample, linear=ridge is not None)
@@ -114,7 +114,7 @@ def _columns(family: Family, x: ArrayLike, *others: Array) -> tuple[Likelihood, 
     return likelihood, x if sources == list(range(len(x))) else x[jnp.array(sources, jnp.int32)]
 
 
-def _arrange(
+def arranged(
     family: Family, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None, *others: Array
 ) -> tuple[Likelihood, Rows]:
     likelihood, x = _columns(family, x, *others)
@@ -134,7 +134,7 @@ def _arrange(
     return likelihood, Rows(x, jnp.where(known & (codes >= 0), codes, levels), weights)
 
 
-def _checked(likelihood: Likelihood, params: Array) -> Array:
+def checked(likelihood: Likelihood, params: Array) -> Array:
     if params.shape != (likelihood.size,):
         raise ModelError(f"The family has {likelihood.size} parameters, not {params.shape}.")
     return params

@@ -1,8 +1,9 @@
-"""Random effects b = L z, for standard normal z and a lower triangular L.
+"""Random effects b = L z, for standard normal z and an upper triangular L.
 
 Effect a multiplies a column w_a of the design, so an entry L_ab is an ordinary slope on w_a z_b.
 The likelihood's x holds w_a once for each entry, and its term "effect" has those slopes. Given z,
 the model is therefore a fixed one, and a variance of zero is no edge of the parameters.
+An intercept comes first, so it has an entry for every z and can absorb a slope's origin.
 """
 
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ class Entry(NamedTuple):
     """The column that holds each row's group."""
     effect: int
     normal: int
+    is_intercept: bool
 
 
 class Effects(NamedTuple):
@@ -93,7 +95,7 @@ class Effects(NamedTuple):
         sd[a[is_sd]] = entries[is_sd]
         rest[a[~is_sd], b[~is_sd]] = rest[b[~is_sd], a[~is_sd]] = entries[~is_sd]
         root = np.zeros_like(rest)
-        for j in range(self.size):  # Cholesky's method, which here must allow a singular matrix.
+        for j in reversed(range(self.size)):  # Cholesky's method, allowing a singular matrix.
             if rest[j, j] > 1e-14:
                 root[:, j] = rest[:, j] / np.sqrt(rest[j, j])
                 rest = rest - np.outer(root[:, j], root[:, j])

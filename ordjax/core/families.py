@@ -1,7 +1,7 @@
 """The model families, stated as roles of the columns of an array."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import groupby
 from typing import Any, Self
 
@@ -71,6 +71,13 @@ class _Allocator:
         rows = None if columns is None else self.rows(columns)
         return [Term(role, variation, rows, range(self.size - size, self.size), scores)]
 
+    def effects(self, part: int) -> list[Term]:
+        entries = [entry for entry in self.random if entry.part == part]
+        intercepts = {e.normal: i for i, e in enumerate(entries) if e.is_intercept}
+        origins = tuple(-1 if e.is_intercept else intercepts.get(e.normal, -1) for e in entries)
+        terms = self.term("effect", [entry.column for entry in entries])
+        return [replace(term, origins=origins) for term in terms]
+
     def predictor(self, cuts: int, terms: list[Term], offset: int | None = None) -> Predictor:
         return Predictor(cuts, tuple(terms), None if offset is None else self.rows([offset])[0])
 
@@ -81,7 +88,7 @@ class _Allocator:
         if not self.random:
             return Likelihood(margins, association), self.sources
         terms = [t for margin in margins for t in margin.location.terms if t.role == "effect"]
-        parts, _, groups, effect, normal = zip(*self.random, strict=True)
+        parts, _, groups, effect, normal, _ = zip(*self.random, strict=True)
         by_effect = [column for _, column in sorted(set(zip(effect, groups, strict=True)))]
         factors = list(dict.fromkeys(by_effect))
         effects = Effects(
@@ -180,7 +187,7 @@ class CumulativeFamily(_Pytree):
             for columns, shared in _runs(getattr(self, role), rows):
                 terms += allocator.term(role, columns, scores=shared[None])
         terms += allocator.term("nominal", self.nominal, cuts)
-        terms += allocator.term("effect", [e.column for e in allocator.random if e.part == part])
+        terms += allocator.effects(part)
         location = allocator.predictor(cuts, terms, self.offset)
         scale = allocator.term("scale", self.scale)
         return Margin(self.link, location, allocator.predictor(1, scale) if scale else None)

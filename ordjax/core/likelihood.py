@@ -247,6 +247,14 @@ class Likelihood:
         counts = map(len, self.cuts([Place(*np.zeros(4, int))] * len(self.margins)))
         return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
+    @cached_property
+    def shifts(self) -> np.ndarray:
+        """(margins, slots): which slots are each margin's location."""
+        shifts = np.zeros((len(self.margins), self.slot_ranges[-1].stop))
+        for shift, margin in zip(shifts, self.margins, strict=True):
+            shift[self.slot_ranges[self.predictors.index(margin.location)]] = 1
+        return shifts
+
     def slots(self, params: AnyArray, x: ArrayT, places: list[Place]) -> list[ArrayT]:
         """Each row's slots: see `RowModel`."""
         pairs = zip(self.predictors, self.cuts(places), strict=True)

@@ -35,6 +35,8 @@ class Term:
     params: range = field(metadata=STATIC)
     scores: Any = None
     """For a scored term, an array (width, cuts)."""
+    origins: tuple[int, ...] = field(default=(), metadata=STATIC)
+    """For random effects: which of its columns absorbs a constant added to each, or -1."""
 
     @cached_property
     def count(self) -> int:

@@ -64,7 +64,7 @@ def _of_effect(layout: Layout, param: int) -> Source:
     effects, names = layout.likelihood.effects, layout.effect_names
     assert effects is not None
     entry = effects.params.index(param)
-    a, b = effects.effect[entry], effects.normal[entry]
+    a, b = effects.normal[entry], effects.effect[entry]
     term = f"{names[a]}|{layout.factors[effects.factors[a]].name}"
     return Source(f"sd({term})" if a == b else f"cor({names[b]},{term})", term, False)
 

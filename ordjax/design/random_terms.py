@@ -1,7 +1,7 @@
 """A model's random effects, once their slopes are coded: what they are, and which are allowed."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,20 +24,18 @@ class Effect(NamedTuple):
     """The column that holds its factor's codes."""
     block: object
     """Effects are correlated if they have this in common."""
+    is_intercept: bool
 
 
 def entries(effects: Sequence[Effect]) -> tuple[Entry, ...]:
-    """For each part and factor, the diagonal of L and then what lies below it."""
-
-    def below(a: int) -> Iterator[int]:
-        return (b for b in range(a + 1) if effects[b].block == effects[a].block)
-
+    """For each part and factor, the diagonal of L and then what lies above it."""
     every = [
-        Entry(effect.bar.part, effect.column, effect.groups, a, b)
+        Entry(effect.bar.part, effect.column, effect.groups, a, b, effect.is_intercept)
         for a, effect in enumerate(effects)
-        for b in below(a)
+        for b in range(a, len(effects))
+        if effects[b].block == effect.block
     ]
-    return tuple(sorted(every, key=lambda e: (e.part, e.groups, e.effect != e.normal, e.normal)))
+    return tuple(sorted(every, key=lambda e: (e.part, e.groups, e.effect != e.normal, e.effect)))
 
 
 def check_effects(named: Sequence[tuple[Bar, str]], outcomes: int) -> None:

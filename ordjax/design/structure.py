@@ -80,7 +80,7 @@ def _effects(bars: Sequence[tuple[Bar, _SideColumns]], outcomes: int) -> list[Ef
     for i, (bar, columns) in enumerate(bars):
         for column in columns.of_bar[: bar.intercept] + columns.roles["columns"]:
             block = (bar.name, i if outcomes == 1 else 0) if bar.correlated else column
-            effects.append(Effect(bar, column, groups[bar.name], block))
+            effects.append(Effect(bar, column, groups[bar.name], block, column in columns.of_bar))
     return effects
 
 

@@ -32,7 +32,9 @@ def score_statistics(
     estimator: Estimator, batch: Batch, params: np.ndarray, fixed: np.ndarray | None = None
 ) -> np.ndarray:
     """U' H^- U at each data set's parameters, for the score U and the observed information H."""
-    coordinates = standardise.median_scaling(estimator.likelihood, batch.sample(128))
+    coordinates = standardise.median_scaling(
+        estimator.likelihood, batch.sample(128), free=None if fixed is None else ~fixed
+    )
     points, _ = coordinates.inverse().restore(estimator.likelihood, params)
     result, observed = derivatives_at(estimator, batch, coordinates, points, fixed)
     score = (result.derivatives.gradient * observed.free)[:, None]

@@ -109,7 +109,7 @@ def _solve_quickly(
     likelihood, datasets = estimator.likelihood, np.arange(len(batch))
     sample = batch.sample(128)
     coordinates = standardise.median_scaling(
-        likelihood, sample, linear=overrides.penalty is not None
+        likelihood, sample, linear=overrides.penalty is not None, free=observed.free
     )
     backend = prepare(batch, coordinates, estimator.plan)
     start = standardise.start(likelihood, observed.counts, sample.mean(1))

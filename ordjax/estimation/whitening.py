@@ -38,8 +38,10 @@ def whiten(estimator: Estimator, rows: Rows, free: np.ndarray, linear: bool) -> 
     likelihood, (count, columns, _) = estimator.likelihood, rows.x.shape
     seen = (rows.y < np.array(likelihood.levels)[:, None]) & (rows.weights[:, None] > 0)
     used = rows.used(likelihood)
-    medians = standardise.median_scaling(likelihood, _sample(rows.x, used), linear=linear)
-    centred, scaled = standardise.movable(likelihood, linear=linear)
+    medians = standardise.median_scaling(
+        likelihood, _sample(rows.x, used), linear=linear, free=free
+    )
+    centred, scaled = standardise.movable(likelihood, linear=linear, free=free)
     z = medians.apply(rows.x)
     distance = abs(z[:, scaled & centred]).max(1, initial=0) * used
     aliased, confounded = np.zeros((2, count, likelihood.size), bool)

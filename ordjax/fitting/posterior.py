@@ -12,8 +12,9 @@ from ordjax.backend.marginal.laplace import Laplace
 from ordjax.backend.marginal.marginal_backend import with_pattern
 from ordjax.backend.marginal.modes import find_mode, mode_slopes
 from ordjax.backend.marginal.nested import Nested
-from ordjax.backend.marginal.quadrature import RULES, Quadrature
+from ordjax.backend.marginal.quadrature import Quadrature
 from ordjax.core.effects import Effects
+from ordjax.core.hermite import RULES
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.rows import Rows
 from ordjax.errors import ModelError
@@ -87,7 +88,9 @@ class Posterior:
     @cached_property
     def _mode(self) -> Any:
         start = np.zeros(self._rows.size)
-        if (mode := find_mode(self._rows, self._pattern, self._at, start, 1e-6)) is None:
+        with self._pattern.threads():
+            mode = find_mode(self._rows, self._pattern, self._at, start, 1e-6)
+        if mode is None:
             raise ModelError("The groups' effects have no mode, as the fit reached no maximum.")
         return mode
 

@@ -118,7 +118,8 @@ def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
         params, both = unmixing.restore(likelihood, params, np.hstack([factor, flat]))
         factor, flat = np.split(both, [factor.shape[1]], axis=1)
     if likelihood.effects:  # Those that count as zero are so in every prediction.
-        params = np.where(likelihood.having("effect") & (solution.point == 0), 0, params)
+        zeroed = Working.at(likelihood, Coordinates(centre, scale), solution.point).params
+        params = np.where(likelihood.having("effect"), zeroed, params)
     working = Working(likelihood, Coordinates(centre, scale), params)
     if solution.status == NOT_CONVERGED:
         return working, Covariance(factor * np.nan)

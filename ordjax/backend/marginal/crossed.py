@@ -5,12 +5,14 @@ dense S = E - B'U of the other factors. B has an entry for each pair of groups t
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
 
+from ordjax.backend import resources
 from ordjax.backend.marginal.grouped import GroupedRows
 
 
@@ -31,6 +33,10 @@ class Crossed:
         """Of each entry of B."""
         self._pointers = np.searchsorted(self.levels, np.arange(self.head + 1))
         self._in_rest = (others[:, None] * self.tail + others).ravel()
+
+    def threads(self) -> AbstractContextManager[None]:
+        """BLAS's own pay only for a large S. Between short calls they spin, and hold up ours."""
+        return resources.one_blas_thread() if self.tail < 800 else nullcontext()
 
     def blocks(self, by_row: np.ndarray) -> Blocks:
         """The sum of the rows' matrices (effects, effects, rows)."""

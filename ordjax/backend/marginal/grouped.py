@@ -72,10 +72,7 @@ class GroupedRows:
         self.multiplier = np.zeros(likelihood.size, int)
         """For each parameter, what multiplies its column: its place in (1, effects)."""
         self.multiplier[list(effects.params)] = 1 + np.argsort(self.order)[list(effects.normal)]
-        self.shifts = np.zeros((len(likelihood.margins), likelihood.slot_ranges[-1].stop))
-        """(margins, slots): which slots are each margin's location."""
-        for shift, margin in zip(self.shifts, likelihood.margins, strict=True):
-            shift[likelihood.slot_ranges[likelihood.predictors.index(margin.location)]] = 1
+        self.shifts = likelihood.shifts
         self.jacobians = self._jacobians(y, level_maps)
         """For each slot, its sparse derivatives (rows, parameters) where all effects are one."""
 

@@ -17,7 +17,8 @@ from ordjax.backend.elementwise import StackedJet
 from ordjax.backend.marginal.crossed import Crossed
 from ordjax.backend.marginal.grouped import GroupedRows
 from ordjax.backend.marginal.modes import find_mode, mode_slopes
-from ordjax.backend.marginal.quadrature import ROUGH, RULES
+from ordjax.backend.marginal.quadrature import ROUGH
+from ordjax.core.hermite import RULES
 
 
 class Laplace:

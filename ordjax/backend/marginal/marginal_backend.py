@@ -11,12 +11,13 @@ from ordjax.backend.marginal.crossed import Crossed
 from ordjax.backend.marginal.grouped import GroupedRows
 from ordjax.backend.marginal.laplace import Laplace
 from ordjax.backend.marginal.nested import Nested
-from ordjax.backend.marginal.quadrature import ERROR, ROUGH, RULES, Quadrature
+from ordjax.backend.marginal.quadrature import ROUGH, Quadrature
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.backend.rounds import maximise_in_rounds
 from ordjax.backend.rowwise import slack_by_part
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.derivatives import Derivatives
+from ordjax.core.hermite import ERROR, RULES
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Precision, Status
@@ -69,7 +70,8 @@ class MarginalBackend:
             # Near the edge of the valid region, a short step is no sign of a maximum.
             strict = likelihood.can_be_invalid and not self._is_rough
             precision = precision._replace(step=Precision().step) if strict else precision
-            return maximise_in_rounds(evaluate, problem, limit, precision)
+            with pattern.threads():
+                return maximise_in_rounds(evaluate, problem, limit, precision)
 
         if held.sum() == len(rows.effects.params):  # Without effects, one node is exact.
             endpoint, derivatives = search(problem, 1, _ROUGH if self._is_rough else Precision())

@@ -4,10 +4,12 @@ A *group* is one of the inner factor, and a *unit* one of the outer. A lone fact
 whose groups are each a unit, which has no effects of its own.
 """
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
 
+from ordjax.backend import resources
 from ordjax.backend.marginal.grouped import GroupedRows, summed
 
 
@@ -28,6 +30,9 @@ class Nested:
         self.units = np.empty(rows.size, int)
         self.units[self.members] = self.unit[:, None]
         self._by_group = summed(self.group, np.ones(len(self.group)), len(self.members))
+
+    def threads(self) -> AbstractContextManager[None]:
+        return resources.one_blas_thread()
 
     def by_unit(self, by_group: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_group, self.firsts[:-1]) if self.outer else by_group

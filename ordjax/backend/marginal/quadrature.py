@@ -17,12 +17,11 @@ from ordjax.backend import elementwise, resources
 from ordjax.backend.marginal.grouped import GroupedRows, Predictors, summed
 from ordjax.backend.marginal.modes import find_mode
 from ordjax.backend.marginal.nested import Nested
+from ordjax.core.hermite import ERROR, RULES, hermite
 
-ROUGH, RULES = 5, (7, 9, 13, 19, 27, 39, 57, 83, 121, 177, 259, 379, 555)
-"""Nodes per effect. Fewer than five would not give the Hessian of a large group."""
+ROUGH = 5
+"""Nodes per effect. Fewer would not give the Hessian of a large group."""
 MOST_NODES = 70_000
-ERROR = 5e-4
-"""The most that the units' log-likelihoods may differ, in all, from the next rule's."""
 _AT_ONCE = 60_000
 """Rows times nodes: enough to outweigh Python's share of the time."""
 
@@ -39,9 +38,7 @@ class Rule(NamedTuple):
 
 @cache
 def _rule(count: int, effects: int, outer: int) -> Rule:
-    t, weights = scipy.special.roots_hermitenorm(count)
-    t, weights = t[weights > 1e-200], weights[weights > 1e-200]
-    logs = np.log(weights / weights.sum()) + t * t / 2
+    t, logs = hermite(count)
     grid = np.array([(1, *node) for node in product(t, repeat=effects)]).T
     sums = [
         np.array(list(map(sum, product(logs, repeat=n))), float) for n in (outer, effects - outer)
