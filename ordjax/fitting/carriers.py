@@ -68,17 +68,23 @@ class CarrierFits(NamedTuple):
     wider: Extension
     modifiers: list[np.ndarray]
     """As for `AddedColumns`."""
+    part: int
 
     def separated(self, carriers: Carriers) -> np.ndarray:
-        """Would a large enough slope make each carrier's outcome certain?
+        """Does the likelihood rise for ever with the slope?
 
-        It would if they all lie in the highest level of a lone outcome, or all in its lowest, given
+        It does if the carriers all lie in their outcome's highest level or all in its lowest, given
         values on one side of the usual one.
         """
-        levels, y = self.fit.likelihood.levels, self.fit.design.y[0, carriers.rows]
-        pull = np.sign(carriers.values) * ((y == levels[0] - 1).astype(int) - (y == 0))
-        count = carriers.sums(np.ones(len(y)))
-        return (abs(carriers.sums(pull)) == count) & (count > 0) & (len(levels) == 1)
+        if self.part >= len(self.fit.likelihood.levels):
+            return np.zeros(carriers.candidates, bool)
+        levels, y = (
+            self.fit.likelihood.levels[self.part],
+            self.fit.design.y[self.part, carriers.rows],
+        )
+        pull = np.sign(carriers.values) * ((y == levels - 1).astype(int) - (y == 0))
+        count = carriers.sums(y < levels)
+        return (abs(carriers.sums(pull)) == count) & (count > 0)
 
     def estimates(self, carriers: Carriers, variance: np.ndarray) -> tuple[np.ndarray, ...]:
         """`solve` by maximum likelihood, or by Firth's estimator where that fails; and where."""
@@ -137,7 +143,7 @@ class _Terms(NamedTuple):
 
     @classmethod
     def of(cls, fits: CarrierFits, carriers: Carriers, every: bool) -> "_Terms":
-        (fit, wider, modifiers), rows = fits, carriers.rows
+        (fit, wider, modifiers, _), rows = fits, carriers.rows
         likelihood, y = wider.likelihood, fit.design.y[:, None, rows]
         if every:
             cells = every_cell(likelihood.levels)[..., None]

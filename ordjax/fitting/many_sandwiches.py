@@ -1,7 +1,6 @@
 """The sandwich covariances of the fits of a batch, as `oj.fit` would give each."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from ordjax.fitting.batch_scores import Stacked, whitened_scores
 from ordjax.fitting.estimability import of_one_unit
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Solution, select
 from ordjax.fitting.sandwich import Sampling
+from ordjax.fitting.survey_variance import Replicates, Stages
 
 _ROWS = 31_000
 """Taken at a time, to stay in the cache."""
@@ -91,7 +91,7 @@ class _Units:
         data sets' sizes. The scores (parameters, rows) are of rows that have weight.
         """
         sampling, weights = self._sampling, rows.weights
-        if sampling.survey is not None and not hasattr(sampling.survey, "stages"):
+        if isinstance(sampling.survey, Replicates):
             for i in np.flatnonzero(rows.sizes):
                 own = rows.owner == i
                 each = sampling.of_rows(rows.places[own])
@@ -114,7 +114,7 @@ class _Units:
             yield (clusters.sums(scores) * factors).T, counts
 
     def _in_strata(
-        self, survey: Any, rows: Stacked, scores: np.ndarray
+        self, survey: Stages, rows: Stacked, scores: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The units' totals less their stratum's mean, where those without rows have zero."""
         for stage in reversed(survey.stages):

@@ -28,8 +28,8 @@ from ordjax.refits.scan_table import (
     INDEFINITE,
     TESTED,
     Columns,
-    complete,
     counted,
+    described,
     estimate_columns,
     overwrite,
     p_columns,
@@ -103,7 +103,8 @@ class RefitScan:
         model, rare = self.model, Rare.among(self.model, candidates)
         found = self._blank(candidates.shape[1])
         # A separation that shows in the carriers is spared the long search for it.
-        infinite = rare.separated(candidates) & (test != "score")
+        has_limit = test == "wald" or (test == "lr" and len(model.fit.likelihood.levels) == 1)
+        infinite = rare.separated(candidates) & has_limit
         settled = infinite | rare.constant
         if len(finite := np.flatnonzero(~settled)):
             some = candidates[:, finite] if settled.any() else candidates
@@ -127,7 +128,7 @@ class RefitScan:
             longer = np.flatnonzero(rare.chosen & (found.ratio < statistic))
             tails = p_columns(found.ratio[longer], len(model.labels), np.inf)
             overwrite(columns, longer, {name: tails[name] for name in ("p", "minus_log10_p")})
-        columns |= {"firth": firth, "status": found.status} | complete(model.fit, found.mean)
+        columns |= {"firth": firth, "status": found.status} | described(model.fit, found.mean)
         if len(uncounted := np.flatnonzero((found.missing > 0) | settled)):
             overwrite(columns, uncounted, counted(model.fit, candidates[:, uncounted]))
         return columns

@@ -19,6 +19,7 @@ class ScanModel:
     fit: Fitted
     """Without the candidates."""
     wider: Extension
+    part: int
     modifiers: list[np.ndarray]
     """For an interaction, the centred columns by which a candidate is multiplied."""
     labels: list[tuple[str, str]]
@@ -38,7 +39,7 @@ class ScanModel:
         roles = ("slope", "trend") if term == "trend" else ("slope",)
         labels += [("trend", "trend_se")] * (term == "trend")
         wider = extend(fit, number, "the candidate", 1 + len(modifiers), roles)
-        return cls(fit, wider, list(modifiers.values()), labels)
+        return cls(fit, wider, number, list(modifiers.values()), labels)
 
     @property
     def tested(self) -> np.ndarray:
@@ -57,7 +58,7 @@ class ScanModel:
 
     @property
     def carrier_fits(self) -> CarrierFits:
-        return CarrierFits(self.fit, self.wider, self.modifiers)
+        return CarrierFits(self.fit, self.wider, self.modifiers, self.part)
 
 
 def _columns_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:

@@ -43,23 +43,35 @@ def _far_log_tail(statistic: np.ndarray, df: int, df_residual: Any) -> Any:
     return power - np.log(b * (1 - (a + b) * u / (b + 1)))
 
 
-def complete(fit: Fitted, mean: np.ndarray) -> Columns:
-    """`counted`, for candidates with those means that lack no value."""
+def described(fit: Fitted, mean: np.ndarray, gaps: np.ndarray | None = None) -> Columns:
+    """For candidates with those means, and any gaps (rows, count) among the fit's rows."""
     n = float(fit.design.size if fit.sampling.weighted else fit.nobs)
-    return {"n": np.full(len(mean), n), "mean": mean, "missing": np.zeros(len(mean), int)}
+    missing = np.zeros(len(mean), int) if gaps is None else np.count_nonzero(gaps, 0)
+    counts = None if fit.sampling.weighted else fit.design.weights
+    lost = missing if gaps is None or counts is None else counts @ gaps
+    return {"n": (n - lost).clip(0), "mean": mean, "missing": missing}
 
 
 def counted(fit: Fitted, candidates: np.ndarray) -> Columns:
-    """The observations among the fit's that have each candidate (rows, count), and its mean."""
+    """`described`, from the candidates (rows, count) themselves."""
     weights = fit.design.frequencies()
-    columns = complete(fit, np.einsum("i,ij->j", weights, candidates) / weights.sum())
-    if len(holed := np.flatnonzero(np.isnan(columns["mean"]))):
-        gaps = np.isnan(values := candidates[:, holed])
-        known = weights @ ~gaps
-        columns["mean"][holed] = weights @ np.where(gaps, 0, values) / known
-        columns["n"][holed] = (~gaps).sum(0) if fit.sampling.weighted else known
-        columns["missing"][holed] = gaps.sum(0)
-    return columns
+    if candidates.dtype.kind != "f":
+        return described(fit, np.einsum("i,ij->j", weights, candidates) / weights.sum())
+    _, gaps, mean = centred(weights, candidates)
+    return described(fit, mean, gaps)
+
+
+def centred(weights: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The candidates less their means, with zero where missing; where that is; and the means."""
+    gaps = np.isnan(values := np.array(candidates.T, float, order="C"))
+    holes, lowest = np.divmod(np.flatnonzero(gaps), len(weights)), np.fmin.reduce(values, 1)
+    values -= np.nan_to_num(lowest, neginf=0, posinf=0)[:, None]  # A constant is now exactly zero.
+    values[holes] = 0
+    known = weights.sum() - np.bincount(holes[0], weights[holes[1]], len(values))
+    excess = values @ weights / np.where(np.isnan(lowest), 1, known)
+    values -= excess[:, None]
+    values[holes] = 0
+    return values.T, gaps.T, lowest + excess
 
 
 def overwrite(columns: Columns, which: np.ndarray, others: Columns) -> None:

@@ -15,8 +15,8 @@ from ordjax.refits.scan_table import (
     INDEFINITE,
     TESTED,
     Columns,
-    complete,
-    counted,
+    centred,
+    described,
     estimate_columns,
     overwrite,
     p_columns,
@@ -42,24 +42,24 @@ class ScoreScan:
         values, origins = _near_zero(candidates)
         moments = self._added.moments(values, device)
         status, refitted = np.full(count, TESTED, object), np.zeros(count, bool)
-        columns = complete(self._fit, moments.mean + origins)
+        columns = described(self._fit, moments.mean + origins)
         # Missing values and large means are rare, and are only dealt with where they show.
         variance, raw = moments.variance[:, 0, 0], moments.raw_variance[:, 0, 0]
         status[raw == 0] = CONSTANT
         again = np.flatnonzero(~(variance > 1e-3 * raw) & (raw != 0))
-        centred, gaps = _centred(self._added.weights, candidates[:, again])
+        filled, gaps, means = centred(self._added.weights, candidates[:, again])
         if len(again):
-            overwrite(columns, again, counted(self._fit, candidates[:, again]))
-            constant, refitted[again] = ~centred.any(0), self._are_selective(gaps)
-            self._added.impute(centred, gaps)
-            for array, part in zip(moments, self._added.moments(centred), strict=True):
+            overwrite(columns, again, described(self._fit, means, gaps))
+            constant, refitted[again] = ~filled.any(0), self._are_selective(gaps)
+            self._added.impute(filled, gaps)
+            for array, part in zip(moments, self._added.moments(filled), strict=True):
                 array[again] = part
             explained = abs(variance[again]) <= 1e-5 * abs(raw[again])
             status[again] = np.select([constant, explained], [CONSTANT, ALIASED], TESTED)
         spread = None
         if self._fit.sampling.robust:
             spread = self._added.sandwich(values, moments.crossed)
-            spread[again] = self._added.sandwich(centred, moments.crossed[again])
+            spread[again] = self._added.sandwich(filled, moments.crossed[again])
         estimates, covariance = self._one_step(moments, spread, status)
         statistic = model.wald(estimates, covariance)
         columns |= estimate_columns(model.labels, estimates, covariance)
@@ -79,7 +79,7 @@ class ScoreScan:
                 moments.score[which] *= np.sqrt(columns["statistic"] / statistic)[which, None]
         if not model.modifiers and len(suspects := np.flatnonzero(columns["p"] <= 0.05)):
             rows = values[:, suspects].T - moments.mean[suspects, None]
-            rows[np.isin(suspects, again)] = centred[:, np.isin(again, suspects)].T
+            rows[np.isin(suspects, again)] = filled[:, np.isin(again, suspects)].T
             far = self._tails.are_far_from_normal(rows, columns["statistic"][suspects])
             if len(which := suspects[far]):
                 self._correct_tails(columns, which, rows[far], moments.score[which])
@@ -100,11 +100,11 @@ class ScoreScan:
         return estimates, inverse if spread is None else inverse @ spread @ inverse
 
     def _correct_tails(
-        self, columns: Columns, which: np.ndarray, centred: np.ndarray, scores: np.ndarray
+        self, columns: Columns, which: np.ndarray, deviations: np.ndarray, scores: np.ndarray
     ) -> None:
-        """Give candidates (count, rows) the saddlepoint's p-value."""
-        usual, is_usual = usual_values(centred.T)
-        carriers = Carriers.of(centred, np.where(is_usual, usual, 0))
+        """Give candidates (count, rows), less their means, the saddlepoint's p-value."""
+        usual, is_usual = usual_values(deviations.T)
+        carriers = Carriers.of(deviations, np.where(is_usual, usual, 0))
         log_p = self._tails.log_p(carriers, scores)
         # The saddlepoint sees no clusters, and a sandwich from few carriers can be far too small.
         used = np.exp(log_p) > (columns["p"][which] if self._fit.sampling.robust else -1)
@@ -145,13 +145,3 @@ def _near_zero(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return candidates, origins
     exact = np.int16 if candidates.itemsize == 1 else float
     return np.subtract(candidates, origins, dtype=exact), origins
-
-
-def _centred(weights: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The candidates less their means, with zero where missing, and where that is."""
-    gaps = np.isnan(values := np.array(candidates, float))
-    values -= np.nan_to_num(np.fmin.reduce(values, 0))  # This makes a constant exactly zero.
-    values[gaps] = 0
-    known = weights @ ~gaps
-    values -= weights @ values / np.where(known > 0, known, 1)
-    return np.where(gaps, 0, values), gaps

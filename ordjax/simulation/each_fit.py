@@ -90,7 +90,7 @@ def of_each_fit(run: Run | FrameRun, function: Callable[[Fit], Any]) -> Quantiti
         values = np.full((len(_COLUMNS), len(fits), len(labels)), np.nan)
         for row, (own, table) in tables.items():
             values[:, row, [place[label] for label in own]] = table
-        true = _true(run, function, fits.table.index[next(iter(tables))])
+        true = _true(run, function, fits.table.index[[min(tables), max(tables)]])
     true_values = np.array([true.get(label, np.nan) for label in labels])
     # An estimate with only its error gets the summary's Wald interval and test.
     has_only_errors = np.isnan(values[2:]).all() and not np.isnan(values[1]).all()
@@ -150,10 +150,13 @@ def _as_table(result: Any) -> tuple[list[Any], np.ndarray]:
     return labels, np.vstack([values, np.full((len(_COLUMNS) - 1, len(values)), np.nan)])
 
 
-def _true(run: Run | FrameRun, function: Callable[[Fit], Any], number: int) -> dict[Any, float]:
+def _true(
+    run: Run | FrameRun, function: Callable[[Fit], Any], numbers: pd.Index
+) -> dict[Any, float]:
     """The function's value at the scenario's truth, or else at the true values of the parameters.
 
-    Those that are unknown get two sets of values, and only what is the same at both is known.
+    That is taken on two replicates' rows, with two sets of values for any unknown parameters, and
+    only what is the same both times is known.
     """
 
     def at(fit: Fit) -> dict[Any, float]:
@@ -163,10 +166,13 @@ def _true(run: Run | FrameRun, function: Callable[[Fit], Any], number: int) -> d
             return dict(zip(labels, table[0], strict=True))
         return {}
 
-    if (fit := run.own_fit(number)).design.groups:  # A stated deviation is not its parameter.
-        return {}
-    stated = np.array([run.stated.get(name, np.nan) for name in names(fit.layout)], float)
-    guesses = (np.where(np.isnan(stated), fit.point * k + 1 - k, stated) for k in (1, 0.99))
-    one, other = (at(Fit.given_at(fit.design, values)) for values in guesses)
+    def at_stated(number: int, shrinkage: float) -> dict[Any, float]:
+        if (fit := run.own_fit(number)).design.groups:  # A stated deviation is not its parameter.
+            return {}
+        stated = np.array([run.stated.get(name, np.nan) for name in names(fit.layout)], float)
+        guess = fit.point * (1 - shrinkage) + shrinkage
+        return at(Fit.given_at(fit.design, np.where(np.isnan(stated), guess, stated)))
+
+    one, other = map(at_stated, numbers, (0, 0.01))
     known = {k: v for k, v in one.items() if np.isclose(v, other.get(k, np.nan), 1e-9, 1e-12)}
     return known | (at(run.scenario.truth) if isinstance(run, Run) else {})

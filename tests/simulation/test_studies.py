@@ -99,6 +99,7 @@ def test_a_users_frames_are_fitted_as_they_come():
     assert_allclose(ratios[["true", "power"]], table[["true", "power"]].assign(true=np.exp(0.5)))
     both = study.summary(lambda fit: fit.params[["x", "Intercept[>=1]"]])
     assert_allclose(both["true"], [0.5, np.nan] * 2)
+    assert study.summary(lambda fit: fit.params["x"] * fit.nobs)["true"].isna().all()
     with pytest.raises(oj.ModelError, match="Did you mean 'x'"):
         oj.study(draw, 2, models="y ~ x", true={"xx": 1})
     with pytest.raises(oj.DataError, match="too few for a look"):
