@@ -118,7 +118,8 @@ def _ends(places: list[Place]) -> list[np.ndarray]:
 
 def _slots_and_ends(model: RowModel, block: Array) -> tuple[list[Array], list[tuple[Array, Array]]]:
     ends = [(block[2 * i] > 0, block[2 * i + 1] > 0) for i in range(len(model.links))]
-    return list(block[2 * len(ends) :]), ends
+    # XLA does not vectorise arithmetic that it has fused with these slices.
+    return jets.pin((list(block[2 * len(ends) :]), ends))
 
 
 def _flat(jet: Any) -> list[Array]:
@@ -132,7 +133,8 @@ def _log_probability(model: RowModel, block: Array) -> list[Array]:
 
 
 def _log_value(model: RowModel, block: Array) -> list[Array]:
-    return [cells.log_probability(*model.cell(*_slots_and_ends(model, block)))]
+    mantissa, exponent = jets.pin(cells.probability(*model.cell(*_slots_and_ends(model, block))))
+    return [jets.log(mantissa) + exponent]
 
 
 def _along_location(model: RowModel, block: Array) -> list[Array]:

@@ -117,10 +117,18 @@ class GroupedRows:
             jacobian = Jacobian.at(likelihood, few_groups(likelihood), x, places)
             unit = np.broadcast_to(np.eye(slots)[..., None], (slots, slots, y.shape[1]))
             dense = jacobian.transposed_times(unit, range(likelihood.size))
-            return [scipy.sparse.csr_array(each.T) for each in dense]
+            return [_sparse(each.T.copy()) for each in dense]
 
         blocks = in_blocks(block, self.x, y, per_row=slots * likelihood.size)
         return [scipy.sparse.vstack(parts, "csr") for parts in zip(*blocks, strict=True)]
+
+
+def _sparse(dense: np.ndarray) -> Any:
+    """SciPy's own conversion takes three times as long."""
+    entries = np.flatnonzero(dense != 0)
+    pointers = np.searchsorted(entries, np.arange(0, dense.size + 1, dense.shape[1]))
+    columns = entries.astype(np.int32) % np.int32(dense.shape[1])
+    return scipy.sparse.csr_array((dense.ravel()[entries], columns, pointers), dense.shape)
 
 
 def summed(codes: np.ndarray, weights: np.ndarray, count: int) -> Any:
