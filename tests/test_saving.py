@@ -21,7 +21,9 @@ from tests.support import CASES, PAIR, TREND, quietly, sample
 @cache
 def data(rows=300):
     frame, rng = sample(rows), np.random.default_rng(1)
+    shift = np.random.default_rng(2).integers(-1, 2, (2, rows))[:, np.arange(rows) // 6]
     return frame.assign(
+        u=np.clip(frame["y"] + shift[0] + shift[1] * (2 * frame["b"] - 4).round(), 0, 3),
         v=(frame["a"] + rng.logistic(size=rows)).round(1),
         site=np.arange(rows) // 6,
         w=rng.uniform(1, 3, rows),
@@ -62,6 +64,9 @@ SLOW = {
     "ridge": plain("y ~ a + top", penalty=oj.Ridge(2)),
     "smooth": plain(oj.Cumulative("y ~ a", nominal="t"), penalty=oj.Smooth(3, "trend")),
     "firth": plain("y ~ a + top", penalty=oj.Firth()),
+    "random slope": plain("u ~ a + t + (1 + center(b) | site)"),
+    "random, two outcomes": plain(oj.GlobalOdds("u ~ a + (1 | site)", "z ~ a", "t")),
+    "random, imputed": lambda: imputed("u ~ a + t + (1 | site)"),
     "no terms": plain("y ~ 1"),
     "independent": plain(oj.GlobalOdds("y ~ a", "z ~ a", None)),
     "survey": plain("y ~ a + t", survey=oj.Survey("w", strata="g")),
@@ -87,6 +92,7 @@ def test_a_loaded_model_gives_the_same_answers(name, tmp_path):
     assert str(loaded) == str(fit) and loaded.model == fit.model and isinstance(loaded, oj.Fit)
     for ours, theirs in zip(quietly(answers, loaded), quietly(answers, fit), strict=True):
         assert_frame_equal(ours, theirs, rtol=1e-6, atol=1e-9)
+    assert_allclose(loaded.arrays(data()[:3]).x, fit.arrays(data()[:3]).x)
     pickle.loads(pickle.dumps(loaded)).save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
 
@@ -165,7 +171,10 @@ def edited(folder, change):
     return folder / "edited.json"
 
 
-@pytest.mark.parametrize("field", ["formula", "trend", "scale"])
+@pytest.mark.parametrize(
+    ("field", "text"),
+    [("formula", "y ~ {}"), ("formula", "y ~ ({} | g)"), ("trend", "{}"), ("scale", "{}")],
+)
 @pytest.mark.parametrize(
     "term",
     [
@@ -177,9 +186,9 @@ def edited(folder, change):
         "np.log(a, a)",
     ],
 )
-def test_other_terms_are_refused_at_loading(term, field, tmp_path, monkeypatch):
+def test_other_terms_are_refused_at_loading(term, field, text, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text = f"y ~ {term}" if field == "formula" else term
+    text = text.format(term)
     path = edited(tmp_path, lambda content: content["model"]["margins"][0].update({field: text}))
     with pytest.raises(oj.DataError, match=r"cannot have the term|takes no base"):
         oj.load(path)

@@ -42,8 +42,6 @@ def stored_layout(layout: Layout, columns: tuple[str, ...]) -> Json:
     check_allowed((coding.side for coding in layout.codings), layout.covariates)
     model, variables = layout.model, sorted(layout.covariates, key=columns.index)
     association = model.association if isinstance(model, GlobalOdds) else None
-    parts = [(o.name, role) for o in layout.outcomes for role in ("location", "scale")]
-    codings = zip([*parts, ("association", "location")], layout.codings, strict=False)
     stored = {
         "margins": [_statement(margin, _OF_MARGIN) for margin in model.margins],
         "association": association and _statement(association, _OF_ASSOCIATION),
@@ -56,7 +54,7 @@ def stored_layout(layout: Layout, columns: tuple[str, ...]) -> Json:
             for o in layout.outcomes
         ],
         "variables": [_variable(name, layout.covariates[name]) for name in variables],
-        "codings": [{"part": part, "role": role, **_learnt(c)} for (part, role), c in codings],
+        "codings": [_place(layout, i) | _learnt(c) for i, c in enumerate(layout.codings)],
     }
     try:
         faithful = names.names(restored_layout(stored)) == names.names(layout)
@@ -88,6 +86,14 @@ def restored_layout(stored: Json) -> Layout:
     sides = zip(parsed.sides, stored["codings"], strict=True)
     codings = tuple(_coding(side, learnt, covariates) for side, learnt in sides)
     return Layout(model, tuple(outcomes), covariates, codings)
+
+
+def _place(layout: Layout, number: int) -> Json:
+    """Which of the model's predictors a coding is of."""
+    if bar := layout.codings[number].side.bar:
+        return {"part": layout.outcomes[bar.part].name, "role": "random", "group": [*bar.factor]}
+    part = [*(outcome.name for outcome in layout.outcomes), "association"][number // 2]
+    return {"part": part, "role": ("location", "scale")[number % 2]}
 
 
 def _statement(part: Cumulative | Association, keys: tuple[str, ...]) -> Json:

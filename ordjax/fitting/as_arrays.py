@@ -26,10 +26,11 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
     With `data`, x holds those rows, with NaN where one is incomplete, and y and the weights are
     None.
     """
-    (family, width, _, reads), design = fit.layout.structure, fit.design
+    family, width, _, reads, *_ = fit.layout.structure
     names = {read: source.name for read, source in zip(reads, fit.layout.sources, strict=True)}
     y = weights = None
     if data is None:
+        design = fit.design
         count, columns, complete = design.size, design.x, np.arange(design.size)
         codes = np.where(design.missing, -1, design.y)
         y, weights = codes[0] if len(codes) == 1 else codes.T, design.frequencies().copy()

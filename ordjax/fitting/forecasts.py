@@ -35,7 +35,7 @@ class Forecasts(NamedTuple):
 
 
 class Models(NamedTuple):
-    """One outcome's margin under several estimates, at the same rows."""
+    """One outcome's margin under several estimates, at the same rows. Not for random effects."""
 
     likelihood: Likelihood
     part: int
@@ -95,7 +95,7 @@ class Models(NamedTuple):
         above = np.empty((len(table), margin.levels + 1, len(y)))
         above[:, 0], above[:, 1:-1], above[:, -1] = 1, elementwise.sides(margin.link, table)[0], 0
         lacking = ~self.present.all(1)
-        for i in np.flatnonzero(lacking):
+        for i in np.flatnonzero(lacking).tolist():
             above[i] = above[i, level_map(self.present[i])[2]]
         flat, own = above.reshape(len(above), -1), y * len(y) + np.arange(len(y))
         probability, above = flat.take(own, 1) - flat.take(own + len(y), 1), above[:, 1:-1]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress, pairwise, starmap
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -47,9 +48,11 @@ def _fit_each(
 
     def fitted(chunk: range) -> list[Fitted]:
         rows = _part(stack, edges[chunk.start], edges[chunk.stop])
-        solution = solve(job.estimator, Batch(rows.x, rows.y, rows.weights, sizes[chunk]))
+        batch = Batch(rows.x, rows.y, rows.weights, sizes[chunk])
+        solution = None if stack.groups else solve(job.estimator, batch)
         each = [(_part(stack, *edges[i : i + 2]), samplings[i]) for i in chunk]
-        if solution.standard is None:  # Only some were hard, so they share no coordinates.
+        # Random effects need their checks. And if only some fits are hard, coordinates differ.
+        if solution is None or solution.standard is None:
             return [fit_design(Fitted, part, settings, sampling) for part, sampling in each]
         return [
             from_solution(Fitted, part, part, settings, sampling, select_shared(solution, i))
@@ -69,7 +72,23 @@ def _part(design: Design, start: int, stop: int) -> Design:
         y=design.y[:, rows],
         weights=None if design.weights is None else design.weights[rows],
         notes=[],
+        groups={name: labels.take(rows) for name, labels in design.groups.items()},
     )
+
+
+def _signs(fit: Estimates) -> np.ndarray:
+    """The factors that make the diagonal of random effects' L positive. Its sign is arbitrary."""
+    signs = np.ones(len(fit.kept))
+    if effects := fit.likelihood.effects:
+        diagonal = effects.root(fit.point).diagonal()[list(effects.normal)]
+        signs[list(effects.params)] = np.where(diagonal < 0, -1, 1)
+    return signs
+
+
+def _carried(fit: Estimates, covariance: Covariance, working: Working) -> Covariance:
+    """A covariance of one fit, in the pooled coordinates."""
+    flip = partial(np.multiply, _signs(fit)[:, None])
+    return working.adopt(fit.working.export(covariance).mapped(flip, flip))
 
 
 def pool(fits: Sequence[Estimates]) -> Estimates:
@@ -80,9 +99,9 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
             "Some imputations lack a level or a column that others have, and cannot estimate "
             f"{listed(compress(names.names(first.layout), uneven))}. {_REMEDY}"
         )
-    points = np.array([fit.point for fit in fits])
+    points = np.array([_signs(fit) * fit.point for fit in fits])
     working = Working.at(first.likelihood, first.working.coordinates, points.mean(0))
-    each = [working.adopt(fit.working.export(fit.covariance)) for fit in fits]
+    each = [_carried(fit, fit.covariance, working) for fit in fits]
     within = tuple(Covariance(one.factor, one.band, one.meat) for one in each)
     if not first.likelihood.band:
         factors = np.hstack([one.factor for one in each]) / np.sqrt(count)
@@ -121,6 +140,14 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
         working=working,
         covariance=covariance,
     )
+    if effects := first.likelihood.effects:  # It is L that is pooled.
+        reported = effects.reported(pooled.point, np.zeros((len(variance), 1)))[0]
+        errors = pooled.assess(pooled.each_parameter()).se
+        pooled = replace(
+            pooled,
+            values=np.where(first.likelihood.having("effect"), reported, pooled.values),
+            errors=np.where(np.isnan(variance), np.nan, errors),
+        )
     known = np.isfinite(variance) & (np.arange(len(variance)) >= first.layout.folded)
     return replace(pooled, df_residual=float(pooled.parameter_df[known].min(initial=complete_df)))
 
@@ -151,11 +178,12 @@ class PooledRows(Fitted):
             stack = replace(stack, weights=(weights := weights / means.repeat(np.diff(edges))))
         fits = _fit_each(stack, edges, settings, samplings)
         pooled, stack = pool(fits), replace(stack, weights=weights / count)
-        breads = (pooled.working.adopt(fit.working.export(fit.bread)) for fit in fits)
+        breads = (_carried(fit, fit.bread, pooled.working) for fit in fits)
+        samplings = [fit.sampling for fit in fits]
         completed = tuple(map(Completed, starmap(slice, pairwise(edges)), samplings, breads))
         stated = f"pooled over {count} imputations"
         stated += f" ({samplings[0].description})" if samplings[0].robust else ""
-        troubles = Counter(note for fit in fits for note in fit.notes)
+        troubles = Counter(note for fit in fits for note in fit.notes[len(fit.design.notes) :])
         notes = [f"In {n} of {count} imputations: {note}" for note, n in troubles.items()]
         return cls(
             **vars(replace(pooled, notes=stack.notes + notes)),
@@ -183,6 +211,10 @@ class PooledRows(Fitted):
     @property
     def near(self) -> NoReturn:
         self.require_maximum("A refit")
+
+    @property
+    def posterior(self) -> NoReturn:
+        self.require_maximum("Each group's random effect")
 
     def influence_on(self, quantity: Quantity, rows: Batch | None = None) -> np.ndarray:
         scores, gradients = self.row_scores(), quantity.gradient.T

@@ -30,7 +30,8 @@ _MOST_DENSE = 1000
 
 def stored_estimates(fit: Fitted) -> Json:
     coordinates, columns = fit.working.coordinates, _columns(fit.likelihood)
-    return {
+    effects = fit.likelihood.having("effect")
+    return ({"cholesky": _numbers(fit.point[effects])} if effects.any() else {}) | {
         "status": fit.status,
         "notes": fit.notes,
         "nobs": fit.nobs,
@@ -64,6 +65,8 @@ def restored_estimates(stored: Json, layout: Layout) -> dict[str, Any]:
     values, infinite = _array(stored["estimates"], size), np.isin(range(size), stored["infinite"])
     point = np.nan_to_num(values)
     point[infinite] = _array(stored["last_values"], infinite.sum())
+    effects = likelihood.having("effect")
+    point[effects] = _array(stored.get("cholesky", []), effects.sum())
     centre, spread = np.zeros(likelihood.columns), np.ones(likelihood.columns)
     columns = _columns(likelihood)
     centre[columns], spread[columns] = (
@@ -98,7 +101,8 @@ def restored_estimates(stored: Json, layout: Layout) -> dict[str, Any]:
 
 def _columns(likelihood: Likelihood) -> np.ndarray:
     """The column of x that each coefficient multiplies, intercepts aside."""
-    return per_parameter(likelihood, np.arange(likelihood.columns))[likelihood.on_covariates]
+    has_column = likelihood.on_covariates | likelihood.having("effect")
+    return per_parameter(likelihood, np.arange(likelihood.columns))[has_column]
 
 
 def _stored_penalty(penalty: Penalty | None) -> Json:

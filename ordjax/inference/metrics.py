@@ -13,6 +13,7 @@ from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, listed, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.forecasts import Forecasts, Models
+from ordjax.fitting.response import Response
 from ordjax.inference.calibration_slope import common_slopes, slopes_by_cut
 from ordjax.inference.concordance import concordance
 from ordjax.inference.points import points
@@ -127,8 +128,12 @@ def metrics(
     else:
         frame = Frame(data)
         models, observed, counts, positions = _other_rows(fit, part, frame, weights)
-    if predictions is not None:
-        table = _margin_of(fit, part, frame, predictions)[positions]
+    if predictions is not None or fit.likelihood.effects:
+        if predictions is None:  # Averaged over the random effects, as `predict`'s are.
+            table = Response(fit, models.x, len(positions)).raw_probabilities()
+        else:
+            table = _checked(fit, frame, predictions)[positions]
+        table = table.reshape(len(table), fit.likelihood.levels[0], -1).sum(2 - part).clip(0)
         if (unknown := np.isnan(table).any(1)).any():
             warn(f"{unknown.sum():,} rows have no prediction, and are left out of the metrics.")
         observed = Observed.of(observed.y[~unknown], observed.scores, observed.ranks[~unknown])
@@ -194,8 +199,8 @@ def read_observed(outcome: Outcome, frame: Frame) -> tuple[np.ndarray, np.ndarra
     return np.where(labels.codes < 0, -1, y), values, unseen
 
 
-def _margin_of(fit: Fitted, part: int, frame: Frame, predictions: Any) -> np.ndarray:
-    """One outcome's probabilities (rows, levels), from a table like `predict`'s."""
+def _checked(fit: Fitted, frame: Frame, predictions: Any) -> np.ndarray:
+    """Probabilities (rows, cells), from a table like `predict`'s."""
     table, cells = np.asarray(predictions, float), cell_names(fit.layout)
     frame.check_index(predictions, "predictions")
     named = isinstance(predictions, pd.DataFrame)
@@ -206,4 +211,4 @@ def _margin_of(fit: Fitted, part: int, frame: Frame, predictions: Any) -> np.nda
         )
     if (table < 0).any() or (abs(table.sum(1) - 1) > 1e-4).any():
         raise DataError("predictions must be probabilities, which sum to one in each row.")
-    return table.reshape(len(table), fit.likelihood.levels[0], -1).sum(2 - part)
+    return table

@@ -27,7 +27,7 @@ def _folds(
     fit: Fitted, folds: int, seed: int | None, cluster: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights (folds, rows) to train on and to test on. Each level is dealt out evenly."""
-    fit.require_resampling("Cross-validation")
+    fit.require_fixed_effects("Cross-validation")
     units = resampling.units(fit, "Cross-validation", cluster, merge=False)
     rng = np.random.default_rng(draws.as_seed(seed))
     if not 2 <= folds <= units.copies.sum():

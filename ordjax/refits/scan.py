@@ -58,6 +58,8 @@ def scan(
     choose("test", test, TESTS)
     choose("term", term, ["proportional", "trend"])
     fits = _named(fit)
+    for pooled in (each for each in fits.values() if each.imputations):
+        pooled.require_maximum("A scan")
     count, blocks = read_candidates(next(iter(fits.values())).design.frame, candidates)
     scanners = {
         name: _Scanner(each, ScanModel.of(each, part, term, interaction), test, count)

@@ -38,6 +38,7 @@ def validate(
         since no resample has its levels.
     """
     part, numbers = fit.layout.part(outcome), draws.as_range(replicates)
+    fit.require_fixed_effects("Validation")
     units = resampling.units(fit, "Validation", cluster, strata)
     if fit.status not in ("converged", "boundary"):
         raise ModelError(

@@ -215,3 +215,21 @@ def test_intervals_cover_and_tests_hold_their_size():
         covered += lower < 0.8 < upper
         rejected += fit.wald_test(["b", "c"])["p"] < 0.05
     assert 276 <= covered <= 294 and 6 <= rejected <= 24, (covered, rejected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("bar", "options"), [("1", {}), ("1 + b", {}), ("1", {"robust": True})])
+def test_random_effects(bar, options):
+    shift = np.random.default_rng(2).integers(-1, 2, (2, 50)).repeat(6, 1)
+    each = [
+        f.assign(
+            b=f["b"] - 2, y=np.clip(f["y"] + shift[0] + shift[1] * (2 * f["b"] - 4).round(), 0, 3)
+        )
+        for f in frames()
+    ]
+    model = f"y ~ a + t + ({bar} | site)"
+    fit = oj.fit_imputed(model, each, **options)
+    expected = rubin([oj.fit(model, frame, **options).tidy() for frame in each])
+    assert_allclose([fit.params, fit.se], expected, atol=1e-5 if bar == "1" else 2e-3)
+    with pytest.raises(oj.ModelError, match="imputations"):
+        fit.random_effects()

@@ -234,3 +234,16 @@ def test_scorers():
     assert scorer("neg_log_score", names)(other, X, y) == pytest.approx(-loss)
     with pytest.raises(oj.DataError, match="no order"):
         scorer("concordance")(other, X, y)
+
+
+@pytest.mark.slow
+def test_random_effects_are_averaged_over():
+    own, new = data().assign(y=lambda d: np.clip(d["y"] + d["site"] % 3 - 1, 0, 3)), data(500, 1)
+    fit = oj.fit("y ~ a + t + (1 | site)", own)
+    assert_allclose(fit.metrics()[SCORES], by_definition(fit, own), rtol=1e-6)
+    assert_allclose(
+        fit.metrics(new.drop(columns="site"))[SCORES], by_definition(fit, new), rtol=1e-6
+    )
+    for call in (oj.validate, oj.cross_validate):
+        with pytest.raises(oj.ModelError, match="random effects"):
+            call(fit)
