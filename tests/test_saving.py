@@ -65,6 +65,7 @@ SLOW = {
     "smooth": plain(oj.Cumulative("y ~ a", nominal="t"), penalty=oj.Smooth(3, "trend")),
     "firth": plain("y ~ a + top", penalty=oj.Firth()),
     "random slope": plain("u ~ a + t + (1 + center(b) | site)"),
+    "random slope, far": plain("u ~ a + t + (1 + I(b + 20) | site)"),
     "random, two outcomes": plain(oj.GlobalOdds("u ~ a + (1 | site)", "z ~ a", "t")),
     "random, imputed": lambda: imputed("u ~ a + t + (1 | site)"),
     "no terms": plain("y ~ 1"),
@@ -103,11 +104,11 @@ def keys(document):
     return list(map(keys, document)) if isinstance(document, list) else None
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [*QUICK, pytest.param("random slope", marks=pytest.mark.slow)])
 def test_files_of_version_1(name, tmp_path):
     """These files must never be written again: they are what users have."""
     path = CASES / "saved" / f"1-{name.replace(' ', '-')}.json"
-    loaded, fit = oj.load(path), quietly(QUICK[name])
+    loaded, fit = oj.load(path), quietly((QUICK | SLOW)[name])
     for ours, theirs in zip(answers(loaded), answers(fit), strict=True):
         assert_frame_equal(ours, theirs, rtol=1e-4, atol=1e-6)
     if model_file.VERSION == 1:  # Any other layout needs another version.

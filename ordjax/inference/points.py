@@ -54,7 +54,7 @@ def points(
         raise ModelError("This fit has no rows of its own. Give the data to predict for.")
     frame = design.frame if design is not None and data is None else Frame(data)
     code: Callable[..., list[np.ndarray]] = fit.code
-    if part is not None and (len(layout.parts) > 1 or not scale):
+    if part is not None and (len(layout.parts) > 1 or not scale) and not layout.factors:
         equations = [each for each in equations_of(layout) if each.part == layout.parts[part]]
         equations = equations if scale else equations[:1]
         names = [name for equation in equations for name in equation.variables()]
