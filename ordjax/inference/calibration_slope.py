@@ -51,7 +51,7 @@ def slopes_by_cut(
 
 
 def _last(link: str, batch: Batch, start: np.ndarray | None) -> np.ndarray:
-    """The last column's slope. It is NaN where the predictor is constant, or separates the outcomes."""
+    """The last column's slope, or NaN where it is constant or separates the outcomes."""
     likelihood, _ = CumulativeFamily(int(batch.y.max()) + 1, link=link).bind(len(batch.x))
     job = Job(likelihood, Settings(), len(batch), batch.y.shape[1])
     fits = job.solve(batch, start=start, local=True)
