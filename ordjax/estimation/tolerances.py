@@ -23,7 +23,7 @@ WEAK_ASSOCIATION = 3
 """The standard error of a log odds ratio from which it can have a rival maximum."""
 OUTLYING, EXTREME = 6, 1e5
 """Distances of a row from the median, in typical deviations. An extreme row hides the others."""
-FEWEST_STARTS, MOST_STARTS, START_BUDGET = 4, 20, 400
+FEWEST_STARTS, MOST_STARTS, START_BUDGET = 4, 48, 400
 """The number of starts is the budget over the observations per parameter, within these limits."""
 STRETCHES = (0, 3, 0.25)
 """The multiples of the plain fit's location from which the starts move away, in turn."""
