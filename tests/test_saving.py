@@ -163,9 +163,9 @@ def test_other_terms_are_refused_at_saving(term, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def edited(folder, change):
+def edited(folder, change, name="trend"):
     """A copy of a good file, changed, with a checksum to match."""
-    document = json.loads((CASES / "saved" / "1-trend.json").read_text())
+    document = json.loads((CASES / "saved" / f"1-{name}.json").read_text())
     content = {key: document[key] for key in ("model", "fit")}
     change(content)
     model_file.write(content, folder / "edited.json")
@@ -193,6 +193,29 @@ def test_other_terms_are_refused_at_loading(term, field, text, tmp_path, monkeyp
     path = edited(tmp_path, lambda content: content["model"]["margins"][0].update({field: text}))
     with pytest.raises(oj.DataError, match=r"cannot have the term|takes no base"):
         oj.load(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("field", ["formula", "trend", "scale", "scores"])
+def test_what_precedes_a_second_tilde_is_not_run(field, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = "center(open('mark', 'w').close()) ~ a"
+    value = {"formula": f"y ~ {text}", "scores": {text: [0, 1, 2]}}.get(field, text)
+    path = edited(tmp_path, lambda content: content["model"]["margins"][0].update({field: value}))
+    with pytest.raises(oj.DataError, match="Cannot read the terms"):
+        oj.load(path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_the_calls_that_name_a_transforms_state_are_checked_too(tmp_path, monkeypatch):
+    """anova evaluates their arguments."""
+    monkeypatch.chdir(tmp_path)
+    state = {"bs(open('mark', 'w').close() or `a`)": {"knots": [0, 1], "lower": 0, "upper": 1}}
+    path = edited(
+        tmp_path, lambda c: c["model"]["codings"][0]["transforms"].update(state), "splines"
+    )
+    with pytest.raises(oj.DataError, match="cannot have the term"):
+        oj.load(path).anova()
     assert list(tmp_path.iterdir()) == [path]
 
 

@@ -29,15 +29,20 @@ _CONSTANTS = {"np.e", "np.inf", "np.pi", *_CONTRASTS}
 
 def check_allowed(sides: Iterable[Side], columns: Collection[str]) -> None:
     """Refuse any term that is more than columns, constants, operators and the `FUNCTIONS`."""
+    factors = (factor for side in sides for factor in side.factors)
+    check_expressions(
+        [f.expr for f in factors if f.eval_method is Factor.EvalMethod.PYTHON], columns
+    )
+
+
+def check_expressions(expressions: Iterable[str], columns: Collection[str]) -> None:
     known = {*_CONSTANTS, *map(alias, columns)}
-    for factor in (factor for side in sides for factor in side.factors):
-        if factor.eval_method is not Factor.EvalMethod.PYTHON:
-            continue
+    for expression in expressions:
         # This is the very text that would be evaluated.
-        tree = ast.parse(with_aliases(factor.expr, columns), mode="eval")
+        tree = ast.parse(with_aliases(expression, columns), mode="eval")
         if (fault := _fault(tree.body, known)) is not None:
             raise ModelError(
-                f"A saved model cannot have the term {factor.expr!r}, because of "
+                f"A saved model cannot have the term {expression!r}, because of "
                 f"{unaliased(ast.unparse(fault))}. Its terms may use only columns, operators and "
                 "the transforms that the manual lists under Saved models, so that opening a file "
                 "runs no code. Compute that term as a column, and fit again."

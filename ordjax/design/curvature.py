@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from formulaic.parser.types import Term
 
-from ordjax.design.expressions import columns_read, unaliased
+from ordjax.design.expressions import columns_read
 from ordjax.design.formulas import label
 from ordjax.design.frames import Column, Labels, Numbers
 from ordjax.design.materialiser import evaluate
@@ -98,7 +98,8 @@ def _states(equation: Equation, variable: str) -> list[tuple[str, dict[str, Any]
     for call, state in spec.transform_state.items() if spec else ():
         match ast.parse(call, mode="eval").body:
             case ast.Call(args=[first, *_]):
-                if columns_read(argument := unaliased(ast.unparse(first), "`")) == (variable,):
+                # It keeps its aliases, so that a column's name is never read as Python.
+                if columns_read(argument := ast.unparse(first)) == (variable,):
                     states.append((argument, state))
     return states
 

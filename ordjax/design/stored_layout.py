@@ -9,7 +9,7 @@ import pandas as pd
 from formulaic.parser.types import Factor
 
 from ordjax.design import formulas, names
-from ordjax.design.allowed import check_allowed
+from ordjax.design.allowed import check_allowed, check_expressions
 from ordjax.design.coding import Coding, _split, code
 from ordjax.design.expressions import unaliased, with_aliases
 from ordjax.design.frames import Column, Labels, Numbers
@@ -136,6 +136,7 @@ def _learnt(coding: Coding) -> Json:
 
 def _coding(side: formulas.Side, learnt: Json, covariates: dict[str, Column]) -> Coding:
     """Coding no rows, with what was learnt, leaves formulaic to work out the rest."""
+    check_expressions(learnt["transforms"], covariates)  # anova evaluates these calls' arguments.
     spec = _spec(_split(side)[1]).update(
         transform_state={
             with_aliases(call, covariates): _state(state)

@@ -7,6 +7,7 @@ from typing import Any
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
+from formulaic.parser.utils import merge_operator_tokens
 
 from ordjax.design import limits
 from ordjax.design.expressions import alias, aliased, check_arithmetic, check_functions, unaliased
@@ -16,8 +17,11 @@ from ordjax.errors import ModelError
 def parse_terms(text: str, columns: Sequence[str] = ()) -> tuple[list[Term], bool]:
     """The terms in the order written, and whether the intercept is kept. "." is the `columns`."""
     check_functions(text)
-    parser = _Parser(_Operators(), feature_flags=_Parser.FeatureFlags.NONE)
-    context = {"__formulaic_variables_available__": [alias(name) for name in columns]}
+    parser = _Parser(_Operators(), include_intercept=False, feature_flags=_Parser.FeatureFlags.NONE)
+    context = {
+        "__formulaic_variables_available__": [alias(name) for name in columns],
+        "__formulaic_variables_used_lhs__": [],
+    }
     try:
         parsed = parser.get_terms(aliased(text), context=context).root
     except (FormulaicError, SyntaxError) as error:
@@ -53,7 +57,11 @@ def _restored(factor: Factor) -> Factor:
 
 
 class _Parser(DefaultFormulaParser):
-    """Gives a column one alias, whether it is written bare, in backticks or as "."."""
+    """Gives a column one alias, whether it is written bare, in backticks or as ".".
+
+    It also adds the intercept. In doing that, formulaic would run any calls on the left of a ~,
+    and parsing must run nothing: a saved model's terms are checked only afterwards.
+    """
 
     def get_tokens_from_formula(
         self, formula: str, *, context: MutableMapping[str, Any]
@@ -62,7 +70,8 @@ class _Parser(DefaultFormulaParser):
         for token in tokens:
             if token.kind is Token.Kind.NAME:
                 token.token = alias(unaliased(token.token))
-        return tokens
+        one, plus = Token("1", kind=Token.Kind.VALUE), Token("+", kind=Token.Kind.OPERATOR)
+        return list(merge_operator_tokens([one, plus, *tokens], {"+", "-"})) if tokens else [one]
 
 
 class _Operators(DefaultOperatorResolver):
