@@ -89,10 +89,9 @@ class Frame:
         elif _is_polars(data) and hasattr(data, "lazy"):
             data = data.lazy().collect()
         elif isinstance(data, pd.DataFrame):
-            # From pandas 3, copy-on-write shields a shallow copy from the caller's edits.
-            data = data.copy(deep=keep and pd.__version__.startswith("2."))
-            # Plain labels are quick to look up.
-            data.columns = pd.Index(data.columns.tolist(), object, tupleize_cols=False)
+            # Copy-on-write shields this from the caller's edits. Plain labels are quick to look up.
+            labels = pd.Index(data.columns.tolist(), object, tupleize_cols=False)
+            data = data.set_axis(labels, axis=1)
         else:
             library = type(data).__module__.partition(".")[0].replace("builtins", "Python")
             raise DataError(
