@@ -182,6 +182,9 @@ class Estimates:
         """The same in every way, but for a small step in the parameters."""
         params = self.working.params + self.working.from_user_units(step[:, None])[:, 0]
         working = self.working._replace(params=params)
+        if effects := self.likelihood.effects:
+            point = effects.from_reported(self._finite_values + step)
+            working = Working.at(self.likelihood, working.coordinates, point)
         return replace(self, values=self.values + step, working=working)
 
     def combination(self, weights: np.ndarray, positions: np.ndarray | None = None) -> Quantity:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 
 from ordjax.core import variates
 from ordjax.core.arrays import AnyArray, namespace, take, tally
+from ordjax.core.effects import Effects
 from ordjax.fitting.jobs import Changes, Pad
 
 
@@ -41,13 +43,18 @@ class Cells(NamedTuple):
     floor: AnyArray
     """(outcomes, rows): the code of a missing outcome where it stays missing, and else zero."""
 
+    @property
+    def size(self) -> int:
+        """The uniform numbers that a data set takes."""
+        return self.edges.shape[1]
+
     def at(self, uniform: AnyArray) -> Any:
         """From numbers (data sets, rows) to codes (data sets, outcomes, rows)."""
         codes = take(self.codes, variates.categorical(uniform, self.edges)).swapaxes(0, 1)
         return namespace(codes).maximum(codes, self.floor)
 
     def draw(self, streams: AnyArray) -> Changes:
-        return Changes(y=self.at(variates.uniform(streams, self.edges.shape[1])))
+        return Changes(y=self.at(variates.uniform(streams, self.size)))
 
     def padded(self, pad: Pad) -> Self:
         return self._replace(edges=pad(self.edges), floor=pad(self.floor))
@@ -64,3 +71,45 @@ class ManyLevels(NamedTuple):
 
     def padded(self, pad: Pad) -> Self:
         return self
+
+
+class InGroups(NamedTuple):
+    """New random effects for every group, and then a cell for each row. It draws in NumPy."""
+
+    effects: Effects
+    x: np.ndarray
+    given: Callable[[np.ndarray], "Sampler"]
+    """From the x of a fixed model."""
+    places: np.ndarray
+    """(effects, rows): where each row's lie among a data set's uniform numbers."""
+    floor: Any = 0
+    """As in `Cells`."""
+
+    @classmethod
+    def of(cls, effects: Effects, x: np.ndarray, given: Callable[[np.ndarray], "Sampler"]) -> Self:
+        first, places = x.shape[1], []
+        for factor in effects.factors:
+            groups, codes = np.unique(x[effects.groups[factor]], return_inverse=True)
+            places.append(first + codes)
+            first += len(groups)
+        return cls(effects, x, given, np.array(places))
+
+    @property
+    def size(self) -> int:
+        return int(self.places.max()) + 1
+
+    def at(self, uniform: np.ndarray) -> np.ndarray:
+        def one(numbers: np.ndarray) -> np.ndarray:
+            z = scipy.special.ndtri(numbers)[self.places]
+            return self.given(self.effects.given(self.x, z)).at(numbers[None, : z.shape[1]])[0]
+
+        return np.maximum([one(numbers) for numbers in uniform], self.floor)
+
+    def draw(self, streams: AnyArray) -> Changes:
+        return Changes(y=self.at(variates.uniform(streams, self.size)))
+
+    def padded(self, pad: Pad) -> Self:
+        return self
+
+
+Sampler = Cells | ManyLevels | InGroups

@@ -5,6 +5,7 @@ An x is a list of the likelihood's columns, or an array (columns, rows), in the 
 
 import math
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import partial
 from itertools import product
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 
 from ordjax.backend import elementwise
 from ordjax.backend.rowwise import in_blocks, map_rows, row_slack
-from ordjax.core.likelihood import Likelihood, every_cell
+from ordjax.core.likelihood import BANDED_FROM, Likelihood, every_cell
 from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
 from ordjax.errors import ModelError
@@ -22,7 +23,7 @@ from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells, Events
 from ordjax.fitting.interpolation import nodes_for
-from ordjax.fitting.mixing import mixing_of
+from ordjax.fitting.mixing import Mixing, mixing_of
 from ordjax.fitting.quantity import Estimated, Gap, Matrix, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 
@@ -40,7 +41,7 @@ class Response:
         self.likelihood, coordinates, self._params = estimates.working
         self._covariance, self.rows = estimates.covariance, rows
         self._x = coordinates.apply(stacked(x, rows))
-        self._mixing = mixing_of(estimates, self._x, effects)
+        self._mixing, self._fixed = mixing_of(estimates, self._x, effects), Mixing(estimates)
 
     def raw_probabilities(self) -> np.ndarray:
         """(rows, cells), negative ones included."""
@@ -200,15 +201,21 @@ class Response:
         self._require_valid()
         return self.raw_probabilities().clip(0)
 
-    def sampler(self) -> outcome_draws.Cells | outcome_draws.ManyLevels:
-        """What draws outcomes at these rows."""
+    def sampler(self) -> outcome_draws.Sampler:
+        """What draws outcomes at these rows, with new effects for the groups that x holds."""
         likelihood = self.likelihood
-        assert self._mixing.nodes == 1, "The rows of a group share their effects."
-        if likelihood.band:
+        if likelihood.effects and self._mixing.nodes > 1:
+            return outcome_draws.InGroups.of(likelihood.effects, self._x, self._sampler_given)
+        if len(likelihood.levels) == 1 and likelihood.levels[0] >= BANDED_FROM:
             self._require_valid()
             return outcome_draws.ManyLevels(self._levels_at, self.rows)
         edges, codes = self.valid_probabilities().T.cumsum(0)[:-1], every_cell(likelihood.levels)
         return outcome_draws.Cells(edges, codes, np.zeros((len(codes), self.rows), np.int32))
+
+    def _sampler_given(self, x: np.ndarray) -> outcome_draws.Sampler:
+        given = copy(self)
+        given._x, given._mixing = x, self._fixed
+        return given.sampler()
 
     def _levels_at(self, uniform: np.ndarray) -> np.ndarray:
         latent = LINKS[self.likelihood.margins[0].link].quantile(1 - uniform, np)

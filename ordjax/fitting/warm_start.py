@@ -53,7 +53,7 @@ def warm_start(fit: Fitted, rows: np.ndarray, count: int) -> dict[str, Any]:
     likelihood, _, point = fit.working
     size = likelihood.size
     ordinary = fit.status == "converged" and fit.settings.penalty is None
-    ordinary &= not (likelihood.band or likelihood.can_have_several_maxima)
+    ordinary &= not (likelihood.band or likelihood.effects or likelihood.can_have_several_maxima)
     if not ordinary or count < 8 * size or len(rows) * size**2 > 5e7:
         return fit.near
     x, y, kept = fit.working_x(), fit.design.y, np.flatnonzero(fit.kept)

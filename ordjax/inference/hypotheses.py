@@ -7,7 +7,7 @@ import scipy
 
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Maximum
-from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Job, Replicates, Solution
+from ordjax.fitting.jobs import BOUNDARY, CONVERGED, NOT_CONVERGED, Batch, Job, Replicates, Solution
 from ordjax.fitting.quantity import Gap, Quantity
 
 TESTS = ("wald", "score", "lr")
@@ -111,7 +111,10 @@ def restricted_test(
     if test == "lr":
         statistic = likelihood_ratio(full, restricted)
     else:
-        statistic = job.score_statistics(batch, np.nan_to_num(restricted.params), dropped)
-        statistic = np.where(restricted.status == CONVERGED, statistic, np.nan)
+        statistic = job.score_statistics(batch, np.nan_to_num(restricted.point), dropped)
+        # The gradient is zero on the boundary of random effects too.
+        singular = (restricted.status == BOUNDARY) & ~restricted.constrained
+        singular &= job.likelihood.effects is not None
+        statistic = np.where((restricted.status == CONVERGED) | singular, statistic, np.nan)
     df = np.broadcast_to(degrees_of_freedom(full, tested), statistic.shape)
     return ChiSquare(statistic, df), restricted

@@ -63,6 +63,19 @@ class Sums(NamedTuple):
     hessian: Any = None
 
 
+class Nodes(NamedTuple):
+    """A block's posterior."""
+
+    inner: np.ndarray
+    """(groups, outer nodes, inner nodes): the weights, given the outer effect."""
+    outer: np.ndarray
+    """(units, outer nodes)."""
+    factors: np.ndarray
+    """(groups, 1 + effects, nodes): a one, then z."""
+    gradients: np.ndarray
+    """(parameters, groups, nodes): of each group's log-likelihood given the effects."""
+
+
 class Quadrature:
     """It remembers the last modes, from which it finds the next."""
 
@@ -103,16 +116,26 @@ class Quadrature:
         affine[:, 1:, 0] += root[..., 0] * self._lag[pattern.unit, None]
         return _Placed(at, affine, mode.curvature.log_volume)
 
-    def _integrate(self, placed: _Placed, count: int, derivatives: bool) -> Sums:
+    def blocks(self, params: np.ndarray, count: int) -> Iterator["Block"]:
+        """The units, some at a time, under a rule of `count` nodes per effect."""
+        placed = self._place(params)
+        assert placed is not None
+        return (block() for block in self._blocks(placed, count))
+
+    def _blocks(self, placed: _Placed, count: int) -> list[Callable[[], "Block"]]:
         pattern = self.pattern
         rule = _rule(count, len(self.rows.index), pattern.outer)
         ends = pattern.starts[pattern.firsts]
         cuts = np.flatnonzero(np.diff(ends[:-1] * rule.nodes.shape[1] // _AT_ONCE, prepend=-1))
-        blocks = [slice(*each) for each in pairwise([*cuts, len(ends) - 1])]
+        spans = (slice(*each) for each in pairwise([*cuts, len(ends) - 1]))
+        return [partial(Block, self.rows, pattern, placed, rule, units) for units in spans]
 
-        def of_block(units: slice) -> Sums:
+    def _integrate(self, placed: _Placed, count: int, derivatives: bool) -> Sums:
+        pattern, blocks = self.pattern, self._blocks(placed, count)
+
+        def of_block(block: Callable[[], Block]) -> Sums:
             with np.errstate(all="ignore"):
-                return _Block(self.rows, pattern, placed, rule, units).sums(derivatives)
+                return block().sums(derivatives)[0]
 
         values, lags, scores, hessian = [], [], [], 0
         for sums in resources.spread(of_block, blocks):
@@ -127,7 +150,7 @@ class Quadrature:
         return total._replace(scores=np.concatenate(scores), hessian=hessian)
 
 
-class _Block:
+class Block:
     """Some whole units. Arrays are (groups, outer nodes, inner nodes), or flat in the nodes."""
 
     def __init__(
@@ -145,8 +168,8 @@ class _Block:
         spans = [slice(start, min(start + step, last)) for start in range(first, last, step)]
         self.pieces = [(span, pattern.group[span] - groups.start) for span in spans]
 
-    def sums(self, derivatives: bool) -> Sums:
-        kept = [*self._jets()] if derivatives and len(self.pieces) == 1 else None
+    def sums(self, derivatives: bool) -> tuple[Sums, Nodes | None]:
+        kept = [*self.jets()] if derivatives and len(self.pieces) == 1 else None
         by_row = (jet.value for jet in kept) if kept else self._each(elementwise.log_value)
         loglik = sum(
             summed(group, self.rows.weights[span], self.shape[0]) @ values
@@ -158,17 +181,17 @@ class _Block:
         squares = factors[:, 1:] ** 2
         loglik = (loglik - squares[:, self.outer :].sum(1) / 2).reshape(self.shape)
         by_group, inner = _normalised(loglik + self.rule.inner)
-        by_unit = self._by_unit(by_group + self.log_volume[:, None]) + self.rule.outer
+        by_unit = self.by_unit(by_group + self.log_volume[:, None]) + self.rule.outer
         if self.outer:
             by_unit += np.log(self.affine[self.firsts, 1, 1, None])
             by_unit -= squares[self.firsts, 0, :: self.shape[2]] / 2
         values, outer = _normalised(by_unit)
         sums = Sums(values, outer @ self.rule.nodes[1, :: self.shape[2]])
         if not derivatives:
-            return sums
+            return sums, None
         posterior = (inner * outer[self.unit, :, None]).reshape(self.shape[0], -1)
         gradients, hessian = 0, 0
-        for (span, group), jet in zip(self.pieces, kept or self._jets(), strict=True):
+        for (span, group), jet in zip(self.pieces, kept or self.jets(), strict=True):
             jacobians = [jacobian[span] for jacobian in self.rows.jacobians]
             gradients += self._gradients(span, group, jacobians, jet.first)
             hessian += self._mean_hessian(span, group, jacobians, jet, posterior)
@@ -177,10 +200,11 @@ class _Block:
             gradients[param] *= factors[:, self.rows.multiplier[param]]
         # Given the outer effect, the groups are independent. Then that effect varies too.
         means, within = _spread(gradients.reshape(-1, *self.shape), inner, posterior)
-        scores, between = _spread(self._by_unit(means, 1), outer, outer)
-        return sums._replace(scores=scores.T, hessian=hessian + within + between)
+        scores, between = _spread(self.by_unit(means, 1), outer, outer)
+        sums = sums._replace(scores=scores.T, hessian=hessian + within + between)
+        return sums, Nodes(inner, outer, factors, gradients)
 
-    def _by_unit(self, by_group: np.ndarray, axis: int = 0) -> np.ndarray:
+    def by_unit(self, by_group: np.ndarray, axis: int = 0) -> np.ndarray:
         return np.add.reduceat(by_group, self.firsts, axis) if self.outer else by_group
 
     def _each(self, function: Callable[..., Any]) -> Iterator[Any]:
@@ -189,7 +213,7 @@ class _Block:
             rates = np.einsum("man,nab->mnb", self.at.loadings[..., span], self.affine[group, 1:])
             yield function(*self.rows.moved(self.at, rates @ self.rule.nodes, span))
 
-    def _jets(self) -> Iterator[elementwise.StackedJet]:
+    def jets(self) -> Iterator[elementwise.StackedJet]:
         return self._each(elementwise.log_probability)
 
     def _gradients(
