@@ -29,7 +29,7 @@ class UndefinedRowsError(DataError):
 
     def __str__(self) -> str:
         term = self.args[0]
-        cause = "as the logarithm of zero or of a negative number is. Change the transform"
+        cause = "as a division by zero or the logarithm of zero or less is. Change the transform"
         if re.search(r"\b(bs|cr|cs|cc)\(", term):
             cause = 'as a spline is outside its range. Give it extrapolation="extend" or "clip"'
         return (

@@ -36,6 +36,8 @@ def write(content: Json, path: PathLike) -> None:
     text, target = json.dumps(document, allow_nan=False), Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save the model in.")
+    if target.is_dir():
+        raise IsADirectoryError(f"{str(target)!r} is a folder. Name a file, such as model.json.")
     draft = target.with_name(f".ordjax-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="utf-8") as file:
@@ -55,7 +57,7 @@ def read(path: PathLike) -> tuple[Json, dict[str, Any]]:
     try:
         content = _content(json.loads(text))
         return content, restored_estimates(content["fit"], restored_layout(content["model"]))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
         reason = f"It is damaged, or is not JSON: {error}."
     except KeyError as error:
         reason = f"It is damaged, and lacks {error}."

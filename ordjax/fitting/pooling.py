@@ -35,7 +35,8 @@ def _check_levels(stack: Design, edges: np.ndarray) -> None:
             if absent.any():
                 raise DataError(
                     f"Frame {number} lacks levels of {outcome.name!r} that other frames have, so "
-                    f"they cannot be pooled: {listed(outcome.levels[absent])}. {_REMEDY}"
+                    f"they cannot be pooled: {listed(outcome.levels[absent])}. {_REMEDY} Or "
+                    "leave the outcome missing in the completed frames."
                 )
 
 

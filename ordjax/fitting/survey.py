@@ -98,7 +98,9 @@ class Survey:
             weights = np.where(inside == 1, weights, 0)
             unknown = np.isnan(inside).sum()
             notes.append(
-                f"The domain {domain!r} has {(inside == 1).sum():,} of {len(frame):,} rows"
+                "The domain"
+                + f" {domain!r}" * (domain in frame)
+                + f" has {(inside == 1).sum():,} of {len(frame):,} rows"
                 + f", and is missing in {unknown:,}" * bool(unknown)
                 + ". The others get zero weight, and still count in the design."
             )

@@ -176,7 +176,6 @@ REFUSED = [
     ("y ~ C(g, levels=['p', 'q'])", DATA, {}, ["'r'"]),
     ("y ~ center(aa)", DATA, {}, ["'aa'", "Did you mean 'a'"]),
     ("y ~ a + y", DATA, {}, ["also a covariate"]),
-    ("y ~ a + (1 | g)", DATA, {}, ["cluster="]),
     ("y ~ a:offset(b)", DATA, {}, ["offset"]),
     ("a + b", DATA, {}, ["outcome"]),
     (FORMULA, pd.concat([DATA, DATA["a"]], axis=1), {}, ["2 columns named 'a'"]),

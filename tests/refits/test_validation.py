@@ -223,7 +223,7 @@ def test_held_out_predictions_are_those_of_fits_to_the_other_rows(model):
 
 def test_scorers():
     names, rows = ["none", "mild", "bad", "awful"], data()
-    X, y, split = rows[["a", "b", "t"]], np.take(names, rows["y"]), [(range(200), range(200, 300))]
+    X, y, split = rows[["a", "b", "t"]], np.take(names, rows["y"]), [np.split(np.arange(300), [200])]
     scoring = ["concordance", "somers_d", "neg_rps", "neg_log_score", "calibration_slope"]
     model = make_pipeline(StandardScaler(), OrdinalClassifier(levels=names))
     found = cross_validate(model, X, y, cv=split, scoring={name: scorer(name) for name in scoring})
