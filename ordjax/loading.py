@@ -29,6 +29,7 @@ class Saved(Fit):
         self.require_resampling(purpose)
 
     code = Estimates.code
+    posterior = Estimates.posterior
 
     def save(self, path: model_file.PathLike) -> None:
         model_file.write(self._content, path)

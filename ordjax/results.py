@@ -70,6 +70,7 @@ class Fit(Fitted):
     binary_fits = binary_fits.binary_fits
     goodness_of_fit = goodness.goodness_of_fit
     residuals = residuals.residuals
+    icc = random_effects.icc
     random_effects = random_effects.random_effects
     leave_one_out = influence.leave_one_out
     influence = influence.influence
@@ -88,6 +89,7 @@ class Fit(Fitted):
         outcome: str | None = None,
         weights: Any = None,
         predictions: Any = None,
+        effects: str = "average",
     ) -> pd.Series:
         """How well the model predicts the outcome in `data`, by default in the fit's own rows.
 
@@ -96,6 +98,7 @@ class Fit(Fitted):
             outcome: For two outcomes, the one to score.
             weights: For `data`, a column's name or a weight per row.
             predictions: Other probabilities to score, laid out as `predict`'s.
+            effects: For random effects, as in `predict`. "groups" flatters the fit's own rows.
 
         Returns:
             "concordance", the share of pairs with different outcomes that the mean orders rightly;
@@ -105,7 +108,7 @@ class Fit(Fitted):
         """
         from ordjax.inference.metrics import metrics
 
-        return metrics(self, data, outcome, weights, predictions)
+        return metrics(self, data, outcome, weights, predictions, effects)
 
     def __repr__(self) -> str:
         return str(self.summary())

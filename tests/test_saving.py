@@ -80,7 +80,8 @@ MODELS = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)
 
 def answers(fit):
     new, outcome = data()[5:9], fit.layout.outcomes[0].name
-    tables = [fit.tidy(), fit.cov, fit.confint(), fit.predict(new), fit.contrast(fit.index[-1])]
+    last = fit.tidy().query("role != 'effect'").index[-1]
+    tables = [fit.tidy(), fit.cov, fit.confint(), fit.predict(new), fit.contrast(last)]
     tables += [fit.mean(new, outcome=outcome), fit.probabilities(new), fit.test_terms()]
     return [*tables, fit.quantiles(new, outcome=outcome), fit.anova()]
 

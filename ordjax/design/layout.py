@@ -94,6 +94,12 @@ class Layout:
         return self.likelihood.band
 
     @property
+    def intercepts_hidden(self) -> int:
+        """`folded`, but also with random effects, for results that do not list each intercept."""
+        hidden = self.many_levels and self.likelihood.effects
+        return self.likelihood.levels[0] - 1 if hidden else self.folded
+
+    @property
     def parts(self) -> list[str]:
         """The outcomes' names, and "association" if there is one."""
         names = [outcome.name for outcome in self.outcomes]

@@ -83,6 +83,19 @@ class Equation:
         return columns
 
 
+def bars_of(layout: Layout, part: int) -> list[Equation]:
+    """The slopes of one outcome's random effects."""
+    name, location = layout.parts[part], layout.likelihood.margins[part].location
+    codings = (c for c in layout.codings if c.side.bar and c.side.bar.part == part)
+    return [Equation(layout, name, False, coding, location) for coding in codings]
+
+
+def equations_with_bars(layout: Layout, part: int) -> list[Equation]:
+    """All that one part depends on, starting with its location."""
+    own = [each for each in equations_of(layout) if each.part == layout.parts[part]]
+    return own + (bars_of(layout, part) if part < len(layout.outcomes) else [])
+
+
 def equations_of(layout: Layout) -> list[Equation]:
     """In the order of their parameters."""
     likelihood, every = layout.likelihood, []

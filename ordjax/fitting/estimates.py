@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.core.coordinates import Coordinates
+from ordjax.core.effects import Effects
 from ordjax.core.likelihood import Likelihood
 from ordjax.design import names
 from ordjax.design.frames import Column
@@ -51,6 +52,15 @@ class Working(NamedTuple):
     def adopt(self, covariance: Covariance) -> Covariance:
         """The inverse of `export`."""
         return covariance.mapped(self.from_user_units, self.in_user_units)
+
+
+def in_terms_of_root(effects: Effects, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Undo `Effects.reported` for directions (size, count), as far as a boundary allows."""
+    own = list(effects.params)
+    jacobian = effects.reported(point, np.eye(len(point))[:, own])[1][own]
+    jacobian, directions = np.nan_to_num(jacobian, posinf=0, neginf=0), directions.copy()
+    directions[own] = np.linalg.lstsq(jacobian, directions[own])[0]
+    return directions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -169,6 +179,11 @@ class Estimates:
             'effects="average" or "zero", or the original fit.'
         )
 
+    def require_no_effects(self, purpose: str, instead: str) -> None:
+        """Refuse what takes the rows for independent, given their covariates."""
+        if self.likelihood.effects:
+            raise ModelError(f"{purpose} would ignore the random effects. {instead}")
+
     def position(self, name: str) -> int:
         if name not in self.index:
             choose("parameter", name, self.index)
@@ -183,7 +198,7 @@ class Estimates:
         params = self.working.params + self.working.from_user_units(step[:, None])[:, 0]
         working = self.working._replace(params=params)
         if effects := self.likelihood.effects:
-            point = effects.from_reported(self._finite_values + step)
+            point = effects.from_reported(self.finite_values + step)
             working = Working.at(self.likelihood, working.coordinates, point)
         return replace(self, values=self.values + step, working=working)
 
@@ -194,15 +209,20 @@ class Estimates:
         gradient = np.zeros((len(weights), self.likelihood.size))
         gradient[:, positions[positions < band]] = stretch * weights[:, positions < band]
         gradient[:, band:] = weights @ others[positions]
-        undefined = (weights[:, self.infinite[positions]] != 0).any(1)
-        value = np.where(undefined, np.nan, weights @ self._finite_values[positions])
-        return Quantity(value, np.where(undefined[:, None], np.nan, gradient))
+        # On the boundary a standard deviation has no error, and its correlations no value.
+        of_effects = self.likelihood.having("effect") & self.kept
+        undefined, on_edge = (
+            (weights[:, (self.infinite | of_effects & np.isnan(each))[positions]] != 0).any(1)
+            for each in (self.values, self.errors)
+        )
+        value = np.where(undefined, np.nan, weights @ self.finite_values[positions])
+        return Quantity(value, np.where((undefined | on_edge)[:, None], np.nan, gradient))
 
     def each_parameter(self) -> Quantity:
         """All the parameters, with gradients that are sparse if there are many levels."""
         size, band, (stretch, others) = self.likelihood.size, self.likelihood.band, self._jacobian
         if not band:
-            return Quantity(self._finite_values, others)
+            return Quantity(self.finite_values, others)
         cuts = np.arange(size)
         gradient = with_intercepts(band, cuts.clip(0, band - 1), stretch * (cuts < band), others)
         return Quantity(self.point, gradient)
@@ -282,7 +302,7 @@ class Estimates:
         return columns[0, 0], columns[:, 1:]
 
     @cached_property
-    def _finite_values(self) -> np.ndarray:
+    def finite_values(self) -> np.ndarray:
         """`point`, but with standard deviations and correlations."""
         effects = self.likelihood.having("effect")
         return np.where(effects, np.nan_to_num(self.values), self.point)

@@ -14,7 +14,8 @@ from ordjax.design.design import Design, stacked
 from ordjax.design.frames import Column
 from ordjax.errors import ModelError
 from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.estimates import Estimates, in_terms_of_root
+from ordjax.fitting.hierarchy import Hierarchy
 from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job, Solution
 from ordjax.fitting.quantity import Matrix, Quantity
 from ordjax.fitting.response import Response
@@ -78,6 +79,10 @@ class Fitted(Estimates):
 
         rows = Rows(self.working_x(), self.design.y, self.design.frequencies())
         return Posterior(self.likelihood, self.working.params, rows)
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self.design)
 
     def group_effects(self) -> dict[str, GroupEffects]:
         """Of each grouping factor."""
@@ -172,12 +177,33 @@ class Fitted(Estimates):
         """From terms (rows, ...) of a weighted sum, S (units, ...) with S'S its variance."""
         return self.sampling.by_unit(self.design.frequencies(), rows)
 
+    def by_group(self, rows: Matrix) -> Matrix:
+        """`by_unit`, for terms that may be alike within the groups of random effects.
+
+        Crossed factors' variances are added, which counts each row's own twice.
+        """
+        if self.sampling.robust or not self.design.groups:
+            return self.by_unit(rows)
+        each = (self.design.groups[name].codes for name in self.hierarchy.outermost)
+        return np.vstack([self.clustered(codes).by_unit(rows) for codes in each])
+
+    def clustered(self, codes: np.ndarray) -> Self:
+        """With these as the units of `by_unit`."""
+        return replace(self, sampling=Sampling.of_clusters(codes))
+
     def sandwich_of(
         self, variant: Likelihood, x: list[np.ndarray], y: np.ndarray, fit: Solution
     ) -> np.ndarray:
         """H, such that H H' is the sandwich of a variant's `detailed` fit to these rows."""
-        scores = self.by_unit(row_scores(variant, None, fit.point, x, y))
-        return fit.cov_factor @ (scores @ fit.cov_factor).T
+        if variant.effects is None:
+            scores, factor = row_scores(variant, None, fit.point, x, y), fit.cov_factor
+        else:
+            from ordjax.fitting.posterior import Posterior
+
+            rows = Rows(stacked(x, self.design.size), y, self.design.frequencies())
+            scores = Posterior(variant, fit.point, rows).row_scores()
+            factor = in_terms_of_root(variant.effects, fit.point, fit.cov_factor)
+        return fit.cov_factor @ (self.by_unit(scores) @ factor).T
 
     # These two are in working coordinates, and so are for this package alone.
 

@@ -23,7 +23,8 @@ def average_of(
         return Average(estimates, events, x, shares)
     if effects == "groups":
         raise ModelError(
-            'An average over the sample takes effects="average" or "zero". For known groups, use '
+            'An average over the sample takes effects="average" or "zero": the modes of its groups '
+            "vary less than their true effects, and would bias it. For known groups, use "
             "probabilities or mean."
         )
     return MixedAverage(estimates, events, stacked(x, len(shares)), shares, effects)
@@ -77,8 +78,9 @@ class MixedAverage:
         if isinstance(self._mixing, Population):
             nodes = self._mixing.each_node(self._working_x, complete)
         total: list[Any] = []
+        centre = self._estimates.working.coordinates.centre[:, None]
         for weight, z in nodes:
-            x = self._effects.given(self._x, z)
+            x = centre + self._effects.given(self._x - centre, z)  # z multiplies working columns.
             arrays = function(Average(self._estimates, self._events, x, self._shares), z)
             total = [
                 sum_ + weight * a

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress, pairwise, starmap
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -16,10 +15,10 @@ from ordjax.design.design import Design
 from ordjax.errors import DataError, ModelError, listed
 from ordjax.estimation.solve import solve
 from ordjax.fitting.covariance import Covariance, square_factor
-from ordjax.fitting.estimates import Estimates, Working
+from ordjax.fitting.estimates import Estimates, Working, in_terms_of_root
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job
-from ordjax.fitting.quantity import Quantity
+from ordjax.fitting.quantity import Matrix, Quantity
 from ordjax.fitting.rubin import Pooling, between
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
@@ -44,16 +43,17 @@ def _fit_each(
     stack: Design, edges: np.ndarray, settings: Settings, samplings: Sequence[Sampling]
 ) -> list[Fitted]:
     """The fit of each run of rows between the `edges`, all in the stack's coding."""
+    if stack.groups:
+        parts = zip(pairwise(edges), samplings, strict=True)
+        return [fit_design(Fitted, _part(stack, *ends), settings, each) for ends, each in parts]
     sizes = np.diff(edges)
     job = Job(stack.layout, settings, len(sizes), int(sizes.mean()), longest=int(sizes.max()))
 
     def fitted(chunk: range) -> list[Fitted]:
         rows = _part(stack, edges[chunk.start], edges[chunk.stop])
-        batch = Batch(rows.x, rows.y, rows.weights, sizes[chunk])
-        solution = None if stack.groups else solve(job.estimator, batch)
+        solution = solve(job.estimator, Batch(rows.x, rows.y, rows.weights, sizes[chunk]))
         each = [(_part(stack, *edges[i : i + 2]), samplings[i]) for i in chunk]
-        # Random effects need their checks. And if only some fits are hard, coordinates differ.
-        if solution is None or solution.standard is None:
+        if solution.standard is None:  # Only some were hard, so they share no coordinates.
             return [fit_design(Fitted, part, settings, sampling) for part, sampling in each]
         return [
             from_solution(Fitted, part, part, settings, sampling, select_shared(solution, i))
@@ -77,21 +77,6 @@ def _part(design: Design, start: int, stop: int) -> Design:
     )
 
 
-def _signs(fit: Estimates) -> np.ndarray:
-    """The factors that make the diagonal of random effects' L positive. Its sign is arbitrary."""
-    signs = np.ones(len(fit.kept))
-    if effects := fit.likelihood.effects:
-        diagonal = effects.root(fit.point).diagonal()[list(effects.normal)]
-        signs[list(effects.params)] = np.where(diagonal < 0, -1, 1)
-    return signs
-
-
-def _carried(fit: Estimates, covariance: Covariance, working: Working) -> Covariance:
-    """A covariance of one fit, in the pooled coordinates."""
-    flip = partial(np.multiply, _signs(fit)[:, None])
-    return working.adopt(fit.working.export(covariance).mapped(flip, flip))
-
-
 def pool(fits: Sequence[Estimates]) -> Estimates:
     """The mean estimate, with the mean covariance plus (1 + 1/m) times that of the estimates."""
     first, count = fits[0], len(fits)
@@ -100,9 +85,14 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
             "Some imputations lack a level or a column that others have, and cannot estimate "
             f"{listed(compress(names.names(first.layout), uneven))}. {_REMEDY}"
         )
-    points = np.array([_signs(fit) * fit.point for fit in fits])
-    working = Working.at(first.likelihood, first.working.coordinates, points.mean(0))
-    each = [_carried(fit, fit.covariance, working) for fit in fits]
+    # Random effects are pooled as they are reported, since the columns of L have arbitrary signs.
+    points, effects = np.array([fit.finite_values for fit in fits]), first.likelihood.effects
+    point, spread = points.mean(0), between(points).T
+    if effects:
+        point = effects.from_reported(point)
+        spread = in_terms_of_root(effects, point, spread)
+    working = Working.at(first.likelihood, first.working.coordinates, point)
+    each = [_adopted(working, fit, fit.covariance) for fit in fits]
     within = tuple(Covariance(one.factor, one.band, one.meat) for one in each)
     if not first.likelihood.band:
         factors = np.hstack([one.factor for one in each]) / np.sqrt(count)
@@ -117,7 +107,7 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
     complete_df = min(max(nobs - df, 1), *(fit.df_residual for fit in fits))
     status = max((fit.status for fit in fits), key=STATUS_NAMES.index)
     covariance = Covariance(
-        working.from_user_units(between(points).T),
+        working.from_user_units(spread),
         unidentified=together("unidentified"),
         unbounded=together("unbounded"),
         unseen=together("unseen"),
@@ -141,16 +131,22 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
         working=working,
         covariance=covariance,
     )
-    if effects := first.likelihood.effects:  # It is L that is pooled.
-        reported = effects.reported(pooled.point, np.zeros((len(variance), 1)))[0]
-        errors = pooled.assess(pooled.each_parameter()).se
-        pooled = replace(
-            pooled,
-            values=np.where(first.likelihood.having("effect"), reported, pooled.values),
-            errors=np.where(np.isnan(variance), np.nan, errors),
-        )
     known = np.isfinite(variance) & (np.arange(len(variance)) >= first.layout.folded)
     return replace(pooled, df_residual=float(pooled.parameter_df[known].min(initial=complete_df)))
+
+
+def _adopted(working: Working, fit: Estimates, covariance: Covariance) -> Covariance:
+    """One of a fit's covariances, in the pooled parameters."""
+    covariance = fit.working.export(covariance)
+    if effects := fit.likelihood.effects:
+        point, _ = working.coordinates.restore(fit.likelihood, working.params)
+
+        def moved(directions: np.ndarray) -> np.ndarray:
+            reported = np.nan_to_num(effects.reported(fit.point, directions)[1], posinf=0, neginf=0)
+            return in_terms_of_root(effects, point, reported)
+
+        covariance = covariance.mapped(moved, moved)  # Only a band needs the way back.
+    return working.adopt(covariance)
 
 
 class Completed(NamedTuple):
@@ -179,12 +175,14 @@ class PooledRows(Fitted):
             stack = replace(stack, weights=(weights := weights / means.repeat(np.diff(edges))))
         fits = _fit_each(stack, edges, settings, samplings)
         pooled, stack = pool(fits), replace(stack, weights=weights / count)
-        breads = (_carried(fit, fit.bread, pooled.working) for fit in fits)
+        breads = (_adopted(pooled.working, fit, fit.bread) for fit in fits)
         samplings = [fit.sampling for fit in fits]
         completed = tuple(map(Completed, starmap(slice, pairwise(edges)), samplings, breads))
         stated = f"pooled over {count} imputations"
         stated += f" ({samplings[0].description})" if samplings[0].robust else ""
         troubles = Counter(note for fit in fits for note in fit.notes[len(fit.design.notes) :])
+        of_first = [f"In the first imputation: {note}" for note in fits[0].design.notes]
+        stack = replace(stack, notes=stack.notes + of_first)
         notes = [f"In {n} of {count} imputations: {note}" for note, n in troubles.items()]
         return cls(
             **vars(replace(pooled, notes=stack.notes + notes)),
@@ -215,7 +213,23 @@ class PooledRows(Fitted):
 
     @property
     def posterior(self) -> NoReturn:
-        self.require_maximum("Each group's random effect")
+        raise ModelError(
+            "The effects of known groups come from one data set, and this fit pools several "
+            'imputations. Use effects="average" or "zero", or oj.fit of each completed frame.'
+        )
+
+    def row_scores(self) -> Matrix:
+        if not self.likelihood.effects:
+            return super().row_scores()
+        weights = self.imputations * self.design.frequencies()
+        whole = replace(self.design, weights=weights)
+        parts = (_part(whole, one.rows.start, one.rows.stop) for one in self.completed)
+        fields: Any = {name: getattr(self, name) for name in Fitted.__dataclass_fields__}
+        return np.vstack([Fitted(**fields | {"design": part}).row_scores() for part in parts])
+
+    def clustered(self, codes: np.ndarray) -> Self:
+        each = (e._replace(sampling=Sampling.of_clusters(codes[e.rows])) for e in self.completed)
+        return replace(self, completed=tuple(each))
 
     def influence_on(self, quantity: Quantity, rows: Batch | None = None) -> np.ndarray:
         scores, gradients = self.row_scores(), quantity.gradient.T

@@ -29,6 +29,10 @@ class Sampling(NamedTuple):
     stated: str = ""
     """The `description`, for a pooled or saved fit, where the other fields do not tell it."""
 
+    @classmethod
+    def of_clusters(cls, codes: np.ndarray) -> "Sampling":
+        return cls(True, pd.factorize(codes)[0])
+
     @property
     def df_residual(self) -> float:
         """G - 1 for G clusters, whose scores sum to zero, or what a survey's design leaves."""

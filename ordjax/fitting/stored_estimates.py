@@ -14,6 +14,7 @@ from ordjax.errors import ModelError, choose
 from ordjax.fitting.covariance import Covariance, square_factor
 from ordjax.fitting.estimates import Estimates, Working
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.hierarchy import Hierarchy
 from ordjax.fitting.jobs import STATUS_NAMES
 from ordjax.fitting.quantity import Matrix
 from ordjax.fitting.rubin import Pooling
@@ -31,7 +32,8 @@ _MOST_DENSE = 1000
 def stored_estimates(fit: Fitted) -> Json:
     coordinates, columns = fit.working.coordinates, _columns(fit.likelihood)
     effects = fit.likelihood.having("effect")
-    return ({"cholesky": _numbers(fit.point[effects])} if effects.any() else {}) | {
+    random = {"cholesky": _numbers(fit.point[effects]), "groups": fit.hierarchy._asdict()}
+    return (random if effects.any() else {}) | {
         "status": fit.status,
         "notes": fit.notes,
         "nobs": fit.nobs,
@@ -96,7 +98,19 @@ def restored_estimates(stored: Json, layout: Layout) -> dict[str, Any]:
         "settings": Settings(stored["constrain"], penalty),
         "sampling": Sampling(stored["robust"], stated=str(stored["errors"])),
         "constrained": stored["constrained"],
+        "hierarchy": _restored_hierarchy(stored, [bar.name for bar in layout.factors]),
     }
+
+
+def _restored_hierarchy(stored: Json, factors: list[str]) -> Hierarchy:
+    if not factors:
+        return Hierarchy({}, {}, True)
+    counts, within, exact = (stored["groups"][field] for field in Hierarchy._fields)
+    return Hierarchy(
+        {name: int(counts[name]) for name in factors},
+        {name: [other for other in factors if other in within[name]] for name in factors},
+        bool(exact),
+    )
 
 
 def _columns(likelihood: Likelihood) -> np.ndarray:

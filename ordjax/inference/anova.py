@@ -31,7 +31,8 @@ def anova(fit: Estimates) -> pd.DataFrame:
       the model holds proportional, use `check_odds`.
     - "scale": it has no effect on the scale.
 
-    None depends on how the variables are centred or coded.
+    None depends on how the variables are centred or coded. Of a variable with a random slope,
+    they test the mean slope.
     """
     tests = {}
     for part in fit.layout.parts:

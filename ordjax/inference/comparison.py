@@ -11,8 +11,15 @@ import scipy.linalg
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.quantity import Quantity
-from ordjax.inference.hypotheses import TESTS, ChiSquare, likelihood_ratio, wald_of_fit
-from ordjax.inference.nesting import embedding_of
+from ordjax.fitting.variance_profile import with_covariance
+from ordjax.inference.hypotheses import (
+    TESTS,
+    ChiSquare,
+    likelihood_ratio,
+    restricted_test,
+    wald_of_fit,
+)
+from ordjax.inference.nesting import effects_within, embedding_of
 
 
 def labelled(fits: Sequence[Fitted | Mapping[str, Fitted]]) -> dict[str, Fitted]:
@@ -32,6 +39,10 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
 
     The test is "lr" (likelihood ratio), "wald" or "score", and needs nested models; with None,
     any models of the same rows can be compared by AIC and BIC.
+
+    Added random effects need "lr". Its reference is then an equal mixture of chi-squares on df and
+    df - 1: exact for one effect with its correlations, and conservative for several. Where only the
+    larger fit needed the Laplace approximation, the smaller is refitted with it for the test.
     """
     choose("test", test, [*TESTS, None])
     ordered = sorted(labelled(fits).items(), key=lambda item: item[1].df)
@@ -42,15 +53,16 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
     for row, ((name, small), (other, large)) in zip(rows[1:], pairwise(ordered), strict=True):
         _require_same_rows(name, small, other, large)
         if test is not None:
-            embedding = embedding_of(small, large)
-            if embedding is None or large.kept.sum() == small.kept.sum():
+            embedding, effects = embedding_of(small, large), effects_within(small, large)
+            if embedding is None or effects is None or large.kept.sum() == small.kept.sum():
                 raise ModelError(
                     f"{name!r} is not a special case of {other!r} with fewer parameters, so no "
                     "test applies. Pass test=None to compare them by AIC and BIC."
                 )
             df = large.kept.sum() - small.kept.sum()
-            result = _test(test, small, large, *embedding)
-            row |= result._replace(df=df).columns(large.df_residual)
+            result = _test(test, small, large, *embedding, effects)
+            result = result._replace(df=df, on_boundary=len(effects) > effects.shape[1])
+            row |= result.columns(large.df_residual)
     return pd.DataFrame(rows, [name for name, _ in ordered], dtype=float)
 
 
@@ -71,13 +83,25 @@ def _require_same_rows(name: str, small: Fitted, other: str, large: Fitted) -> N
 
 
 def _test(
-    test: str, small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray
+    test: str,
+    small: Fitted,
+    large: Fitted,
+    matrix: np.ndarray,
+    shift: np.ndarray,
+    effects: np.ndarray,
 ) -> ChiSquare:
     """Without its degrees of freedom."""
     if test == "lr":
         for fit in (small, large):
             fit.require_maximum("A likelihood ratio test")
+        if small.likelihood.effects and small.hierarchy.exact != large.hierarchy.exact:
+            return _under_laplace(small, large, shift)
         return ChiSquare(likelihood_ratio(large.maximum, small.maximum), None)
+    if len({fit.likelihood.having("effect")[fit.kept].sum() for fit in (small, large)}) > 1:
+        raise ModelError(
+            'Fits that differ in their random effects need test="lr", without robust errors: a '
+            "variance of zero is a boundary, where Wald and score tests do not hold."
+        )
     if large.layout.many_levels:
         raise ModelError(
             "With this many levels, compare fits by likelihood ratio, or use wald_test on the "
@@ -85,21 +109,39 @@ def _test(
         )
     if test == "score":
         small.require_maximum("A score test")
-        if small.status != "converged":
+        if small.status not in ("converged", "boundary") or small.constrained:
             return ChiSquare(np.nan, None)
-        point = (matrix @ small.point + shift)[None]
-        (statistic,) = large.job().score_statistics(large.batch(), point, ~large.kept[None])
+        point = matrix @ small.point + shift
+        if (inner := small.likelihood.effects) and (outer := large.likelihood.effects):
+            root = effects @ inner.root(small.point)
+            point = with_covariance(outer, point, root @ root.T)
+        (statistic,) = large.job().score_statistics(large.batch(), point[None], ~large.kept[None])
         return ChiSquare(statistic, None)
     return wald_of_nested(small, large, matrix, shift)
+
+
+def _under_laplace(small: Fitted, large: Fitted, shift: np.ndarray) -> ChiSquare:
+    """Its error can be several units of log-likelihood, so both fits must share it."""
+    if shift.any() or not small.index.isin(large.index).all():
+        raise ModelError(
+            "Only the larger fit uses the Laplace approximation, so the smaller must be refitted "
+            "with it. Write the smaller model as the larger one less some terms."
+        )
+    tested = large.kept.copy()
+    tested[large.kept] = ~large.index.isin(small.index)
+    result, _ = restricted_test(large.job(), large.batch(), large.maximum, tested)
+    return ChiSquare(result.statistic[0], None)
 
 
 def wald_of_nested(
     small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray
 ) -> ChiSquare:
     """Wald's test of the small model within the large fit, given their `embedding_of`."""
-    kept = np.flatnonzero(large.kept)
+    kept, given = (
+        np.flatnonzero(fit.kept & ~fit.likelihood.having("effect")) for fit in (large, small)
+    )
     units = np.nan_to_num(large.errors[kept], nan=1)
-    spanned = matrix[kept][:, small.kept] / units[:, None]
+    spanned = matrix[kept][:, given] / units[:, None]
     constraints = scipy.linalg.null_space((spanned / np.linalg.norm(spanned, axis=0)).T).T
     constraints = np.where(abs(constraints) > 1e-9, constraints, 0) / units
     value, gradient = large.combination(constraints, kept)

@@ -14,6 +14,7 @@ from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.quantity import Quantity
 from ordjax.fitting.user_functions import Function, linearise
 from ordjax.inference.hypotheses import wald_of_known
+from ordjax.inference.ranges import ranges
 from ordjax.inference.tables import explain, explained_table
 
 
@@ -43,6 +44,7 @@ def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
         weights = np.atleast_2d(np.asarray(each, float))
         if weights.shape[1:] != kept.shape:
             raise ModelError(f"A contrast needs a weight for each of the {len(kept)} parameters.")
+        _require_interior(fit, weights, np.zeros(len(weights)), kept)
         return fit.combination(weights, kept), pd.RangeIndex(len(weights))
     each = [i for one in each for i in (spelt_out(fit, one) if isinstance(one, str) else [one])]
     weights, values, names = np.zeros((len(each), len(fit.kept))), np.zeros(len(each)), []
@@ -59,8 +61,25 @@ def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
         names.append(
             one if isinstance(one, str) else " ".join(f"{w:+g} {name}" for name, w in one.items())
         )
+    _require_interior(fit, weights, values, np.arange(len(fit.kept)))
     value, gradient = fit.combination(weights)
     return Quantity(value - values, gradient), pd.Index(names)
+
+
+def _require_interior(
+    fit: Estimates, weights: np.ndarray, values: np.ndarray, positions: np.ndarray
+) -> None:
+    """Refuse a hypothesis that holds only on the boundary of the random effects, or past it."""
+    if not fit.likelihood.effects:
+        return
+    low, high = (ends[positions] for ends in ranges(fit))
+    with np.errstate(invalid="ignore"):
+        ends = np.where(weights == 0, 0, [weights * low, weights * high])
+    if ((values <= ends.min(0).sum(1)) | (values >= ends.max(0).sum(1)))[weights.any(1)].any():
+        raise ModelError(
+            "A Wald test does not hold where a standard deviation is 0, or a correlation is 1 or "
+            '-1. Use test_terms("lr") or oj.compare, or confint for an interval.'
+        )
 
 
 @checks_keywords
@@ -93,11 +112,15 @@ def delta(
 
     The function gets the parameters by name, and uses `jax.numpy`. It returns a number, an array
     or a mapping of numbers, as in `lambda p: jnp.exp(p["age"] + p["age[trend]"])`. The p-value
-    tests the value `null`: give 1 for a ratio.
+    tests the value `null`: give 1 for a ratio. For a function of random effects alone, 0 is apt to
+    be a boundary, and is not tested.
     """
     labels, (values,), (gradients,), read = linearise(
-        function, fit.index, fit.point[None, fit.kept], partial(one_parameter, fit)
+        function, fit.index, fit.finite_values[None, fit.kept], partial(one_parameter, fit)
     )
-    linear = fit.combination(gradients, np.flatnonzero(fit.kept)[read])
+    linear = fit.combination(gradients, positions := np.flatnonzero(fit.kept)[read])
+    if fit.likelihood.effects:
+        is_fixed = gradients[:, ~fit.likelihood.having("effect")[positions]].any(1)
+        null = np.where(is_fixed | (np.asarray(null) != 0), null, np.nan)
     quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), linear.gradient)
     return explained_table(fit.assess(quantity, np.inf), fit.df_of(quantity), labels, level, null)

@@ -53,9 +53,9 @@ def column_effects(
     kept: np.ndarray | None = None,
     only: Container[str] | None = None,
 ) -> dict[str, CutEffects]:
-    """For each column of a predictor, or `only` some, among the `kept` parameters."""
+    """For each fixed column of a predictor, or `only` some, among the `kept` parameters."""
     effects: dict[str, CutEffects] = {}
-    for term in (term for term in predictor.terms if term.columns):
+    for term in (term for term in predictor.terms if term.columns and term.role != "effect"):
         weights = term.scores.T if term.variation == "scored" else np.eye(term.width)
         for i, row in enumerate(term.columns or ()):
             if only is not None and layout.sources[row].name not in only:

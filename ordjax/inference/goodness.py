@@ -19,6 +19,7 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     Pearson's and the deviance. Otherwise each outcome gets the ordinal Hosmer-Lemeshow test of
     Fagerland and Hosmer, on `groups` groups of equal weight by mean score.
     """
+    fit.require_no_effects("A goodness-of-fit test", "Use check_odds, or plot.calibration.")
     fit.require_maximum("A goodness-of-fit test")
     fit = fit.compact
     if fit.layout.many_levels:

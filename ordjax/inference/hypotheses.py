@@ -18,6 +18,10 @@ class ChiSquare(NamedTuple):
     df: Any
     own_df_residual: Any = None
     """In place of the fit's, as each test has after imputation."""
+    on_boundary: Any = False
+    """Does a likelihood ratio test put a variance at zero? Its reference is then an equal mixture
+    of df and df - 1: exact for one variance (Stram and Lee 1994), and conservative for more.
+    """
 
     def columns(self, df_residual: Any = np.inf) -> dict[str, Any]:
         """With the p-value. For a finite `df_residual` it is that of F = statistic / df."""
@@ -30,6 +34,10 @@ class ChiSquare(NamedTuple):
             # One degree of freedom, the usual case, has a form that is many times quicker.
             p = np.asarray(scipy.special.erfc(np.sqrt(size / 2)))
             scipy.special.chdtrc(positive, size, out=p, where=df != 1)
+        if np.any(self.on_boundary):
+            fewer = np.where(df > 1, scipy.special.chdtrc(positive - 1, size), 0)
+            # Half of the time, the estimate of a variance that is zero is zero too.
+            p = np.where(self.on_boundary, np.where(size < 1e-6, 1, (p + fewer) / 2), p)
         return {"statistic": self.statistic, "df": df[()], "p": p[()]}
 
 
@@ -93,6 +101,11 @@ def likelihood_ratio(full: Maximum | Solution, restricted: Maximum | Solution) -
     return np.where(reached, np.maximum(2 * (full.loglik - restricted.loglik), 0), np.nan)[()]
 
 
+def is_stationary(fit: Any) -> Any:
+    """Is a `Solution` a maximum with a score of zero? On a variance's boundary, L's is zero."""
+    return (fit.status == CONVERGED) | ((fit.status == BOUNDARY) & ~np.asarray(fit.constrained))
+
+
 def restricted_test(
     job: Job,
     batch: Batch | Replicates,
@@ -111,10 +124,7 @@ def restricted_test(
     if test == "lr":
         statistic = likelihood_ratio(full, restricted)
     else:
-        statistic = job.score_statistics(batch, np.nan_to_num(restricted.point), dropped)
-        # The gradient is zero on the boundary of random effects too.
-        singular = (restricted.status == BOUNDARY) & ~restricted.constrained
-        singular &= job.likelihood.effects is not None
-        statistic = np.where((restricted.status == CONVERGED) | singular, statistic, np.nan)
+        statistic = job.score_statistics(batch, restricted.point, dropped)
+        statistic = np.where(is_stationary(restricted), statistic, np.nan)
     df = np.broadcast_to(degrees_of_freedom(full, tested), statistic.shape)
     return ChiSquare(statistic, df), restricted

@@ -22,6 +22,7 @@ class LeaveOneOut(NamedTuple):
 
 
 def _require_smooth(fit: Fitted) -> None:
+    fit.require_no_effects("The influence of single rows", "oj.jackknife leaves out whole groups.")
     if fit.status != "converged" or isinstance(fit.settings.penalty, Firth):
         raise ModelError(
             "This needs a converged maximum of the likelihood, or of a ridge penalty. Use "

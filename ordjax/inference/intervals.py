@@ -8,7 +8,9 @@ import pandas as pd
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import NOT_CONVERGED, Quadratic
+from ordjax.fitting.variance_profile import VarianceProfile
 from ordjax.inference.contrasts import one_parameter, spelt_out
+from ordjax.inference.ranges import wald_limits
 from ordjax.inference.tables import critical
 
 _STIFFNESS = 30
@@ -23,14 +25,19 @@ def confint(
 
     A profile limit is infinite if the likelihood never falls far enough on that side. The
     intercepts of an outcome with 32 levels or more are not profiled, and are NaN.
+
+    Wald intervals of standard deviations and correlations are symmetric on the log and the atanh
+    scale, and NaN on the boundary. Profile intervals may end on it, and are better with few groups.
     """
     choose("method", method, ["wald", "profile"])
     positions = _positions(fit, parameters)
-    margins = critical(level, fit.parameter_df[positions]) * fit.errors[positions]
-    limits = fit.values[positions, None] + margins[:, None] * [-1, 1]
+    limits = wald_limits(fit, level)[positions]
     if method == "profile":
-        able = np.isfinite(limits).all(1) & (positions >= fit.layout.folded)
+        random = fit.likelihood.having("effect")[positions]
+        able = np.isfinite(limits).all(1) & (positions >= fit.layout.intercepts_hidden) & ~random
         limits[~able] = np.nan
+        for i in np.flatnonzero(random & ~fit.infinite[positions]):
+            limits[i] = VarianceProfile(fit, positions[i]).limits(critical(level))
         if able.any():
             targets = critical(level) * np.tile([-1, 1], able.sum())
             limits[able] = _reach(fit, positions[able].repeat(2), targets).reshape(-1, 2)
@@ -42,7 +49,13 @@ def confint(
 def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) -> pd.DataFrame:
     """The profile of one parameter out to about the limits of `level`: its values and deviances."""
     position = fit.position(one_parameter(fit, parameter))
-    if position < fit.layout.folded or np.isnan(fit.errors[position]):
+    if fit.likelihood.having("effect")[position] and not fit.infinite[position]:
+        curve = VarianceProfile(fit, position)
+        values = np.linspace(*curve.limits(1.1 * critical(level)), points)
+        if np.isfinite(values).all():
+            return pd.DataFrame({"value": values, "deviance": list(map(curve.deviance, values))})
+        raise ModelError(f"The profile of {parameter!r} has no end. Try a lower level.")
+    if position < fit.layout.intercepts_hidden or np.isnan(fit.errors[position]):
         raise ModelError(
             f"{parameter!r} cannot be profiled: it has no finite estimate, or is one of many "
             "intercepts."
@@ -93,7 +106,7 @@ class _Path:
         )
         reached = (refits.params[count, held] - estimate) / se
         reached[refits.status == NOT_CONVERGED] = np.nan
-        self.start[points], self.at[points] = refits.params, reached
+        self.start[points], self.at[points] = refits.point, reached
         signed_root = np.sign(reached) * np.sqrt(np.maximum(2 * (fit.loglik - refits.loglik), 0))
         return reached, signed_root, _STIFFNESS * (anchor - reached)
 

@@ -14,6 +14,7 @@ from ordjax.errors import ModelError, checks_keywords, choose, listed, warn
 from ordjax.fitting.averages import Average
 from ordjax.fitting.events import Events
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.mixed_averages import MixedAverage
 from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.inference.samples import Sample, measure, on_few_rows
 from ordjax.inference.tables import explained_table
@@ -29,6 +30,7 @@ def marginal_effects(
     at: Mapping[str, Any] | None = None,
     outcome: str | None = None,
     scores: Sequence[float] | None = None,
+    effects: str = "average",
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Average marginal effects of the data's variables, by default all of them.
@@ -36,32 +38,33 @@ def marginal_effects(
     For a number the effect is the derivative for an increase, and for a factor a difference from
     its reference level. `kind` says on what: each "level"'s probability (the default),
     "cumulative" probabilities, the "mean" (the only choice from 32 levels up), or the "joint"
-    probabilities of two outcomes. `at` sets variables to given values in every row.
+    probabilities of two outcomes. `at` sets variables to given values in every row. Random
+    `effects` are averaged over, which gives the effect on the population, or are at "zero".
 
     The standard errors hold the sample's covariates fixed.
     """
     fit = on_few_rows(fit)
-    (events, labels), sample = measure(fit, kind, outcome, scores), Sample.of(fit).at(at)
+    (events, labels), sample = measure(fit, kind, outcome, scores), Sample.of(fit, effects).at(at)
     if variables is None:
         terms = [term for coding in fit.layout.codings for term in coding.side.terms]
         read = names_read(factor for term in terms for factor in term.factors)
         variables = [name for name in fit.design.covariates if name in read]
-    average, names, effects = sample.average(events), [], []
+    average, names, changes = sample.average(events), [], []
     for variable in [variables] if isinstance(variables, str) else variables:
         choose("variable", variable, fit.design.covariates)
         if (values := factor_levels(fit.layout, variable)) is None:
             names.append(variable)
-            effects.append(_derivative(sample, variable, average))
+            changes.append(_derivative(sample, variable, average))
             continue
         values = reference_first(fit.layout, variable, values)
         (base, base_invalid), *others = _at_each(sample, variable, values, events)
         names += [f"{variable}[T.{value}]" for value in values[1:]]
-        effects += [
+        changes += [
             (mean.minus(base), Gap.INVALID * (invalid or base_invalid)) for mean, invalid in others
         ]
-    if not effects:
+    if not changes:
         raise ModelError("The model has no variables whose effects could be averaged.")
-    quantities, gaps = zip(*effects, strict=True)
+    quantities, gaps = zip(*changes, strict=True)
     every = Quantity(*map(np.array, zip(*quantities, strict=True)))
     results = fit.assess(every, events.unit)
     for gap in set(gaps) - {Gap.NONE}:
@@ -89,7 +92,9 @@ def _at_each(
     return sample.at({variable: values[0]}).average(events).after(coded - coded[:, :1])
 
 
-def _derivative(sample: Sample, variable: str, average: Average) -> tuple[Quantity, int]:
+def _derivative(
+    sample: Sample, variable: str, average: Average | MixedAverage
+) -> tuple[Quantity, int]:
     """The derivative of the mean, and the `Gap` if it has none."""
     layout, design = sample.fit.layout, sample.fit.design
     terms, gap = layout.terms_reading(variable), Gap.INVALID * average.is_invalid()

@@ -10,10 +10,9 @@ from ordjax.design.frames import Frame, read_labels
 from ordjax.design.names import cell_names
 from ordjax.design.outcomes import Outcome, in_order, numeric_levels
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, listed, warn
+from ordjax.errors import DataError, ModelError, listed, warn, without_warnings
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.forecasts import Forecasts, Models
-from ordjax.fitting.response import Response
 from ordjax.inference.calibration_slope import common_slopes, slopes_by_cut
 from ordjax.inference.concordance import concordance
 from ordjax.inference.points import points
@@ -112,7 +111,7 @@ def _as_models(fit: Fitted, part: int, x: list[np.ndarray], rows: int) -> Models
 
 
 def metrics(
-    fit: Fitted, data: Any, outcome: str | None, weights: Any, predictions: Any
+    fit: Fitted, data: Any, outcome: str | None, weights: Any, predictions: Any, effects: str
 ) -> pd.Series:
     """See `Fit.metrics`."""
     part = fit.layout.part(outcome)
@@ -128,22 +127,29 @@ def metrics(
     else:
         frame = Frame(data)
         models, observed, counts, positions = _other_rows(fit, part, frame, weights)
-    if predictions is not None or fit.likelihood.effects:
-        if predictions is None:  # Averaged over the random effects, as `predict`'s are.
-            table = Response(fit, models.x, len(positions)).raw_probabilities()
+    if predictions is not None or fit.likelihood.effects or effects != "average":
+        if predictions is None:
+            table = _predicted(fit, part, data, effects)[positions]
         else:
-            table = _checked(fit, frame, predictions)[positions]
-        table = table.reshape(len(table), fit.likelihood.levels[0], -1).sum(2 - part).clip(0)
+            table = _margin_of(fit, part, frame, predictions)[positions]
         if (unknown := np.isnan(table).any(1)).any():
             warn(f"{unknown.sum():,} rows have no prediction, and are left out of the metrics.")
         observed = Observed.of(observed.y[~unknown], observed.scores, observed.ranks[~unknown])
-        return metrics_of_table(table[~unknown], observed, counts[~unknown])
-    result = pd.Series(metrics_of(models, _varying(observed), [counts])[0, 0], METRICS)
-    if fit.status == "separated":
+        result = metrics_of_table(table[~unknown], observed, counts[~unknown])
+    else:
+        result = pd.Series(metrics_of(models, _varying(observed), [counts])[0, 0], METRICS)
+    if fit.status == "separated" and predictions is None:
         lost = ["calibration_slope", "log_score"][: 1 + (data is not None)]
         result[lost] = np.nan
         warn(f"The fit is separated, which leaves {listed(lost)} undetermined. Add a penalty.")
     return result
+
+
+def _predicted(fit: Fitted, part: int, data: Any, effects: str) -> np.ndarray:
+    """One outcome's probabilities (rows, levels). The caller reports the rows that have none."""
+    with without_warnings():
+        at = points(fit, data, part, effects=effects)
+    return at.among_all(at.response.raw_probabilities(part).clip(0))
 
 
 def _varying(observed: Observed) -> Observed:
@@ -199,8 +205,8 @@ def read_observed(outcome: Outcome, frame: Frame) -> tuple[np.ndarray, np.ndarra
     return np.where(labels.codes < 0, -1, y), values, unseen
 
 
-def _checked(fit: Fitted, frame: Frame, predictions: Any) -> np.ndarray:
-    """Probabilities (rows, cells), from a table like `predict`'s."""
+def _margin_of(fit: Fitted, part: int, frame: Frame, predictions: Any) -> np.ndarray:
+    """One outcome's probabilities (rows, levels), from a table like `predict`'s."""
     table, cells = np.asarray(predictions, float), cell_names(fit.layout)
     frame.check_index(predictions, "predictions")
     named = isinstance(predictions, pd.DataFrame)
@@ -211,4 +217,4 @@ def _checked(fit: Fitted, frame: Frame, predictions: Any) -> np.ndarray:
         )
     if (table < 0).any() or (abs(table.sum(1) - 1) > 1e-4).any():
         raise DataError("predictions must be probabilities, which sum to one in each row.")
-    return table
+    return table.reshape(len(table), fit.likelihood.levels[0], -1).sum(2 - part)

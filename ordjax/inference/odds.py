@@ -75,7 +75,8 @@ def odds_ratios(
     """Odds ratios of a higher outcome between values of a variable, through all of its terms.
 
     The index has what varies: the part, the pair of values, the groups and the cut. The heading
-    says the rest. For the association, they are ratios of global odds ratios.
+    says the rest. For the association, they are ratios of global odds ratios. With random effects,
+    they compare rows whose effects are the same; `treatment_effect` describes the population.
 
     Without a variable it covers the model, at each cut. A column that stands alone has its odds
     ratio per unit, and a variable in a spline or an interaction is compared by the defaults below.
@@ -119,9 +120,16 @@ def odds_ratios(
         index.nlevels - 1: len(keys) == len(effects),
     }
     table = effects_table(effects, index.droplevel([i for i in idle if idle[i]]), level)
-    heading = ", ".join(
-        filter(None, [heading, f"at {where(comparisons.at)}" * bool(comparisons.at)])
-    )
+    return _ratios(fit, table, heading, f"at {where(comparisons.at)}" * bool(comparisons.at))
+
+
+def conditional(fit: Estimates) -> str:
+    """What a heading must add about a fit's odds ratios, if anything."""
+    return "conditional on the random effects" * bool(fit.likelihood.effects)
+
+
+def _ratios(fit: Estimates, table: pd.DataFrame, *headings: str) -> pd.DataFrame:
+    heading = ", ".join(filter(None, [*headings, conditional(fit)]))
     return as_ratios(table).rename_axis(columns=heading or None)
 
 
@@ -164,7 +172,7 @@ def _of_model(
                     df = np.resize(fit.df_of(trend), 1)
                     effects.append(effect._replace(results=fit.assess(trend, np.inf), df=df))
                     keys.append((equation.part, name, role))
-    return as_ratios(effects_table(effects, term_index(fit, keys, ("column", "cut")), level))
+    return _ratios(fit, effects_table(effects, term_index(fit, keys, ("column", "cut")), level))
 
 
 @checks_keywords
@@ -175,18 +183,18 @@ def global_odds_ratios(fit: Estimates, data: Any = None, level: float = 0.95) ->
             "Global odds ratios belong to a model of two outcomes with an association: see "
             "oj.GlobalOdds."
         )
-    at = points(fit, data, 2)
+    at = points(fit, data, 2, effects="zero")
     invalid = np.zeros(len(at.complete), bool)
     # Only with the margins' columns can one tell whether a row has a valid table.
     if fit.likelihood.can_be_invalid and (
         data is None or set(fit.layout.covariates) <= set(Frame(data).names)
     ):
         with without_warnings():
-            whole = points(fit, data)
+            whole = points(fit, data, effects="zero")
         invalid = np.isin(at.complete, whole.complete[whole.response.invalid()])
     results = at.response.log_global_odds().without(invalid[:, None], Gap.INVALID)
     at.explain(results.gap)
     estimate, se = (at.among_all(values).ravel() for values in results[:2])
     cuts = [pd.Index(cut_names(o.levels), name=o.name) for o in fit.layout.outcomes]
     index = at.crossed(pd.MultiIndex.from_product(cuts))
-    return as_ratios(wald_table(estimate, se, index, level, fit.df_residual))
+    return _ratios(fit, wald_table(estimate, se, index, level, fit.df_residual))

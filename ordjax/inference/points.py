@@ -11,9 +11,10 @@ import pandas as pd
 from ordjax.design.coding import UndefinedRowsError
 from ordjax.design.design import among
 from ordjax.design.frames import Column, Frame
-from ordjax.design.variables import Equation, equations_of
+from ordjax.design.variables import Equation, equations_with_bars
 from ordjax.errors import ModelError, listed, warn
 from ordjax.fitting.estimates import Estimates
+from ordjax.fitting.hierarchy import known_groups
 from ordjax.fitting.response import Response
 from ordjax.inference.differences import code_terms
 from ordjax.inference.tables import crossed, explain
@@ -47,19 +48,18 @@ def points(
     """The rows of `data`, by default those of the fit's frame.
 
     For one `part` of a model, with or without its `scale`, only those variables are read. The
-    other columns are zero.
+    other columns are zero. Random `effects` are as in `Response`.
     """
     design, layout = rows_of(fit), fit.layout
     if data is None and design is None:
         raise ModelError("This fit has no rows of its own. Give the data to predict for.")
     frame = design.frame if design is not None and data is None else Frame(data)
     code: Callable[..., list[np.ndarray]] = fit.code
-    if part is not None and (len(layout.parts) > 1 or not scale) and not layout.factors:
-        equations = [each for each in equations_of(layout) if each.part == layout.parts[part]]
-        equations = equations if scale else equations[:1]
+    if part is not None and (len(layout.parts) > 1 or not scale):
+        equations = [e for e in equations_with_bars(layout, part) if scale or not e.is_scale]
         names = [name for equation in equations for name in equation.variables()]
         layout = replace(layout, covariates={name: layout.covariates[name] for name in names})
-        code = partial(_code_part, fit, equations)
+        code = partial(code_equations, fit, equations)
     covariates, complete = layout.read(frame, lenient=data is None)
     x: list[np.ndarray] = [np.empty(0)] * fit.likelihood.columns
     while len(complete):
@@ -70,18 +70,44 @@ def points(
             warn(f"{error} These rows are NaN: {listed(frame.index[complete[error.rows]], 10)}.")
             covariates = {name: column.take(~error.rows) for name, column in covariates.items()}
             complete = complete[~error.rows]
+    if effects == "groups" and fit.likelihood.effects:
+        x, complete = _in_known_groups(fit, frame, x, complete, warns=data is not None)
     return Points(Response(fit, x, len(complete), effects), complete, frame.index, x)
 
 
-def _code_part(
+def _in_known_groups(
+    fit: Estimates, frame: Frame, x: list[np.ndarray], complete: np.ndarray, warns: bool
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Those of the rows whose groups the fit knows, with their codes in x."""
+    _ = fit.posterior  # Refuses a fit that does not know its groups.
+    design, effects = rows_of(fit), fit.likelihood.effects
+    assert design is not None and effects is not None
+    codes = known_groups(design, frame)[:, complete]
+    known = (codes >= 0).all(0)
+    if warns and not known.all():
+        lacking = [name for name, own in zip(design.groups, codes, strict=True) if (own < 0).any()]
+        warn(
+            f"{(~known).sum():,} rows are NaN: their group of {listed(lacking)} is missing, or is "
+            'not one of the fit\'s. For new groups, use effects="average". The rows are '
+            f"{listed(frame.index[complete[~known]], 10)}."
+        )
+    x = [*x[: effects.groups.start], *codes, *x[effects.groups.stop :]]
+    return [column[known] for column in x], complete[known]
+
+
+def code_equations(
     fit: Estimates, equations: list[Equation], covariates: Mapping[str, Column], rows: int
 ) -> list[np.ndarray]:
+    """The likelihood's x, with zero for the columns of any other equations."""
     x = [np.zeros(rows)] * fit.likelihood.columns
     for equation in equations:
         columns = code_terms(fit, equation, list(equation.terms), covariates, rows)
-        predictor = equation.predictor
-        for row in (row for term in predictor.terms for row in term.columns or ()):
-            x[row] = columns[fit.layout.sources[row].name]
-        if predictor.offset is not None:
+        predictor, is_bar = equation.predictor, equation.coding.side.bar is not None
+        columns = {"Intercept": np.ones(rows), **columns}
+        terms = (term for term in predictor.terms if (term.role == "effect") == is_bar)
+        for row in (row for term in terms for row in term.columns or ()):
+            # An outcome's effects may come from several bars.
+            x[row] = columns.get(fit.layout.sources[row].name, x[row])
+        if predictor.offset is not None and not is_bar:
             x[predictor.offset] = columns[""]
     return x

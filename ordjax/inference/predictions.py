@@ -73,13 +73,19 @@ def predict(
     intercept or scale. It is one column, or one per cut under trend or nominal terms.
     `kind="link"` gives the link's whole argument at each cut, such as the logit of P(Y >= level).
 
+    Random `effects` are averaged over, which describes the population or a row of a new group. With
+    "zero" they are those of a typical group, and with "groups" the modes of each row's own. What
+    "link" averages is the probability, and "linear" includes w'b only for "groups".
+
     A row is NaN if it lacks a covariate, lies outside a spline's range, lies where the model is
     not valid, or lies where the fit's data say nothing, as in an empty cell of an interaction.
     """
     choose("kind", kind, ["level", "linear", "link"])
     if kind != "level":
         part = fit.layout.part(outcome)
-        return _linear_predictor(fit, part, points(fit, data, part, kind == "link"), kind)
+        at = points(fit, data, part, kind == "link", effects)
+        averaged = kind == "link" and effects == "average" and bool(fit.likelihood.effects)
+        return _linear_predictor(fit, part, at, kind, averaged)
     if outcome is not None and len(fit.layout.outcomes) == 2:
         raise ModelError('For one outcome of two, use probabilities(data, "marginal", outcome=).')
     at = points(fit, data, effects=effects)
@@ -90,8 +96,10 @@ def predict(
     return pd.DataFrame(at.among_all(table), at.index, cell_names(fit.layout), copy=False)
 
 
-def _linear_predictor(fit: Estimates, part: int, at: Points, kind: str) -> pd.DataFrame:
-    margin, x = fit.likelihood.margins[part], stacked(at.x, len(at.complete))
+def _linear_predictor(
+    fit: Estimates, part: int, at: Points, kind: str, averaged: bool
+) -> pd.DataFrame:
+    margin, x = fit.likelihood.margins[part], at.response.given(stacked(at.x, len(at.complete)))
     labels = cut_names(fit.layout.outcomes[part].levels)
     if kind == "linear":
         labels = labels if margin.can_cross else ["linear"]
@@ -99,8 +107,10 @@ def _linear_predictor(fit: Estimates, part: int, at: Points, kind: str) -> pd.Da
         margin = replace(margin, location=location, scale=None)
     gaps = at.response.link_gaps(part, np.arange(len(labels)))
     at.explain(gaps)
-    values = np.where(gaps > 0, np.nan, margin.at_every_cut(fit.point, x).T)
-    return pd.DataFrame(at.among_all(values), at.index, labels)
+    values = margin.at_every_cut(fit.point, x).T
+    if averaged:
+        values = at.response.link_arguments(part, np.indices(values.shape)[1].T).value
+    return pd.DataFrame(at.among_all(np.where(gaps > 0, np.nan, values)), at.index, labels)
 
 
 @checks_keywords
@@ -110,18 +120,22 @@ def probabilities(
     kind: str = "level",
     *,
     outcome: str | None = None,
+    effects: str = "average",
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Probabilities for each row of `data`, with intervals that are symmetric on the logit scale.
 
     `kind` is "level" or, for two outcomes, its synonym "joint"; "cumulative", for P(Y >= level);
     "marginal", for one `outcome` of two; or "conditional", for one `outcome` given the other.
+
+    Random `effects` are as in `predict`. For "groups", the intervals also allow for what the data
+    leave unknown of each group's effects.
     """
     two = len(fit.layout.outcomes) == 2
     choose("kind", kind, ["level", "cumulative", *["joint", "marginal", "conditional"] * two])
     part = 0 if kind in ("level", "joint") else fit.layout.part(outcome)
     margin, chosen = part if kind in ("cumulative", "marginal") else None, fit.layout.outcomes[part]
-    at, levels = points(fit, data, margin), chosen.as_reported.levels
+    at, levels = points(fit, data, margin, effects=effects), chosen.as_reported.levels
     if kind == "cumulative":
         labels = pd.Index(cut_names(levels), name=levels.name)
         results = at.response.of_events(Above(fit.likelihood, part))
@@ -148,10 +162,16 @@ def probabilities(
 
 @checks_keywords
 def exceedance(
-    fit: Estimates, data: Any, values: Any, *, outcome: str | None = None, level: float = 0.95
+    fit: Estimates,
+    data: Any,
+    values: Any,
+    *,
+    outcome: str | None = None,
+    effects: str = "average",
+    level: float = 0.95,
 ) -> pd.DataFrame:
     """P(Y >= value) for each row of `data`. For a numeric outcome, a value need not be a level."""
-    at = points(fit, data, part := fit.layout.part(outcome))
+    at = points(fit, data, part := fit.layout.part(outcome), effects=effects)
     values, chosen = (
         pd.Index(np.atleast_1d(np.asarray(values, object)).tolist()),
         fit.layout.outcomes[part],
@@ -181,10 +201,11 @@ def mean(
     *,
     scores: Sequence[float] | None = None,
     outcome: str | None = None,
+    effects: str = "average",
     level: float = 0.95,
 ) -> pd.DataFrame:
     """The mean outcome for each row of `data`. By default, labels score 1, 2, ..."""
-    at = points(fit, data, part := fit.layout.part(outcome))
+    at = points(fit, data, part := fit.layout.part(outcome), effects=effects)
     values = level_scores(fit.layout.outcomes[part], scores)
     rises = Above(fit.likelihood, part, np.diff(values)[None])
     rise, se, gaps = at.response.of_events(rises)
@@ -201,6 +222,7 @@ def quantiles(
     *,
     interpolate: bool = False,
     outcome: str | None = None,
+    effects: str = "average",
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Quantiles for each row of `data`: the lowest level whose cumulative probability reaches q.
@@ -208,7 +230,8 @@ def quantiles(
     `interpolate` gives values between the levels of a numeric outcome, as rms does. The interval
     is Woodruff's: the levels at which the cumulative probability is within its margin of q.
     """
-    at, q = points(fit, data, part := fit.layout.part(outcome)), np.atleast_1d(np.asarray(q, float))
+    at = points(fit, data, part := fit.layout.part(outcome), effects=effects)
+    q = np.atleast_1d(np.asarray(q, float))
     if not ((q > 0) & (q < 1)).all():
         raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
     chosen, link, response = (

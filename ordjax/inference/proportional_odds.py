@@ -196,6 +196,11 @@ def check_association(fit: Fitted) -> pd.DataFrame:
     model = fit.model
     if not isinstance(model, GlobalOdds):
         raise ModelError("check_association needs a model of two outcomes: see oj.GlobalOdds.")
+    if fit.likelihood.effects:
+        raise ModelError(
+            "With random effects the association can only be constant over the cuts, which leaves "
+            "check_association nothing to compare. Run it on a fit with cluster= in their place."
+        )
     fit.require_maximum("check_association", allow_robust=True)
 
     def fitted(baseline: str) -> Fitted:

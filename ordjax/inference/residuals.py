@@ -10,15 +10,20 @@ from ordjax.fitting.fitted import Fitted
 
 @checks_keywords
 def residuals(
-    fit: Fitted, kind: str = "probability", *, seed: int | None = None
+    fit: Fitted, kind: str = "probability", *, effects: str = "average", seed: int | None = None
 ) -> pd.Series | pd.DataFrame:
     """A residual for each row of the data, NaN for those not used; a column per outcome if two.
 
     "probability" is P(Y < y) - P(Y > y). "surrogate" is a random draw of the latent error given y,
     which has the link's distribution if the model is right. Both rise with the outcome.
+
+    The probabilities are averaged over any random `effects`, so the residuals keep those
+    distributions, and a group's are correlated. With "groups" they are conditional on each group's
+    modes, which shows what is left within groups, but too little of it where groups are small.
     """
     choose("kind", kind, ["probability", "surrogate"])
-    y, response = fit.design.y, fit.response()
+    choose("effects", effects, ["average", "groups"])
+    y, response = fit.design.y, fit.response(effects)
     lower, higher = np.empty((2, *y.shape))
     for part, place in enumerate(fit.likelihood.places(y)):
         above, below = response.above(part, np.array([place.upper, place.lower]))

@@ -54,10 +54,12 @@ class Sample(NamedTuple):
     fit: Fitted
     covariates: dict[str, Column]
     x: list[np.ndarray]
+    effects: str
+    """How averages treat random effects."""
 
     @classmethod
-    def of(cls, fit: Fitted) -> "Sample":
-        return cls(fit, fit.design.covariates, fit.design.x)
+    def of(cls, fit: Fitted, effects: str = "average") -> "Sample":
+        return cls(fit, fit.design.covariates, fit.design.x, effects)
 
     def at(self, values: Mapping[str, Any] | None) -> "Sample":
         """With some variables at the same value in every row."""
@@ -68,12 +70,13 @@ class Sample(NamedTuple):
             if np.ndim(value):
                 raise ModelError(f"{name!r} can be set to one value at a time, not to {value!r}.")
             covariates[name] = as_column(self.fit, name, [value]).take(np.zeros(size, np.intp))
-        return Sample(self.fit, covariates, self.fit.code(covariates, size))
+        return self._replace(covariates=covariates, x=self.fit.code(covariates, size))
 
     def average(self, events: Events, rows: Any = slice(None)) -> "Average | MixedAverage":
         """Over all rows, or some."""
         weights = self.fit.design.frequencies()[rows]
-        return average_of(self.fit, events, [x[rows] for x in self.x], weights / weights.sum())
+        x = [column[rows] for column in self.x]
+        return average_of(self.fit, events, x, weights / weights.sum(), self.effects)
 
 
 def on_few_rows(fit: Fitted) -> Fitted:

@@ -30,12 +30,14 @@ def effects_by_subgroup(
     columns: list[str],
     measure: str | None,
     outcome: str | None,
+    effects: str,
     level: float,
 ) -> tuple[str, tuple[Any, Any], list[pd.DataFrame]]:
     """The measure, the treated and control values, and a table overall and then for each column.
 
     A column's table has a row per subgroup, with its size `n` and the `p_interaction`.
     """
+    choose("effects", effects, ["average", "zero"])
     arms, part = arms_of(fit, variable, *arms), fit.layout.part(outcome)
     equations = equations_in(fit, fit.layout.parts[part], variable)
     if not any(equation.modifiers(variable) for equation in equations):
@@ -60,7 +62,9 @@ def effects_by_subgroup(
             if by is not None and not interacts(fit, part, variable, [by]):
                 table["p_interaction"] = np.nan
         else:
-            table = treatment_effect(fit, variable, *arms, by=by, outcome=outcome, level=level)
+            table = treatment_effect(
+                fit, variable, *arms, by=by, outcome=outcome, effects=effects, level=level
+            )
             table = table.xs(measure, level="measure").set_axis(groups)
         tables.append(table.assign(n=[observations(fit, rows) for rows in members]))
     return measure, arms, tables

@@ -33,6 +33,7 @@ def treatment_effect(
     at: Mapping[str, Any] | None = None,
     outcome: str | None = None,
     scores: Sequence[float] | None = None,
+    effects: str = "average",
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Compare the sample with everyone treated against the sample with everyone a control.
@@ -46,14 +47,16 @@ def treatment_effect(
     `by` names a column, or several, whose subgroups are each averaged over their own rows.
     `p_interaction` then tests that a measure is the same in all of them.
 
-    The standard errors include the sampling of the covariates that are averaged over.
+    Random `effects` are averaged over, which gives the effect on the population, or are at "zero".
+    The standard errors include the sampling of the covariates that are averaged over, which with
+    random effects is by whole groups.
     """
     fit = fit if fit.sampling.robust or by is not None else on_few_rows(fit)
     treated, control = arms_of(fit, variable, treated, control)
     measures = {kind: measure(fit, kind, outcome, scores) for kind in kinds_of_measure(fit)}
     matrix = np.concatenate([each.events.matrix for each in measures.values()])
     events = replace(measures["mean"].events, matrix=matrix)
-    arms = [Sample.of(fit).at({**(at or {}), variable: v}) for v in (treated, control)]
+    arms = [Sample.of(fit, effects).at({**(at or {}), variable: v}) for v in (treated, control)]
     keys = [(kind, label) for kind, each in measures.items() for label in each.labels]
     index = pd.MultiIndex.from_tuples([*keys, ("superiority", "")], names=["measure", "on"])
     null, heading = np.append(np.zeros(len(matrix)), 0.5), f"{shown(treated)} vs {shown(control)}"
@@ -62,13 +65,13 @@ def treatment_effect(
         return explained_table(results, df, index, level, null).rename_axis(columns=heading)
 
     groups, members = subgroups(fit, by)
-    effects = [_effect(fit, arms, events, rows) for rows in members]
-    results = Estimated(*map(np.concatenate, zip(*(each.results for each in effects), strict=True)))
-    df = np.concatenate([each.df for each in effects])
+    found = [_effect(fit, arms, events, rows) for rows in members]
+    results = Estimated(*map(np.concatenate, zip(*(each.results for each in found), strict=True)))
+    df = np.concatenate([each.df for each in found])
     table = explained_table(results, df, crossed(groups, index), level, np.tile(null, len(groups)))
     p = np.full(len(index), np.nan)
     if interacts(fit, fit.layout.part(outcome), variable, groups.names) and len(groups) > 1:
-        p = _heterogeneity(fit, effects)
+        p = _heterogeneity(fit, found)
     return table.assign(p_interaction=np.tile(p, len(groups))).rename_axis(columns=heading)
 
 
@@ -102,6 +105,9 @@ def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _E
     influence[rows] = (by_row - means.value) / fit.design.frequencies()[rows].sum()
     if fit.sampling.robust:
         shared, own = fit.by_unit(influence + fit.influence_on(means)).T, np.zeros(len(values))
+    elif fit.likelihood.effects:  # A group's rows may lie in several subgroups.
+        shared = np.hstack([fit.cov_factor(means), fit.by_group(influence).T])
+        own = np.zeros(len(values))
     else:
         shared, own = fit.cov_factor(means), np.linalg.norm(fit.by_unit(influence), axis=0)
     se = np.where(np.isnan(results.se), np.nan, np.hypot(np.linalg.norm(shared, axis=1), own))

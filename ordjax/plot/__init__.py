@@ -10,6 +10,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("Plots need matplotlib: pip install matplotlib") from error
 
+from ordjax.plot.caterpillar import random_effects
 from ordjax.plot.checks import calibration, odds_by_cut, profile
 from ordjax.plot.curves import odds_ratios, probabilities
 from ordjax.plot.forests import forest, marginal_effects, subgroups
@@ -25,5 +26,6 @@ __all__ = [
     "odds_ratios",
     "probabilities",
     "profile",
+    "random_effects",
     "subgroups",
 ]

@@ -13,6 +13,8 @@ from matplotlib.axes import Axes
 
 from ordjax.design.outcomes import Outcome
 from ordjax.errors import ModelError
+from ordjax.fitting.estimates import Estimates
+from ordjax.inference.odds import conditional
 from ordjax.report.labels import Labeller
 
 _MOST_PANELS, _MOST_COLOURS = 16, 20
@@ -130,6 +132,19 @@ def margins(estimate: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.nd
     """An interval as `errorbar` takes it."""
     with np.errstate(invalid="ignore"):
         return np.maximum([estimate - lower, upper - estimate], 0)
+
+
+def with_condition(title: str, fit: Estimates) -> str:
+    """The title of an axis of odds ratios or coefficients."""
+    return ",\n".join(filter(None, [title, conditional(fit)]))
+
+
+def with_effects(title: str, fit: Estimates, effects: str) -> str:
+    """The title of an axis of probabilities, with how it treats any random effects."""
+    if not fit.likelihood.effects:
+        return title
+    how = {"average": "population average", "zero": "effects at zero", "groups": "known groups"}
+    return f"{title}\n({how[effects]})"
 
 
 def with_interval(what: str, level: float) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 from matplotlib.axes import Axes
 
@@ -14,6 +15,7 @@ from ordjax.inference.binary_fits import LoneOutcome
 from ordjax.inference.calibration import calibration_table
 from ordjax.inference.contrasts import one_parameter
 from ordjax.inference.proportional_odds import term_forms
+from ordjax.inference.ranges import wald_distance
 from ordjax.inference.tables import critical
 from ordjax.plot import axes as draw
 from ordjax.report.effect_rows import cut_labels
@@ -96,7 +98,8 @@ def calibration(
 
     The rows are the fit's, or those of `data` with any weights, as in `oj.fit`. They are
     grouped by quantiles of the prediction. The intervals are Wilson's, and for the fit's rows they
-    allow for its clusters or survey. Of more than nine cuts, those at the quartiles are shown.
+    allow for its clusters, groups or survey. Predictions average over any random effects. Of
+    more than nine cuts, those at the quartiles are shown.
     """
     names, name = Labeller(labels), fit.layout.parts[fit.layout.part(outcome)]
     given = Weights.of(weights, fractional_weights, sampling_weights)
@@ -118,12 +121,13 @@ def profile(fit: Fit, parameter: str, *, level: float = 0.95, ax: Axes | None = 
     """A parameter's profile deviance, with Wald's parabola and the interval's height."""
     parameter = one_parameter(fit, parameter)
     table = fit.profile(parameter, 1 - (1 - level) / 5, 41)
-    wald = ((table["value"] - fit.params[parameter]) / fit.se[parameter]) ** 2
+    wald = pd.Series(wald_distance(fit, fit.position(parameter), table["value"].to_numpy()) ** 2)
     limit = scipy.special.chdtri(1, 1 - level)
     ax = draw.one_panel(ax, parameter, "Deviance from the maximum")
     ax.axhline(limit, color="0.6", linewidth=1, label=f"{level:.0%} limit")
     ax.plot(table["value"], table["deviance"], label="Profile")
-    ax.plot(table["value"], wald, "--", label="Wald")
-    ax.set_ylim(bottom=0)
+    if wald.notna().any():
+        ax.plot(table["value"], wald, "--", label="Wald")
+    ax.set_ylim(0, 1.5 * max(table["deviance"].max(), limit))
     ax.legend(frameon=False, loc="upper center")
     return ax

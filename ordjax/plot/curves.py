@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
 from ordjax.design.references import reference_first
-from ordjax.design.variables import equations_of
+from ordjax.design.variables import equations_with_bars
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.inference.differences import Comparisons, effects_of
 from ordjax.inference.odds import effects_table, equations_in, require_odds_ratios
@@ -29,6 +29,15 @@ def _grid(fit: Fit, variable: str) -> list[Any]:
     observed = pd.Series(fit.design.column(variable))
     low, high = observed.min(), observed.max()
     return [*(low + (high - low) * share for share in np.linspace(0, 1, 100)[:-1]), high]
+
+
+def _apart(fit: Fit, values: Any, effects: str) -> tuple[Any, dict[str, Any]]:
+    """A mapping's values of covariates, and those that only name the groups of random effects."""
+    if effects != "groups" or not isinstance(values, Mapping):
+        return values, {}
+    grouping = {name for bar in fit.layout.factors for name in bar.factor}
+    own = {name: values[name] for name in values if name in grouping - set(fit.layout.covariates)}
+    return {name: values[name] for name in values if name not in own}, own
 
 
 def _each_group(by: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
@@ -69,21 +78,25 @@ def probabilities(
     by: By = None,
     cumulative: bool = False,
     outcome: str | None = None,
+    effects: str = "average",
     level: float = 0.95,
     labels: Labels = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Each level's probability along a variable, with a panel for each group `by` another.
 
-    The other variables are `at` given values, or else at their median or commonest one.
+    The other variables are `at` given values, or else at their median or commonest one. Random
+    `effects` are as in `Fit.predict`. For "groups", name the groups in `at`, or in a mapping `by`.
     """
-    names, chosen = Labeller(labels), fit.layout.outcomes[fit.layout.part(outcome)]
+    names, chosen = Labeller(labels), fit.layout.outcomes[part := fit.layout.part(outcome)]
     draw.require_few_colours(chosen)
-    grid, by = _grid(fit, variable), groups(fit, by)
+    (at, at_groups), (by, by_groups) = (_apart(fit, each, effects) for each in (at, by))
+    by = groups(fit, by) | {name: np.atleast_1d(each).tolist() for name, each in by_groups.items()}
+    grid = _grid(fit, variable)
     if variable in by:
         raise ModelError(f"by needs another variable than {variable!r}.")
-    used = (n for e in equations_of(fit.layout) if e.part == chosen.name for n in e.variables())
-    fixed = held(fit, [name for name in used if name not in (variable, *by)], at)
+    used = (name for each in equations_with_bars(fit.layout, part) for name in each.variables())
+    fixed = held(fit, [name for name in used if name not in (variable, *by)], at) | at_groups
     kind = "cumulative" if cumulative else "level" if len(fit.layout.outcomes) == 1 else "marginal"
     levels = chosen.as_reported.levels.tolist()
     legend = [names.level(chosen.name, each) for each in levels]
@@ -92,9 +105,10 @@ def probabilities(
     each, curves = _each_group(by), []
     for group in each:
         data = pd.DataFrame({**fixed, **group, variable: grid})
-        table = fit.probabilities(data, kind, outcome=outcome, level=level)
+        table = fit.probabilities(data, kind, outcome=outcome, effects=effects, level=level)
         curves.append(draw.limits(table).reshape(3, len(grid), -1).transpose(2, 0, 1))
-    axes = draw.panels(ax, list(map(names.where, each)), names.name(variable), "Probability")
+    ylabel = draw.with_effects("Probability", fit, effects)
+    axes = draw.panels(ax, list(map(names.where, each)), names.name(variable), ylabel)
     for panel, values in zip(axes, curves, strict=True):
         series = list(zip(legend, values, strict=True))
         _series(panel, grid, _ticks(fit, names, variable), series, 40 if len(axes) == 1 else 24)
@@ -163,7 +177,7 @@ def odds_ratios(
         curves.append([(cuts[i], values[..., i]) for i in cuts_shown(fit, values.shape[2])])
         versus = " vs ".join(names.level(variable, value) for value in reversed(pair or ()))
         titles.append(joined(versus, names.where(group)))
-    axes = draw.panels(ax, titles, names.name(along or variable), ylabel)
+    axes = draw.panels(ax, titles, names.name(along or variable), draw.with_condition(ylabel, fit))
     for panel, series in zip(axes, curves, strict=True):
         ticks = _ticks(fit, names, along or variable)
         _series(panel, grid, ticks, series, 40 if len(axes) == 1 else 24)

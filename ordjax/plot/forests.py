@@ -98,7 +98,7 @@ def forest(
     if not lines:
         raise ModelError("The model has no terms whose effects could be drawn.")
     title = draw.with_interval("Odds ratio" if is_ratio else "Effect on the link's scale", level)
-    return _draw(lines, title, float(is_ratio), is_ratio, ax)
+    return _draw(lines, draw.with_condition(title, fit), float(is_ratio), is_ratio, ax)
 
 
 @checks_keywords
@@ -111,6 +111,7 @@ def subgroups(
     control: Any = None,
     measure: str | None = None,
     outcome: str | None = None,
+    effects: str = "average",
     level: float = 0.95,
     labels: Labels = None,
     ax: Axes | None = None,
@@ -123,7 +124,7 @@ def subgroups(
     """
     names, columns = Labeller(labels), [by] if isinstance(by, str) else list(by)
     measure, arms, (overall, *tables) = effects_by_subgroup(
-        fit, variable, (treated, control), columns, measure, outcome, level
+        fit, variable, (treated, control), columns, measure, outcome, effects, level
     )
     lines = [_Line(f"Overall (n = {fit.nobs:,.0f})", draw.limits(overall)[:, 0], bold=True)]
     for name, table in zip(columns, tables, strict=True):
@@ -136,8 +137,11 @@ def subgroups(
         ]
     what, null = _MEASURES[measure]
     versus = " vs ".join(names.level(variable, arm) for arm in arms)
-    title = f"{draw.with_interval(what, level)}\n{names.name(variable)}: {versus}"
-    return _draw(lines, title, null, measure == "odds_ratio", ax)
+    title = draw.with_interval(what, level)
+    is_ratio = measure == "odds_ratio"
+    title = draw.with_condition(title, fit) if is_ratio else draw.with_effects(title, fit, effects)
+    title += f"\n{names.name(variable)}: {versus}"
+    return _draw(lines, title, null, is_ratio, ax)
 
 
 @checks_keywords
@@ -148,6 +152,7 @@ def marginal_effects(
     *,
     at: Mapping[str, Any] | None = None,
     outcome: str | None = None,
+    effects: str = "average",
     level: float = 0.95,
     labels: Labels = None,
     ax: Axes | None = None,
@@ -158,7 +163,9 @@ def marginal_effects(
             'Draw the effects on one outcome, of kind "level", "cumulative" or "mean".'
         )
     names, chosen = Labeller(labels), fit.layout.outcomes[fit.layout.part(outcome)]
-    table = fit.marginal_effects(variables, kind, at=at, outcome=outcome, level=level)
+    table = fit.marginal_effects(
+        variables, kind, at=at, outcome=outcome, effects=effects, level=level
+    )
     titles = {name: f"{names.name(name)}, per unit" for name in fit.layout.covariates}
     for name in fit.layout.covariates:
         first, *others = reference_first(fit.layout, name, factor_levels(fit.layout, name) or [""])
@@ -167,17 +174,18 @@ def marginal_effects(
             f"{name}[T.{other}]": f"{names.name(name)}: {names.level(name, other)} {versus}"
             for other in others
         }
-    effects = {name: draw.limits(rows) for name, rows in table.groupby("variable", sort=False)}
+    limits = {name: draw.limits(rows) for name, rows in table.groupby("variable", sort=False)}
     if kind == "mean" or fit.layout.many_levels:
-        lines = [_Line(titles[name], values[:, 0]) for name, values in effects.items()]
+        lines = [_Line(titles[name], values[:, 0]) for name, values in limits.items()]
         title = draw.with_interval(f"Change in mean {names.name(chosen.name)}", level)
-        return _draw(lines, title, 0, False, ax)
+        return _draw(lines, draw.with_effects(title, fit, effects), 0, False, ax)
     levels = chosen.as_reported.levels.tolist()
     ticks = [names.level(chosen.name, each) for each in levels]
     ticks = [names.cut(chosen.name, each) for each in levels[1:]] if kind == "cumulative" else ticks
-    shown = [titles[name] for name in effects]
-    axes = draw.panels(ax, shown, names.name(chosen.name), "Change in probability", share=False)
-    for panel, values in zip(axes, effects.values(), strict=True):
+    shown = [titles[name] for name in limits]
+    ylabel = draw.with_effects("Change in probability", fit, effects)
+    axes = draw.panels(ax, shown, names.name(chosen.name), ylabel, share=False)
+    for panel, values in zip(axes, limits.values(), strict=True):
         panel.axhline(0, color="0.7", linewidth=1)
         panel.errorbar(range(len(ticks)), values[0], draw.margins(*values), fmt="ko", markersize=4)
         draw.label_ticks(panel, ticks, 40 if len(axes) == 1 else 24)

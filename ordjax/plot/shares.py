@@ -1,6 +1,7 @@
 """Whole distributions: of one outcome in each arm, and of two together."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -9,7 +10,7 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from ordjax.errors import ModelError, checks_keywords
+from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.events import Cells
 from ordjax.fitting.quantity import Gap
 from ordjax.inference.samples import Sample
@@ -36,11 +37,13 @@ def _observed(fit: Fit, part: int, variable: str, names: Labeller) -> list[tuple
     return bars
 
 
-def _adjusted(fit: Fit, part: int, variable: str, names: Labeller) -> list[tuple[str, np.ndarray]]:
+def _adjusted(
+    fit: Fit, part: int, variable: str, names: Labeller, effects: str
+) -> list[tuple[str, np.ndarray]]:
     """Each value's label, and the mean probability of each level with every row at that value."""
     bars = []
     for arm in groups(fit, variable)[variable]:
-        average = Sample.of(fit).at({variable: arm}).average(Cells(fit.likelihood, part))
+        average = Sample.of(fit, effects).at({variable: arm}).average(Cells(fit.likelihood, part))
         results = fit.assess(average.mean()).without(average.is_invalid(), Gap.INVALID)
         explain(results.gap * (results.gap > Gap.LONE_CLUSTER), pd.Index([arm]), "bars")
         bars.append((names.level(variable, arm), results.value))
@@ -54,6 +57,7 @@ def bars(
     *,
     adjusted: bool = False,
     outcome: str | None = None,
+    effects: str = "average",
     labels: Labels = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -64,12 +68,11 @@ def bars(
     """
     names, chosen = Labeller(labels), fit.layout.outcomes[part := fit.layout.part(outcome)]
     draw.require_few_colours(chosen)
-    arms, each = zip(
-        *(_adjusted if adjusted else _observed)(fit, part, variable, names), strict=True
-    )
+    found = partial(_adjusted, effects=effects) if adjusted else _observed
+    arms, each = zip(*found(fit, part, variable, names), strict=True)
     shares = np.array(each)
 
-    xlabel = "Adjusted share" if adjusted else "Observed share"
+    xlabel = draw.with_effects("Adjusted share", fit, effects) if adjusted else "Observed share"
     ax = draw.one_panel(ax, xlabel, names.name(variable), (7, 1.5 + 0.7 * len(arms)))
     starts, rows = shares.cumsum(1) - shares, np.arange(len(arms))
     colours = plt.cm.Blues(np.linspace(0.1, 0.9, len(chosen.levels)))
@@ -106,18 +109,22 @@ def joint(
     at: Mapping[str, Any] | None = None,
     *,
     departure: bool = False,
+    effects: str = "average",
     labels: Labels = None,
     ax: Axes | None = None,
 ) -> Axes:
     """A heat map of the joint probabilities, or of their `departure` from independence.
 
-    The variables are `at` given values, or else at their median or commonest one.
+    The variables are `at` given values, or else at their median or commonest one. Random
+    `effects` are averaged over, or at "zero".
     """
     if len(fit.layout.outcomes) != 2:
         raise ModelError("A joint distribution needs a model of two outcomes: see oj.GlobalOdds.")
     names, (first, second) = Labeller(labels), fit.layout.outcomes
     fixed = held(fit, fit.layout.covariates, at)
-    table = fit.predict(pd.DataFrame(fixed, [0])).to_numpy().reshape(fit.likelihood.levels)
+    choose("effects", effects, ["average", "zero"])
+    table = fit.predict(pd.DataFrame(fixed, [0]), effects=effects).to_numpy()
+    table = table.reshape(fit.likelihood.levels)
     colors, number_format, label = "Blues", ".3f", "Probability"
     if departure:
         table = table - np.outer(table.sum(1), table.sum(0))
@@ -135,5 +142,5 @@ def joint(
         for (i, j), value in np.ndenumerate(table):
             color = "w" if abs(value) > 0.6 * top else "k"
             ax.text(j, i, format(value, number_format), ha="center", va="center", color=color)
-    plt.colorbar(image, ax=ax, label=label)
+    plt.colorbar(image, ax=ax, label=draw.with_effects(label, fit, effects))
     return ax

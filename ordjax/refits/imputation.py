@@ -74,7 +74,7 @@ def fit_imputed(
     of_stack = [f"In all the imputations together: {note}" for note in design.notes]
     design = replace(design, notes=[*of_stack, *notes[0]])
     result = Pooled.of(design, edges, Settings(constrain, penalty), samplings)
-    for message in result.notes[len(design.notes) :]:
+    for message in result.notes[len(result.design.notes) :]:
         warn(message)
     return result
 

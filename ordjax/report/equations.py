@@ -67,6 +67,8 @@ def _margin(fit: Fitted, part: int) -> list[str]:
             names = dict.fromkeys(fit.layout.sources[column].term for column in term.columns or ())
             scores = [f"{score:g}" for score in term.scores[0]]
             lines.append(f"  Scores t_i of {', '.join(names)}: {_abridged(scores, ', ')}")
+    if "effect" in roles:
+        lines.append("  b holds the normal random effects of a row's groups, and w their columns")
     if "trend" in roles:
         lines.append("  A trend term's slope is its effect where t_i is 0")
     return lines

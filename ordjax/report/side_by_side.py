@@ -6,13 +6,14 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ordjax.core.kinds import KINDS
 from ordjax.design.variables import equations_of
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.comparison import labelled
-from ordjax.inference.odds import require_odds_ratios
+from ordjax.inference.odds import conditional, require_odds_ratios
 from ordjax.report.effect_rows import (
     Row,
     column_labels,
@@ -24,7 +25,7 @@ from ordjax.report.effect_rows import (
 from ordjax.report.equations import slope_places
 from ordjax.report.grid import Detail, Grid, interval, p_value, significant
 from ordjax.report.labels import Labeller, Labels
-from ordjax.report.summary import shown_parameters, tidy
+from ordjax.report.summary import integration, shown_parameters, tidy
 
 
 @checks_keywords
@@ -69,7 +70,9 @@ def side_by_side(
         ]
     is_named = len(each) > 1 or isinstance(fits[0], Mapping)
     header = [["", *map(str, named)]] * is_named + [["", *columns * len(each)]]
-    rows = [*_merged(by_fit, digits, odds_ratios), ["Fit"], *_statistics(each, names)]
+    rows = [*_merged(by_fit, digits, odds_ratios)]
+    rows += _merged([_random_rows(fit, names, level) for fit in each], digits, odds_ratios, False)
+    rows += [["Fit"], *_statistics(each, names)]
     notes = [
         f"{name}: {note}" if is_named else note
         for name, fit in named.items()
@@ -99,10 +102,12 @@ def _coefficient_rows(fit: Fitted, names: Labeller, by_part: bool) -> Iterator[R
         for cut, label in zip(equation.cuts, cut_labels(equation, names), strict=True)
     }
     begun: set[tuple[str, str]] = set()
-    table, folded = tidy(fit), fit.layout.folded
+    table, folded = tidy(fit), fit.layout.intercepts_hidden
     for p, (_, values) in zip(
         shown_parameters(fit)[folded:], table[folded:].iterrows(), strict=True
     ):
+        if p.role == "effect":
+            continue
         own = columns.get((p.part, p.role == "scale"), {})
         term, detail, reference = own.get(p.column, (p.column, "", None))
         suffix = p.label.removeprefix(p.column)
@@ -121,7 +126,15 @@ def _coefficient_rows(fit: Fitted, names: Labeller, by_part: bool) -> Iterator[R
         yield Row(section, term, detail, values)
 
 
-def _merged(by_fit: list[list[Row]], digits: int, odds_ratios: bool) -> Iterator[list[str]]:
+def _random_rows(fit: Fitted, names: Labeller, level: float) -> list[Row]:
+    table = tidy(fit, level).query("role == 'effect'") if fit.likelihood.effects else pd.DataFrame()
+    heading = KINDS["effect"].heading
+    return [Row(heading, names.name(str(name)), "", values) for name, values in table.iterrows()]
+
+
+def _merged(
+    by_fit: list[list[Row]], digits: int, intervals: bool, are_logs: bool = True
+) -> Iterator[list[str]]:
     """Each section's terms, and under each term its details, with three cells for each fit."""
     sections: dict[str, dict[str, dict[tuple[str, int], list[str]]]] = {}
     for i, rows in enumerate(by_fit):
@@ -130,7 +143,7 @@ def _merged(by_fit: list[list[Row]], digits: int, odds_ratios: bool) -> Iterator
             blank = [""] * 3 * len(by_fit)
             details = sections.setdefault(section, {}).setdefault(term, {("", 0): blank.copy()})
             cells = details.setdefault((detail, seen[section, term, detail]), blank)
-            cells[3 * i : 3 * i + 3] = _cells(values, digits, odds_ratios)
+            cells[3 * i : 3 * i + 3] = _cells(values, digits, intervals, are_logs)
             seen[section, term, detail] += 1
     for section, terms in sections.items():
         yield from [[section]] * bool(section)
@@ -139,20 +152,26 @@ def _merged(by_fit: list[list[Row]], digits: int, odds_ratios: bool) -> Iterator
                 yield [Detail(detail) if detail else term, *cells]
 
 
-def _cells(values: Any, digits: int, odds_ratios: bool) -> list[str]:
+def _cells(values: Any, digits: int, intervals: bool, are_logs: bool) -> list[str]:
+    """With `intervals`, values that `are_logs` are shown as ratios."""
     if values is None:
-        return ["1" if odds_ratios else "0", "reference", ""]
+        return ["1" if intervals else "0", "reference", ""]
     estimate, p = values["estimate"], p_value(values["p"])
-    if not odds_ratios:
+    if not intervals:
         return [significant(estimate, digits, values["se"]), significant(values["se"], digits), p]
     with np.errstate(over="ignore"):
-        ratio, lower, upper = np.exp([estimate, values["lower"], values["upper"]]).tolist()
-    return [significant(ratio, digits, upper - lower), interval(lower, upper, digits), p]
+        shown = np.array([estimate, values["lower"], values["upper"]])
+        estimate, lower, upper = (np.exp(shown) if are_logs else shown).tolist()
+    return [significant(estimate, digits, upper - lower), interval(lower, upper, digits), p]
 
 
 def _statistics(fits: list[Fitted], names: Labeller) -> Iterator[list[str]]:
     yield ["Outcome", *(", ".join(names.name(o.name) for o in f.layout.outcomes) for f in fits)]
     yield ["Observations", *(f"{fit.nobs:,.10g}" for fit in fits)]
+    counts = [fit.hierarchy.counts for fit in fits]
+    for name in dict.fromkeys(name for own in counts for name in own):
+        cells = (f"{own[name]:,}" if name in own else "-" for own in counts)
+        yield [f"Groups of {names.name(name)}", *cells]
     for title, values in (
         ("Log-likelihood", [f.loglik for f in fits]),
         ("AIC", [f.aic for f in fits]),
@@ -166,6 +185,9 @@ def _notes(fit: Fitted, names: Labeller, odds_ratios: bool) -> Iterable[str]:
         yield f"The fit's status is {fit.status}."
     if fit.sampling.robust or fit.imputations:
         yield f"Standard errors: {fit.sampling.description}."
+    if fit.likelihood.effects:
+        what = "Odds ratios" if odds_ratios else "Coefficients"
+        yield f"{what} are {conditional(fit)}. Integration: {integration(fit)}."
     places = {} if odds_ratios else slope_places(fit)
     for part, place in dict.fromkeys((part, place) for (part, _), place in places.items()):
         where = f"{names.name(part)} {place.replace('>=', '≥ ')}" if ">=" in place else place

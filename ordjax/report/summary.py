@@ -11,6 +11,8 @@ from ordjax.design.names import Parameter
 from ordjax.design.references import reference_levels
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.odds import conditional
+from ordjax.inference.ranges import wald_limits
 from ordjax.inference.tables import wald_table
 from ordjax.report.equations import equations
 from ordjax.report.grid import Grid, number, p_value
@@ -21,12 +23,17 @@ def shown_parameters(fit: Fitted) -> list[Parameter]:
 
 
 def heading(parameter: Parameter, by_part: bool) -> str:
+    by_part &= parameter.role != "effect"
     return parameter.part if by_part else KINDS[parameter.role].heading
 
 
 def _wald_table(fit: Fitted, level: float) -> pd.DataFrame:
     index, df = fit.index.rename("parameter"), fit.parameter_df[fit.kept]
-    return wald_table(fit.values[fit.kept], fit.errors[fit.kept], index, level, df)
+    null = np.where(fit.likelihood.having("effect"), np.nan, 0)[fit.kept]
+    table = wald_table(fit.values[fit.kept], fit.errors[fit.kept], index, level, df, null)
+    if fit.likelihood.effects:
+        table[["lower", "upper"]] = wald_limits(fit, level)[fit.kept]
+    return table
 
 
 @checks_keywords
@@ -34,6 +41,7 @@ def tidy(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
     """A row per parameter: its estimate, Wald test and interval, and its part, role and term.
 
     After imputation it also has its own `df`, and `fmi`, its fraction of missing information.
+    Random effects have no Wald test, and have the intervals of `confint`.
     """
     shown, table = shown_parameters(fit), _wald_table(fit, level)
     if fit.imputations:
@@ -62,6 +70,10 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     if references := reference_levels(fit.layout):
         levels = ", ".join(f"{factor} = {value}" for factor, value in references)
         lines[-2:-2] = textwrap.wrap(f"Reference levels: {levels}", 100, subsequent_indent="  ")
+    if fit.likelihood.effects:
+        lines.append(f"Groups: {group_counts(fit)}   Integration: {integration(fit)}")
+        what = "Coefficients and odds ratios" if fit.likelihood.has_odds_ratios else "Coefficients"
+        lines.append(f"{what} are {conditional(fit)}, and not population averages.")
     if fit.settings.penalty is not None:
         lines.append(f"Penalty: {fit.settings.penalty}")
     limits = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
@@ -72,18 +84,28 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     return Grid(lines, [header], rows, [f"Note: {note}" for note in fit.notes])
 
 
+def group_counts(fit: Fitted) -> str:
+    return ", ".join(f"{count:,} of {name}" for name, count in fit.hierarchy.counts.items())
+
+
+def integration(fit: Fitted) -> str:
+    return "exact" if fit.hierarchy.exact else "Laplace approximation"
+
+
 def _coefficient_rows(fit: Fitted, level: float) -> list[list[str]]:
     """Of many intercepts, only the first and the last get a row."""
-    table, folded = _wald_table(fit, level).to_numpy(), fit.layout.folded
+    table, folded = _wald_table(fit, level).to_numpy(), fit.layout.intercepts_hidden
     pooled = tidy(fit)[["df", "fmi"]].to_numpy() if fit.imputations else None
     by_part = len(fit.layout.outcomes) == 2
-    numbered = enumerate(shown_parameters(fit))
+    numbered = sorted(enumerate(shown_parameters(fit)), key=lambda item: item[1].role == "effect")
     rows = []
     for title, members in groupby(numbered, lambda item: heading(item[1], by_part)):
         rows.append([title])
         for i, parameter in members:
             if not 0 < i < folded - 1:
                 rows.append([parameter.label, *_cells(*table[i])])
+                if parameter.role == "effect":  # A correlation with a constant is not infinite.
+                    rows[-1][1] = number(table[i, 0])
                 if pooled is not None:
                     rows[-1] += [number(pooled[i, 0], 1), f"{pooled[i, 1]:.2f}"]
             elif i == 1:
