@@ -28,6 +28,7 @@ from ordjax.inference import (
     residuals,
     term_tests,
     treatment_effect,
+    typical,
 )
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
@@ -79,7 +80,7 @@ class Fit(Fitted):
         """Write the model to a JSON file for `oj.load`: its coding and estimates, and no rows."""
         from ordjax.fitting import model_file
 
-        model_file.write(model_file.content_of(self), path)
+        model_file.write(model_file.content_of(self, typical.summaries(self)), path)
 
     @checks_keywords
     def metrics(

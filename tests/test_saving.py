@@ -4,8 +4,10 @@ import json
 import pickle
 import subprocess
 import sys
+from decimal import Decimal
 from functools import cache
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,6 +99,22 @@ def test_a_loaded_model_gives_the_same_answers(name, tmp_path):
     assert_allclose(loaded.arrays(data()[:3]).x, fit.arrays(data()[:3]).x)
     pickle.loads(pickle.dumps(loaded)).save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
+
+
+def test_a_loaded_model_has_the_same_default_values(tmp_path):
+    frame = data().assign(dose=data()["site"] % 4, money=data()["w"].round(2).map(Decimal))
+    model = "y ~ bs(a, df=4) + t * b + g * day + dose * band + money"
+    (fit := oj.fit(model, frame, sampling_weights="w")).save(tmp_path / "model.json")
+    loaded = oj.load(tmp_path / "model.json")
+    for call in (oj.Fit.odds_ratios, lambda fit: fit.odds_ratios("band", by="dose")):
+        assert_frame_equal(call(loaded), call(fit), rtol=1e-6)
+    plt.switch_backend("Agg")
+    ours, theirs = (
+        oj.plot.probabilities(each, "a").lines[0].get_xydata() for each in (loaded, fit)
+    )
+    plt.close("all")
+    assert_allclose(ours, theirs, rtol=1e-6)
+    assert_allclose(ours[[0, -1], 0], [frame["a"].min(), frame["a"].max()])
 
 
 def keys(document):

@@ -1,6 +1,7 @@
 """A layout as plain data and back: the model, its levels and what its transforms have learnt."""
 
 import datetime
+import decimal
 import math
 from typing import Any
 
@@ -20,6 +21,8 @@ from ordjax.errors import ModelError, OrdjaxError
 from ordjax.models import Association, Cumulative, GlobalOdds, Model, ScoresByTerm
 
 Json = Any
+Summaries = dict[str, dict[str, Any]]
+"""For each variable, values of it or lists of them."""
 
 # The file's own names. These tables keep it the same if the classes or formulaic change.
 _OF_MARGIN = ("formula", "link", "trend", "scores", "nominal", "scale", "levels")
@@ -86,6 +89,18 @@ def restored_layout(stored: Json) -> Layout:
     sides = zip(parsed.sides, stored["codings"], strict=True)
     codings = tuple(_coding(side, learnt, covariates) for side, learnt in sides)
     return Layout(model, tuple(outcomes), covariates, codings)
+
+
+def stored_summaries(summaries: Summaries) -> Json:
+    return _plain(summaries)
+
+
+def restored_summaries(stored: Json, layout: Layout) -> Summaries:
+    def restored(name: str, key: str) -> Any:
+        value = stored[name][key]
+        return _label(value) if key == "held" or value is None else list(map(_label, value))
+
+    return {name: {key: restored(name, key) for key in stored[name]} for name in layout.covariates}
 
 
 def _place(layout: Layout, number: int) -> Json:
@@ -177,6 +192,8 @@ def _plain(value: Any) -> Json:
             return {"duration": pd.Timedelta(value).isoformat()}
         case np.ndarray() | np.generic() | pd.Index():
             return _plain(value.tolist())
+        case decimal.Decimal():
+            return float(value)
         case float() if not math.isfinite(value):
             return {"number": str(value)}
         case None | str() | int() | float():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -146,6 +146,9 @@ class Estimates:
         return float(self.aic + self.df * (np.log(self.nobs) - 2))
 
     # The rest serves the package's own functions.
+
+    summaries: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """In a saved model, each variable's typical values, which other fits find in their rows."""
 
     @property
     def likelihood(self) -> Likelihood:

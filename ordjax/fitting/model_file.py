@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ordjax.design.formulas import label
-from ordjax.design.stored_layout import Json, restored_layout, stored_layout
+from ordjax.design.stored_layout import (
+    Json,
+    Summaries,
+    restored_layout,
+    restored_summaries,
+    stored_layout,
+    stored_summaries,
+)
 from ordjax.errors import DataError, ModelError, OrdjaxError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.stored_estimates import restored_estimates, stored_estimates
@@ -20,14 +27,17 @@ FORMAT, VERSION = "ordjax model", 1
 PathLike = str | os.PathLike[str]
 
 
-def content_of(fit: Fitted) -> Json:
+def content_of(fit: Fitted, summaries: Summaries) -> Json:
     model = stored_layout(fit.layout, fit.design.frame.names)
     for term in fit.design.row_dependent:
         raise ModelError(
             f"A saved model cannot have the term {label(term)!r}, which depends on all of the "
             "fit's rows. Compute it as a column, and fit again."
         )
-    return {"model": model, "fit": stored_estimates(fit)}
+    return {
+        "model": model | {"summaries": stored_summaries(summaries)},
+        "fit": stored_estimates(fit),
+    }
 
 
 def write(content: Json, path: PathLike) -> None:
@@ -56,7 +66,9 @@ def read(path: PathLike) -> tuple[Json, dict[str, Any]]:
     text = Path(path).read_bytes()
     try:
         content = _content(json.loads(text))
-        return content, restored_estimates(content["fit"], restored_layout(content["model"]))
+        layout = restored_layout(content["model"])
+        summaries = restored_summaries(content["model"]["summaries"], layout)
+        return content, restored_estimates(content["fit"], layout) | {"summaries": summaries}
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         reason = f"It is damaged, or is not JSON: {error}."
     except KeyError as error:

@@ -26,8 +26,7 @@ def _grid(fit: Fit, variable: str) -> list[Any]:
     """A factor's levels, or points across the observed range, which may be one of dates."""
     if values := categories(fit, variable):
         return values
-    observed = pd.Series(fit.design.column(variable))
-    low, high = observed.min(), observed.max()
+    low, high = quantiles_of(fit, variable, [0, 1])
     return [*(low + (high - low) * share for share in np.linspace(0, 1, 100)[:-1]), high]
 
 
