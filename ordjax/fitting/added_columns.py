@@ -46,9 +46,15 @@ class AddedColumns:
 
     def __init__(self, fit: Fitted, wider: Extension, modifiers: Sequence[np.ndarray] = ()) -> None:
         self._fit, self._wider, size = fit, wider, fit.design.size
-        self.weights, x, y = fit.design.frequencies(), fit.working_x(), fit.design.y
-        self._x = np.array(wider.x(x, [np.ones(size), *modifiers]))
-        self._params, likelihood = wider.placed(fit.working.params), wider.likelihood
+        self.weights, self._factor = fit.design.frequencies(), fit.bread.factor
+        self._x = np.array(wider.x(fit.working_x(), [np.ones(size), *modifiers]))
+        self._params = wider.placed(fit.working.params)
+        self._differentiate()
+        crossed = [(matrix @ self._factor).T for matrix in self._crossed]
+        self._linear = np.vstack([self.residuals * self.weights, self.weights[None], *crossed])
+
+    def _differentiate(self) -> None:
+        wider, likelihood, y = self._wider, self._wider.likelihood, self._fit.design.y
         directions = (np.arange(likelihood.size) == wider.added[:, None]).astype(float)
         first, second = scores_along(likelihood, self._params, directions, self._x, y)
         self.residuals = first.dense[wider.added - likelihood.band]
@@ -59,8 +65,11 @@ class AddedColumns:
         for scores in map(Scores, *second):
             matrix = self.weights[:, None] * as_matrix(likelihood, scores, y)
             self._crossed.append((matrix.tocsr() if likelihood.band else matrix)[:, wider.old])
-        crossed = [(matrix @ fit.bread.factor).T for matrix in self._crossed]
-        self._linear = np.vstack([self.residuals * self.weights, self.weights[None], *crossed])
+
+    @property
+    def row_information(self) -> np.ndarray:
+        """(d, rows): what the weighted squares of r are expected to be."""
+        return np.einsum("aan->an", self.curvature)
 
     def map(self, function: Callable[[range, Any], Result], count: int) -> Iterator[Result]:
         """A function's result for each chunk of `count` candidates, and the device for it."""
@@ -99,7 +108,7 @@ class AddedColumns:
         for r, matrix, loadings in zip(
             self.residuals, self._crossed, crossed.transpose(1, 2, 0), strict=True
         ):
-            slopes = fit.bread.factor @ loadings
+            slopes = self._factor @ loadings
             if band is not None:
                 slopes[: len(band)] += band.solve(matrix[:, : len(band)].T @ candidates)
             units.append(fit.by_unit(r[:, None] * candidates))

@@ -1,13 +1,18 @@
 """The probabilities of rows under estimates that were made without them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ordjax.backend import elementwise
 from ordjax.backend.rowwise import RowJets, map_rows
 from ordjax.core.likelihood import every_cell, level_map
+from ordjax.core.rows import Rows
 from ordjax.design.design import stacked
+from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Solution
+from ordjax.fitting.mixing import mixing_of
 
 
 def nearest_present(present: np.ndarray) -> np.ndarray:
@@ -23,31 +28,52 @@ def _by_outcome(fit: Fitted, refit: Solution) -> list[np.ndarray]:
 
 
 def probabilities_under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> np.ndarray:
-    """(rows, cells) for some of the fit's rows, under one `detailed` refit; NaN where invalid."""
+    """(rows, cells) for some of the fit's rows, under one `detailed` refit; NaN where invalid.
+
+    They are averaged over any random effects.
+    """
     likelihood, maps = fit.likelihood, tuple(map(level_map, _by_outcome(fit, refit)))
     places = likelihood.places(every_cell(likelihood.levels)[..., None], maps)
     absent = np.any([place.is_certain for place in places], axis=0)
     cuts = list(zip(likelihood.predictors, likelihood.cuts(places), strict=True))
 
-    def block(x: np.ndarray, _: np.ndarray) -> np.ndarray:
-        tables = ((each.at_every_cut(refit.point, x), own, each.varies) for each, own in cuts)
-        slots = [table[cut[:, 0] * varies] for table, own, varies in tables for cut in own]
-        return np.where(absent, 0, elementwise.probability(likelihood.row_model, slots, places))
+    working, x = _at_refit(fit, refit, rows)
+    mixing = mixing_of(replace(fit, working=working), x, "average")
 
-    table = map_rows(block, [x[rows] for x in fit.design.x], rows, per_row=4 * likelihood.cells)
+    def given(x: np.ndarray) -> list[np.ndarray]:
+        tables = ((each.at_every_cut(working.params, x), own, each.varies) for each, own in cuts)
+        slots = [table[cut[:, 0] * varies] for table, own, varies in tables for cut in own]
+        return [np.where(absent, 0, elementwise.probability(likelihood.row_model, slots, places)).T]
+
+    per_row = 4 * likelihood.cells * mixing.nodes
+    table = map_rows(lambda x: mixing.mean(given, x)[0].T, x, per_row=per_row)
     return np.where((table < -1e-10).any(0), np.nan, table.clip(0)).T
 
 
-def under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> np.ndarray:
-    """The log-probability of those rows' own outcomes. It is -inf where that is invalid."""
+def loglik_under_refit(
+    fit: Fitted, refit: Solution, rows: np.ndarray, weights: np.ndarray
+) -> float:
+    """Of those rows' own outcomes, or -inf if that is invalid. Any groups must be whole."""
     likelihood, codes, maps = fit.likelihood, [], []
     for y, present in zip(fit.design.y[:, rows], _by_outcome(fit, refit), strict=True):
         codes.append(np.append(nearest_present(present), len(present))[y])
         maps.append(level_map(present))
+    (working, x), y = _at_refit(fit, refit, rows), np.array(codes)
+    if likelihood.effects:
+        from ordjax.fitting.many_groups import marginal_loglik
+
+        value = marginal_loglik(likelihood, working.params, Rows(x, y, weights), tuple(maps))
+    else:
+        places = likelihood.places(y, tuple(maps))
+        value = weights @ RowJets(likelihood, working.params, x, places).jets.value
+    return -np.inf if np.isnan(value) else value
+
+
+def _at_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> tuple[Working, np.ndarray]:
+    """A refit's parameters and some rows' x, in the fit's working coordinates."""
+    working = Working.at(fit.likelihood, fit.working.coordinates, refit.point)
     x = stacked([column[rows] for column in fit.design.x], len(rows))
-    places = likelihood.places(np.array(codes), tuple(maps))
-    values = RowJets(likelihood, refit.point, x, places).jets.value
-    return np.where(np.isnan(values), -np.inf, values)
+    return working, working.coordinates.apply(x)
 
 
 def after_one_step(fit: Fitted, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

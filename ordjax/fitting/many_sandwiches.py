@@ -33,13 +33,18 @@ def with_sandwiches(
     R (SR)'(SR) R'. Many intercepts get no errors, since R lacks their covariance.
     """
     band, every = likelihood.band, Stacked.of(batch, rows)
+    if likelihood.effects:
+        from ordjax.fitting.many_groups import of_groups, whitened_group_scores
+
+        sampling, every = of_groups(likelihood, sampling, every)
+    whitened = whitened_group_scores if likelihood.effects else whitened_scores
     factor = np.nan_to_num(fits.cov_factor[..., : likelihood.size - band])
     meat, df = np.empty((len(batch), *[factor.shape[2]] * 2)), np.empty(len(batch))
     for which in np.array_split(np.arange(len(batch)), min(len(rows) // _ROWS + 1, len(batch))):
         span = slice(which[0], which[-1] + 1)
         part, some = every.datasets(span), select(fits, span)
         units = _Units(sampling, part)
-        meat[span] = whitened_scores(likelihood, part, some, factor[span], units.totals)
+        meat[span] = whitened(likelihood, part, some, factor[span], units.totals)
         df[span] = units.df
     meat[~np.isfinite(meat).all((1, 2))] = 0
     live, unit = np.asarray(factor.any(1)), np.eye(factor.shape[2])

@@ -42,7 +42,8 @@ class Bootstrap(Fits):
     """
 
     fit: Fitted
-    units: Units
+    units: Units | None
+    """None for a parametric bootstrap, which resamples nothing."""
 
     def apply(self, function: Statistic) -> pd.DataFrame:
         """A function of the fit, such as `lambda fit: fit.predict(new)`, at every replicate.
@@ -113,7 +114,7 @@ class Bootstrap(Fits):
 
     def _acceleration(self, function: Statistic | None) -> np.ndarray:
         """A sixth of the skewness of the units' influence, as in the infinitesimal jackknife."""
-        fit, units = self.fit, self.units
+        fit, units = self.fit, self.units or resampling.units(self.fit, "A BCa interval")
         # Many intercepts get no acceleration, which would take a dense matrix.
         skipped = fit.layout.folded if function is None else 0
         positions = np.flatnonzero(fit.kept)[skipped:]
@@ -190,12 +191,13 @@ def bootstrap(
     """Refit to resamples of a fit's data.
 
     Args:
-        fit: Its frequency weights are resampled as counts, and its clusters as wholes.
+        fit: Its frequency weights are resampled as counts, and its clusters or the groups of
+            its random effects as wholes.
         replicates: A count, or a range of replicate numbers to run a part of a longer bootstrap.
         seed: With a seed, a replicate depends only on its number.
         cluster: A column whose groups are resampled, in place of rows.
         strata: A column within whose groups the resampling is done.
-        parametric: Draw the outcomes from the fit instead.
+        parametric: Draw the outcomes, and any random effects, from the fit instead.
         chunked: Return an iterator of `Bootstrap`, a chunk of replicates at a time.
         progress: Show a progress bar. By default it appears after two seconds.
 
@@ -205,9 +207,11 @@ def bootstrap(
     numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
     if parametric and (cluster is not None or strata is not None):
         raise ModelError("A parametric bootstrap keeps the rows, so it takes no cluster or strata.")
-    units = resampling.units(fit, "A bootstrap", cluster, strata)
-
-    source = Resimulations(fit, stream) if parametric else Resamples(fit, units, stream)
+    fit.require_resampling("A bootstrap")
+    units = (
+        None if parametric else resampling.units(fit, "A bootstrap of the data", cluster, strata)
+    )
+    source = Resimulations(fit, stream) if units is None else Resamples(fit, units, stream)
 
     def as_bootstrap(chunk: range, fits: Solution) -> Bootstrap:
         block = Block.of(fit.layout, fits, pd.RangeIndex(chunk, name="replicate"), fit.kept)

@@ -10,7 +10,7 @@ import pandas as pd
 from ordjax.design.names import cell_names
 from ordjax.errors import ModelError, checks_keywords, choose, warn
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.held_out import probabilities_under_refit, under_refit
+from ordjax.fitting.held_out import loglik_under_refit, probabilities_under_refit
 from ordjax.fitting.jobs import BOUNDARY, Batch, Job, Quadratic, Solution, joined, select
 from ordjax.fitting.quantity import Gap
 from ordjax.fitting.settings import Settings
@@ -27,7 +27,6 @@ def _folds(
     fit: Fitted, folds: int, seed: int | None, cluster: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights (folds, rows) to train on and to test on. Each level is dealt out evenly."""
-    fit.require_fixed_effects("Cross-validation")
     units = resampling.units(fit, "Cross-validation", cluster, merge=False)
     rng = np.random.default_rng(draws.as_seed(seed))
     if not 2 <= folds <= units.copies.sum():
@@ -83,7 +82,7 @@ def _held_out(fit: Fitted, refits: Solution, weights: np.ndarray) -> np.ndarray:
     loglik = np.full(len(refits.status), np.nan)
     for i in _usable(fit, refits):
         rows = np.flatnonzero(fold := weights[i % len(weights)])
-        loglik[i] = fold[rows] @ under_refit(fit, select(refits, i), rows)
+        loglik[i] = loglik_under_refit(fit, select(refits, i), rows, fold[rows])
     return loglik
 
 
@@ -113,7 +112,8 @@ def cross_validate(
     """Each fold's log-likelihood under the fit to the others, its size, and that fit's status.
 
     It is NaN where that fit failed. A level that the other folds lack, as most of a continuous
-    outcome's are, is scored with the nearest lower level that they have.
+    outcome's are, is scored with the nearest lower level that they have. With random effects, a
+    fold holds whole groups, and its likelihood and predictions are averaged over their effects.
 
     With `predictions`, the result is instead a table like `predict`'s, of each row's probabilities
     under the fit without its fold. `fit.metrics(predictions=...)` scores it.

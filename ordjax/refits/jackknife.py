@@ -34,7 +34,10 @@ class Jackknife(Fits):
 
 @checks_keywords
 def jackknife(fit: Fitted, *, cluster: Any = None, progress: bool | None = None) -> Jackknife:
-    """Refit without each row, or each cluster. A row with a frequency weight loses one count."""
+    """Refit without each row, or each cluster or group of random effects.
+
+    A row with a frequency weight loses one count.
+    """
     fit.require_resampling("A jackknife")
     units = resampling.units(fit, "A jackknife", cluster, merge=False)
     count = len(units.copies)

@@ -45,7 +45,8 @@ def fit_weight_columns(
             raise
 
     shrinks_factor = settings.shrinks and any(coding.categorical for coding in coded.codings)
-    if not (drawn.sampling.robust or coded.learns or whole.layout.many_levels or shrinks_factor):
+    differ = coded.learns or whole.layout.many_levels or shrinks_factor or whole.groups
+    if not (drawn.sampling.robust or differ):
         # Then the data sets are refits of all the rows, and can start from their fit.
         fit, count = fit_design(Fitted, whole, settings), len(matrix.index)
         job = Job(whole.layout, settings, count, whole.size, varying=())

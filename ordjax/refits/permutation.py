@@ -25,7 +25,7 @@ from ordjax.fitting.jobs import (
     joined,
 )
 from ordjax.inference.hypotheses import likelihood_ratio, restricted_test
-from ordjax.refits import draws
+from ordjax.refits import draws, whole_groups
 from ordjax.refits.progress import with_progress
 from ordjax.refits.resampling import stratum_codes
 
@@ -69,8 +69,8 @@ def permutation_test(
     """Test a term by its likelihood ratio, against that of shuffled versions of its columns.
 
     Args:
-        fit: With clusters, a term that is constant within them is exchanged between whole
-            clusters, and any other within each cluster.
+        fit: With clusters or the groups of random effects, a term that is constant within them
+            is exchanged between whole ones, and any other within each.
         term: Its name, as in `test_terms`.
         replicates: A count, or a range of replicate numbers.
         seed: With a seed, a permutation depends only on its number.
@@ -97,9 +97,16 @@ def permutation_test(
     )
     moved = np.unique(column_of[tested])
     labels = {fit.layout.sources[row].term for row in moved}
+    effects, sources = fit.likelihood.effects, fit.layout.sources
+    if effects and labels & {sources[row].term for row in effects.columns}:
+        raise ModelError(
+            f"{term!r} has a random effect, which shuffling would part from it. Use "
+            "fit.test_terms() or a bootstrap."
+        )
     others = []
     if exchange == "residuals":
-        others = [i for i, source in enumerate(fit.layout.sources) if source.term not in labels]
+        of_effects = [*effects.columns, *effects.groups] if effects else []
+        others = [i for i, s in enumerate(sources) if s.term not in labels and i not in of_effects]
 
     fit.require_resampling("A permutation test")
     rows = draws.written_out(draws.observations(fit, "A permutation test"))
@@ -147,19 +154,26 @@ def _exchangeable(
     """Each unit's set of exchange and first row, each row's unit, and all that in words."""
     layers = stratum_codes(fit.design, strata)[rows]
     unit = first = np.arange(len(rows))
-    among = "among all observations" if strata is None else "among the observations of each stratum"
-    if fit.sampling.clusters is not None:
-        clusters = fit.sampling.clusters[rows]
-        leaders = np.unique(clusters, return_index=True)[1]
-        if (term == term[:, leaders[clusters]]).all():
-            unit, first = clusters, leaders
-            among = "among whole clusters"
-            if strata is not None:
-                among += " of each stratum"
-        else:
-            layers = layers * len(leaders) + clusters
-            among = "among the observations of each cluster"
+    what, within = "the observations", "" if strata is None else " of each stratum"
+    for noun, factor, codes in _nested_units(fit):
+        _, leaders, codes = np.unique(codes[rows], return_index=True, return_inverse=True)
+        if (term == term[:, leaders[codes]]).all():
+            unit, first, what = codes, leaders, f"whole {noun}s{factor}"
+            break
+        layers, within = layers * len(leaders) + codes, f" of each {noun}{factor}"
+    among = f"among {what}{within}" if within or unit is not first else "among all observations"
     return np.unique(layers[first], return_inverse=True)[1], first, unit, among
+
+
+def _nested_units(fit: Fitted) -> list[tuple[str, str, np.ndarray]]:
+    """The rows' clusters and groups from the outer to the inner, with the words for them."""
+    design, clusters = fit.design, fit.sampling.clusters
+    units = [] if clusters is None else [("cluster", "", clusters)]
+    if design.groups:
+        whole_groups.independent_groups(design, "A permutation test")
+    for name, labels in sorted(design.groups.items(), key=lambda each: each[1].used().sum()):
+        units.append(("group", f" of {name!r}", labels.codes))
+    return units
 
 
 class Shuffles(NamedTuple):

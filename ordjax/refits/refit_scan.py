@@ -133,10 +133,9 @@ class RefitScan:
             overwrite(columns, uncounted, counted(model.fit, candidates[:, uncounted]))
         return columns
 
-    def score_tests(self, candidates: np.ndarray) -> Columns:
-        """At the null fit of each one's own rows. A robust fit has Wald's test in its place."""
+    def refitted(self, candidates: np.ndarray, test: str) -> Columns:
+        """`tests`, for the few candidates that a score scan cannot settle."""
         job = self.job(candidates.shape[1], False)
-        test = "wald" if self.model.fit.sampling.robust else "score"
         parts = job.map(
             lambda which: self.tests(job, test, candidates[:, which.start : which.stop]),
             range(candidates.shape[1]),

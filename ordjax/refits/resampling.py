@@ -25,11 +25,11 @@ from ordjax.fitting.jobs import (
     Solution,
     Source,
 )
-from ordjax.fitting.outcome_draws import Cells, Counts
+from ordjax.fitting.outcome_draws import Counts, ManyLevels
 from ordjax.fitting.response import Response
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.warm_start import warm_start
-from ordjax.refits import draws
+from ordjax.refits import draws, whole_groups
 
 _COPIES_PER_COUNT = 24
 """Drawing a binomial count takes about as long as drawing so many copies."""
@@ -63,6 +63,11 @@ def units(
     every = np.arange(design.size)
     clusters = fit.sampling.clusters if cluster is None else group_codes(design, cluster, "cluster")
     layers = stratum_codes(design, strata)
+    if design.groups:
+        groups = whole_groups.independent_groups(design, purpose)
+        clusters = groups if clusters is None else clusters
+        whole_groups.check_whole(design, clusters, "cluster")
+        whole_groups.check_whole(design, layers, "strata")
     if clusters is None:
         repeats = draws.observations(fit, purpose)
         share = design.frequencies() / repeats
@@ -180,25 +185,43 @@ class Resamples:
     seed: int
 
     def refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
+        if self.fit.design.groups:
+            return self._written_out_refits(numbers)
         return reweighted(self.fit, self.units, numbers, self._source, partial(Seeded, self.seed))
+
+    def _written_out_refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
+        """A weight of two would make a group twice as large, and not two groups."""
+        fit, design = self.fit, self.fit.design
+        job = Job(fit.layout, fit.settings, len(numbers), design.size)
+
+        def refit(chunk: range) -> tuple[range, Solution]:
+            each = [_copies_of_rows(copies[self.units.unit]) for copies in self.copies(chunk)]
+            rows, copy = np.hstack(each)
+            codes = [g.codes[rows] + len(g.levels) * copy for g in design.groups.values()]
+            x = whole_groups.with_codes(fit.layout, [column[rows] for column in design.x], codes)
+            sizes = np.array([len(own) for own, _ in each])
+            batch = Batch(x, design.y[:, rows], self.units.share[rows], sizes)
+            return chunk, job.solve(batch, detailed=True, **fit.near)._replace(cov_factor=None)
+
+        return job.map(refit, numbers)
 
     def weights(self, numbers: range) -> np.ndarray:
         """(replicates, rows of the units)"""
         return self.units.weights(self.copies(numbers))
 
     def rows_of(self, number: int) -> tuple[Design, Sampling]:
-        """One replicate as data of its own. Each copy of a cluster is a cluster."""
+        """One replicate as data of its own. Each copy of a cluster or a group is another."""
         design, units, sampling = self.fit.design, self.units, self.fit.sampling
         repeats = self.copies(range(number, number + 1))[0, units.unit]
         if design.weights is not None and not (units.clustered or sampling.weighted):
             rows, weights = units.rows[repeats > 0], repeats[repeats > 0].astype(float)
             return design.resampled(rows, design.y[:, rows], weights), sampling
-        each = draws.written_out(repeats)
+        each, copy = _copies_of_rows(repeats)
         if sampling.clusters is not None:
-            copy = np.arange(len(each)) - (repeats.cumsum() - repeats)[each]
             sampling = sampling._replace(clusters=patterns([units.unit[each], copy], len(each))[0])
         rows, weights = units.rows[each], None if design.weights is None else units.share[each]
-        return design.resampled(rows, design.y[:, rows], weights), sampling
+        drawn = design.resampled(rows, design.y[:, rows], weights)
+        return whole_groups.with_distinct_copies(drawn, copy) if drawn.groups else drawn, sampling
 
     def copies(self, numbers: range) -> np.ndarray:
         """Of each unit, as (replicates, units)."""
@@ -210,8 +233,17 @@ class Resamples:
         return Resampling.of(self.units)
 
 
+def _copies_of_rows(repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each copy's row, and its number among that row's copies."""
+    rows = draws.written_out(repeats)
+    return rows, np.arange(len(rows)) - (repeats.cumsum() - repeats)[rows]
+
+
 class Resimulations:
-    """The numbered replicates of outcomes drawn from a fit. Outcomes that were missing stay so."""
+    """The numbered replicates of outcomes drawn from a fit, each with new random effects.
+
+    Outcomes that were missing stay so.
+    """
 
     def __init__(self, fit: Fitted, seed: int) -> None:
         if fit.sampling.robust:
@@ -222,7 +254,7 @@ class Resimulations:
         self.fit, self._seed, design, cells = fit, seed, fit.design, fit.likelihood.cells
         codes, first = patterns([*_columns(design), *design.missing], design.size)
         self._totals = np.bincount(codes, draws.observations(fit, "A bootstrap")).astype(np.int64)
-        self._as_table = len(first) * cells < self._totals.sum()
+        self._as_table = len(first) * cells < self._totals.sum() and not design.groups
         drawn_at = first if self._as_table else first[draws.written_out(self._totals)]
         self._rows = first.repeat(cells) if self._as_table else drawn_at
         self._response = Response(fit, [column[drawn_at] for column in design.x], len(drawn_at))
@@ -255,7 +287,7 @@ class Resimulations:
             source = Counts(self._totals.astype(float), self._response.valid_probabilities())
         else:
             y, source = design.y[:, rows], self._response.sampler()
-            source = source._replace(floor=floor) if isinstance(source, Cells) else source
+            source = source if isinstance(source, ManyLevels) else source._replace(floor=floor)
         base = Batch.single([column[rows] for column in design.x], y, None)
         return Replicates(
             base, () if self._as_table else (OUTCOMES,), source, Seeded(self._seed, range(0))

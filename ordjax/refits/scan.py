@@ -106,12 +106,13 @@ class _Scanner:
     def __init__(self, fit: Fitted, model: ScanModel, test: str, count: int | None) -> None:
         if test == "lr":
             model.fit.require_maximum("A likelihood ratio scan")
-        if fit.likelihood.effects and fit.sampling.robust:
-            raise ModelError("A scan with random effects has no robust errors. Fit without them.")
-        if test == "score" and (fit.likelihood.effects or model.fit.status == "boundary"):
+        # At a variance of zero the gradient is still zero, as a score test needs.
+        singular = fit.design.groups and not model.fit.constrained
+        if test == "score" and model.fit.status == "boundary" and not singular:
             test = "wald" if fit.sampling.robust else "lr"
-            cause = "has random effects" if fit.likelihood.effects else "is on the boundary"
-            warn(f"The fit {cause}, so the scan refits each candidate, with test={test!r}.")
+            warn(
+                f"The fit is on the boundary, so the scan refits each candidate, with test={test!r}."
+            )
         self._fit, self._model, self._test, self._count = fit, model, test, count
         self._scores = ScoreScan(model) if test == "score" else None
         self._refits = RefitScan(model)

@@ -11,6 +11,7 @@ from ordjax.fitting.added_columns import AddedColumns
 from ordjax.fitting.carriers import CarrierFits, inverses
 from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.group_checks import outer_factor
 from ordjax.fitting.null_fit import null_fit
 
 
@@ -54,7 +55,12 @@ class ScanModel:
 
     @cached_property
     def added(self) -> AddedColumns:
-        return AddedColumns(self.fit, self.wider, self.modifiers)
+        if not self.fit.design.groups:
+            return AddedColumns(self.fit, self.wider, self.modifiers)
+        from ordjax.fitting.added_to_mixed import InCrossedGroups, InGroups
+
+        kind = InCrossedGroups if outer_factor(self.fit.design) is None else InGroups
+        return kind(self.fit, self.wider, self.modifiers)
 
     @property
     def carrier_fits(self) -> CarrierFits:

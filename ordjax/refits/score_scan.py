@@ -34,7 +34,7 @@ class ScoreScan:
     def __init__(self, model: ScanModel) -> None:
         self._model, self._fit, self._added = model, model.fit, model.added
         self._refits = RefitScan(model)
-        self._tails = ScoreTails(model.added, model.fit.sampling.weighted)
+        self._tails = ScoreTails(model.added, model.fit)
 
     def tests(self, candidates: np.ndarray, device: Any = None) -> Columns:
         """The table's columns for candidates (rows, count)."""
@@ -74,14 +74,20 @@ class ScoreScan:
             )
             refitted |= large | (columns["p"] <= 0.05)
         if len(which := np.flatnonzero(refitted & np.isfinite(statistic))):
-            overwrite(columns, which, self._refits.score_tests(candidates[:, which]))
+            # At the null fit of each one's own rows. A robust fit has Wald's test in its place.
+            test = "wald" if self._fit.sampling.robust else "score"
+            overwrite(columns, which, self._refits.refitted(candidates[:, which], test))
             if not self._fit.sampling.robust:
                 moments.score[which] *= np.sqrt(columns["statistic"] / statistic)[which, None]
-        if not model.modifiers and len(suspects := np.flatnonzero(columns["p"] <= 0.05)):
+        groups = self._fit.design.groups
+        suspects = np.flatnonzero(columns["p"] <= (0.01 if groups else 0.05))
+        if not model.modifiers and len(suspects):
             rows = values[:, suspects].T - moments.mean[suspects, None]
             rows[np.isin(suspects, again)] = filled[:, np.isin(again, suspects)].T
             far = self._tails.are_far_from_normal(rows, columns["statistic"][suspects])
-            if len(which := suspects[far]):
+            if len(which := suspects[far]) and groups:
+                self._refit_tails(columns, which, candidates[:, which])
+            elif len(which):
                 self._correct_tails(columns, which, rows[far], moments.score[which])
                 which = which[~refitted[which]]
                 self._correct_estimates(columns, which, candidates[:, which], moments.variance)
@@ -111,6 +117,16 @@ class ScoreScan:
         tails = {"p": np.exp(log_p[used]), "minus_log10_p": abs(log_p[used]) / np.log(10)}
         overwrite(columns, which[used], tails | {"saddlepoint": used[used]})
 
+    def _refit_tails(self, columns: Columns, which: np.ndarray, candidates: np.ndarray) -> None:
+        """A saddlepoint needs independent rows. The likelihood ratio's tail stands in for it."""
+        refits = self._refits.refitted(candidates, "lr")
+        used = refits["p"] > (columns["p"][which] if self._fit.sampling.robust else -1)
+        tails = {name: refits[name][used] for name in ("p", "minus_log10_p")}
+        overwrite(columns, which[used], tails | {"saddlepoint": used[used]})
+        found = np.isfinite(refits["se"])
+        names = (name for pair in self._model.labels for name in pair)
+        overwrite(columns, which[found], {name: refits[name][found] for name in names})
+
     def _correct_estimates(
         self, columns: Columns, which: np.ndarray, candidates: np.ndarray, variance: np.ndarray
     ) -> None:
@@ -130,7 +146,7 @@ class ScoreScan:
     def _are_selective(self, gaps: np.ndarray) -> np.ndarray:
         """Could those rows' loss shift a score by 0.2 of its spread, or its variance by 2%?"""
         weights, residuals = self._added.weights, self._added.residuals
-        curvature = np.einsum("aan->an", self._added.curvature)
+        curvature = self._added.row_information
         terms = np.vstack([weights * residuals, weights * residuals**2 - curvature])
         shift, excess = np.split(terms @ gaps, 2)
         total = abs(curvature).sum(1, keepdims=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ordjax.fitting.added_columns import AddedColumns, inner
 from ordjax.fitting.carriers import Carriers
+from ordjax.fitting.fitted import Fitted
 from ordjax.refits.saddlepoint import Sums, log_chi_square_tails
 
 _NUMBERS = 1_000_000
@@ -15,17 +16,19 @@ _NUMBERS = 1_000_000
 class ScoreTails:
     """For independent rows. A sampling weight multiplies a row, and a count repeats it."""
 
-    def __init__(self, added: AddedColumns, weighted: bool) -> None:
-        self._added, ones = added, np.ones_like(added.weights)
+    def __init__(self, added: AddedColumns, fit: Fitted) -> None:
+        self._added, ones, weighted = added, np.ones_like(added.weights), fit.sampling.weighted
         self._sizes, self._repeats = (added.weights, ones) if weighted else (ones, added.weights)
+        # A candidate may be constant within the groups of random effects, which then count as one.
+        groups = [labels.used().sum() for labels in fit.design.groups.values()]
+        self._count = max(groups, default=self._repeats.sum())
 
     def are_far_from_normal(self, centred: np.ndarray, statistic: np.ndarray) -> np.ndarray:
         """By Edgeworth's series, would skewness and kurtosis move the p-value by over 2%?
 
         The candidates are (count, rows), less their means.
         """
-        (skew, kurtosis), total = self._shape, self._repeats.sum()
-        second, third, fourth = self._powers
+        (skew, kurtosis), (second, third, fourth) = self._shape, self._powers
         squares = centred * centred
         spread = squares @ second
         third = (squares * centred) @ third / spread**1.5
@@ -34,7 +37,7 @@ class ScoreTails:
         error = (
             fourth * (kurtosis + 1) * statistic**2 / 24 + (third * skew) ** 2 * statistic**3 / 72
         )
-        return error / total > 0.02
+        return error / self._count > 0.02
 
     def log_p(self, carriers: Carriers, scores: np.ndarray) -> np.ndarray:
         """Rows at a candidate's usual value add little each, and count as normal."""

@@ -7,9 +7,10 @@ import pandas as pd
 
 from ordjax.errors import ModelError, checks_keywords, listed, warn
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import BOUNDARY, NOT_CONVERGED, Job, Solution, joined
+from ordjax.fitting.held_out import probabilities_under_refit
+from ordjax.fitting.jobs import BOUNDARY, NOT_CONVERGED, Job, Solution, joined, select
 from ordjax.fitting.sandwich import sum_by
-from ordjax.inference.metrics import METRICS, metrics_of, own_rows
+from ordjax.inference.metrics import METRICS, metrics, metrics_of, metrics_of_table, own_rows
 from ordjax.refits import draws, resampling
 from ordjax.refits.resampling import Resamples
 
@@ -38,7 +39,6 @@ def validate(
         since no resample has its levels.
     """
     part, numbers = fit.layout.part(outcome), draws.as_range(replicates)
-    fit.require_fixed_effects("Validation")
     units = resampling.units(fit, "Validation", cluster, strata)
     if fit.status not in ("converged", "boundary"):
         raise ModelError(
@@ -54,16 +54,28 @@ def validate(
     refits: Solution = joined(each for _, each in resamples.refits(numbers))
     usable = (refits.status < NOT_CONVERGED) & ~(refits.aliased & fit.kept).any(1)
 
+    def averaged(refit: Solution, samples: list[np.ndarray]) -> list[pd.Series]:
+        """The metrics of predictions that are averaged over the random effects."""
+        table = probabilities_under_refit(fit, refit, units.rows[scored])
+        if np.isnan(table).any():
+            return [pd.Series(np.nan, METRICS)] * len(samples)
+        table = table.reshape(len(table), fit.likelihood.levels[0], -1).sum(2 - part)
+        return [metrics_of_table(table, observed, weights) for weights in samples]
+
+    @np.errstate(invalid="ignore")
     def optimism(chunk: range) -> np.ndarray:
         own = slice(chunk.start - numbers.start, chunk.stop - numbers.start)
         weights = resamples.weights(chunk)[:, scored]
         present = sum_by(observed.y, np.ones(len(scored)), weights.T).T > 0
         values, keep = np.full((len(chunk), len(METRICS)), np.nan), usable[own]
-        if keep.any():
+        if fit.design.groups:
+            for i in np.flatnonzero(keep).tolist():
+                training, test = averaged(select(refits, own.start + i), [weights[i], original])
+                values[i] = training - test
+        elif keep.any():
             models = model._replace(points=refits.point[own], present=present).some(keep)
             training, test = metrics_of(models, observed, [weights[keep], original], calibrated)
-            with np.errstate(invalid="ignore"):
-                values[keep] = training - test
+            values[keep] = training - test
         if fit.layout.many_levels:  # Merged levels are more probable, which is no optimism.
             values[~present.all(1), METRICS.index("log_score")] = np.nan
         return values
@@ -72,7 +84,7 @@ def validate(
     values = np.concatenate(list(job.map(optimism, numbers)))
     values[np.outer(refits.status > BOUNDARY, _UNBOUNDED)] = np.nan
     known = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), columns=METRICS)
-    apparent = pd.Series(metrics_of(model, observed, [original])[0, 0], METRICS)
+    apparent = metrics(fit, None, outcome, None, None)
     table = pd.DataFrame({"apparent": apparent, "optimism": known.mean()})
     table = table.assign(corrected=apparent - table["optimism"], replicates=known.count())
     expected = apparent.drop(["log_score"] if fit.layout.many_levels else []).dropna().index
