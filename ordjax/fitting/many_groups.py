@@ -13,6 +13,7 @@ from ordjax.core.likelihood import LevelMaps, Likelihood, level_map
 from ordjax.core.rows import Rows
 from ordjax.design.design import stacked
 from ordjax.fitting.batch_scores import ByUnit, Stacked
+from ordjax.fitting.estimates import in_terms_of_root
 from ordjax.fitting.jobs import NOT_CONVERGED, Batch, Solution
 from ordjax.fitting.sandwich import Sampling
 
@@ -75,7 +76,7 @@ def whitened_group_scores(
 ) -> np.ndarray:
     """`whitened_scores`, for clusters of whole groups."""
     assert likelihood.effects is not None
-    rows, unit = rows.with_weight(), np.eye(likelihood.size)
+    rows = rows.with_weight()
     whitened = np.zeros((len(rows.places), factor.shape[2]))
     for i, first in enumerate(rows.sizes.cumsum() - rows.sizes):
         if fits.status[i] >= NOT_CONVERGED:
@@ -86,9 +87,7 @@ def whitened_group_scores(
         sums, leaders = _integrated(likelihood, point, data, tuple(maps))
         if sums is None:
             continue
-        # The factor is of deviations and correlations, and the scores are in L.
-        jacobian = np.nan_to_num(likelihood.effects.reported(point, unit)[1], posinf=0, neginf=0)
-        scores = sums.scores @ np.linalg.lstsq(jacobian, factor[i])[0]
+        scores = sums.scores @ in_terms_of_root(likelihood.effects, point, factor[i])
         whitened[first + leaders] = scores / data.weights[leaders, None]
     ((terms, sizes),) = by_unit(rows, whitened.T)
     return np.array([each.T @ each for each in np.split(terms, sizes.cumsum()[:-1])])

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ordjax.design.names import parameters
 from ordjax.design.references import Reference
 from ordjax.errors import ModelError, choose, warn
 from ordjax.inference.tables import two_sided
@@ -28,6 +29,8 @@ class Fits:
     blocks: Sequence[Block]
     _: KW_ONLY
     notes: list[str] = field(default_factory=list)
+    warned: int = 0
+    """How many data sets have a warning among the notes, though they converged."""
     order: np.ndarray | None = None
     """The blocks' rows, if they are wanted in another order."""
     settled: Mapping[str, Reference] = field(default_factory=dict)
@@ -45,7 +48,8 @@ class Fits:
             order = np.concatenate(
                 [first + part._rows for first, part in zip(positions, parts, strict=False)]
             )
-        return replace(parts[0], blocks=blocks, notes=notes, order=order, settled={})
+        warned = sum(part.warned for part in parts)
+        return replace(parts[0], blocks=blocks, notes=notes, warned=warned, order=order, settled={})
 
     def in_order_of(self, keys: pd.Index) -> Self:
         """With the rows in the order of these keys. Equal keys keep their order."""
@@ -140,12 +144,22 @@ class Fits:
         counts = self.table["status"].value_counts(sort=False)
         return counts[counts > 0].rename(index=str)
 
+    @cached_property
+    def of_effects(self) -> np.ndarray:
+        """Which columns of `params` are deviations or correlations of random effects."""
+        layouts = {id(block.layout): block.layout for block in self.blocks if block.layout}
+        mixed = (layout for layout in layouts.values() if layout.factors)
+        every = (p for layout in mixed for p in parameters(layout))
+        return self.params.columns.isin({p.name for p in every if p.role == "effect"})
+
     def tidy(self) -> pd.DataFrame:
         """The long form: a row per data set and parameter, with a Wald test and the status."""
         estimate = self.params.rename_axis(columns="parameter").stack()
         se = self.se.rename_axis(columns="parameter").stack()
         long = pd.DataFrame({"estimate": estimate, "se": se})
-        long["z"] = long["estimate"] / long["se"]
+        # A variance's null lies on the boundary, where a Wald test does not hold.
+        tested = ~np.tile(self.of_effects, len(self))
+        long["z"] = (long["estimate"] / long["se"]).where(tested)
         long["p"] = two_sided(long["z"], self.df_residual.to_numpy().repeat(self.params.shape[1]))
         long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
         return long
@@ -167,6 +181,8 @@ class Fits:
         if list(self.counts.index) != ["converged"]:
             statuses = self.describe_statuses()
             warn(f"Not every fit is an ordinary maximum: {statuses}. See .status and .notes.")
+        if self.warned:
+            warn(f"oj.fit would warn of {self.warned:,} converged data sets. See .notes.")
 
     def __repr__(self) -> str:
         title = f"{len(self):,} fits: {self.describe_statuses()}"

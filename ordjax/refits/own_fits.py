@@ -8,6 +8,7 @@ import numpy as np
 from ordjax.design.layout import Layout
 from ordjax.errors import NothingToFitError, OrdjaxError
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.group_checks import outer_factor
 from ordjax.fitting.jobs import CONVERGED, ONE_LEVEL, Batch, Job, map_chunks
 from ordjax.fitting.many_sandwiches import with_sandwiches
 from ordjax.fitting.sandwich import Sampling
@@ -49,9 +50,9 @@ def fit_each(datasets: DataSets, settings: Settings) -> Iterator[Fits]:
         if len(block.keys):
             yield Fits([block], notes=coded.notes + _of_few_clusters(block, datasets.sampling))
     for member in np.flatnonzero(alone).tolist():
-        block = _fit_alone(datasets, member, settings)
-        refusal = [f"Data set {block.keys.tolist()[0]!r}: {block.source}"] if block.source else []
-        yield Fits([block], notes=coded.notes + refusal)
+        block, own = _fit_alone(datasets, member, settings)
+        notes = [f"Data set {block.keys.tolist()[0]!r}: {note}" for note in own]
+        yield Fits([block], notes=coded.notes + notes, warned=int(bool(own) and not block.source))
 
 
 def _work(
@@ -115,16 +116,18 @@ def _of_few_clusters(block: Block, sampling: Sampling) -> list[str]:
     return ["With under 30 clusters in a data set, robust errors tend to be too small."] * bool(few)
 
 
-def _fit_alone(datasets: DataSets, member: int, settings: Settings) -> Block:
+def _fit_alone(datasets: DataSets, member: int, settings: Settings) -> tuple[Block, list[str]]:
+    """With any refusal, or any warning that its status would not tell of."""
     key = datasets.keys[[member]]
     try:
         design, sampling = datasets.design_of(member)
         fit = fit_design(Fitted, design, settings, sampling)
     except NothingToFitError:
-        return Block.unfitted(key, ONE_LEVEL, datasets.nobs[member])
+        return Block.unfitted(key, ONE_LEVEL, datasets.nobs[member]), []
     except OrdjaxError as error:
-        return Block.unfitted(key, REFUSED)._replace(source=error)
+        return Block.unfitted(key, REFUSED)._replace(source=error), [str(error)]
     block = Block.of_fit(fit, key)
     if fit.confounded.any() and (~fit.kept).sum() > datasets.aliases_of_all(fit.layout)[0]:
-        return block.without(fit.confounded)
-    return block
+        block = block.without(fit.confounded)
+    approximate = design.groups and outer_factor(design) is None and fit.status == "converged"
+    return block, fit.notes[len(fit.design.notes) :] if approximate else []

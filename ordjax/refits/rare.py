@@ -22,7 +22,6 @@ class Rare(NamedTuple):
     def among(cls, model: ScanModel, candidates: np.ndarray) -> "Rare":
         (usual, chosen), design = usual_values(candidates), model.fit.design
         constant = np.zeros_like(chosen)
-        chosen &= not design.groups  # Under random effects, carriers are not independent rows.
         if len(likely := np.flatnonzero(chosen)):
             values = candidates if chosen.all() else candidates[:, likely]
             carries = (values < usual[likely]) | (values > usual[likely])
@@ -35,9 +34,14 @@ class Rare(NamedTuple):
     def take(self, which: np.ndarray) -> "Rare":
         return Rare(self.model, self.chosen[which], self.constant[which], self.usual[which])
 
+    @property
+    def _independent(self) -> np.ndarray:
+        """Those that can be fitted on their carriers alone, as under random effects none can."""
+        return self.chosen & (not self.model.fit.design.groups)
+
     def separated(self, candidates: np.ndarray) -> np.ndarray:
         """Those whose one slope is plainly infinite."""
-        found = self.chosen & (len(self.model.wider.added) == 1)
+        found = self._independent & (len(self.model.wider.added) == 1)
         if found.any():
             found[found] = self.model.carrier_fits.separated(self.carriers(candidates, found))
         return found
@@ -50,7 +54,7 @@ class Rare(NamedTuple):
         candidates: np.ndarray,
     ) -> np.ndarray:
         """Put Firth's estimates in the place of those that are `lost`, and tell where they went."""
-        if not (firth := lost & self.chosen).any():
+        if not (firth := lost & self._independent).any():
             return firth
         carriers, sampling = self.carriers(candidates, firth), self.model.fit.sampling
         values = carriers.dense(len(candidates))

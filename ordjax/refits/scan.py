@@ -110,9 +110,7 @@ class _Scanner:
         singular = fit.design.groups and not model.fit.constrained
         if test == "score" and model.fit.status == "boundary" and not singular:
             test = "wald" if fit.sampling.robust else "lr"
-            warn(
-                f"The fit is on the boundary, so the scan refits each candidate, with test={test!r}."
-            )
+            warn(f"The fit is on the boundary, so each candidate is refitted, with test={test!r}.")
         self._fit, self._model, self._test, self._count = fit, model, test, count
         self._scores = ScoreScan(model) if test == "score" else None
         self._refits = RefitScan(model)

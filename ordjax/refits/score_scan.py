@@ -118,9 +118,9 @@ class ScoreScan:
         overwrite(columns, which[used], tails | {"saddlepoint": used[used]})
 
     def _refit_tails(self, columns: Columns, which: np.ndarray, candidates: np.ndarray) -> None:
-        """A saddlepoint needs independent rows. The likelihood ratio's tail stands in for it."""
+        """A saddlepoint needs independent rows, so take the likelihood ratio's tail if longer."""
         refits = self._refits.refitted(candidates, "lr")
-        used = refits["p"] > (columns["p"][which] if self._fit.sampling.robust else -1)
+        used = refits["minus_log10_p"] < columns["minus_log10_p"][which]
         tails = {name: refits[name][used] for name in ("p", "minus_log10_p")}
         overwrite(columns, which[used], tails | {"saddlepoint": used[used]})
         found = np.isfinite(refits["se"])

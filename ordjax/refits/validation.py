@@ -84,7 +84,7 @@ def validate(
     values = np.concatenate(list(job.map(optimism, numbers)))
     values[np.outer(refits.status > BOUNDARY, _UNBOUNDED)] = np.nan
     known = pd.DataFrame(np.where(np.isfinite(values), values, np.nan), columns=METRICS)
-    apparent = metrics(fit, None, outcome, None, None)
+    apparent = metrics(fit, None, outcome, None, None, "average")
     table = pd.DataFrame({"apparent": apparent, "optimism": known.mean()})
     table = table.assign(corrected=apparent - table["optimism"], replicates=known.count())
     expected = apparent.drop(["log_score"] if fit.layout.many_levels else []).dropna().index

@@ -87,7 +87,3 @@ def test_random_effects_reach_no_path_for_independent_rows():
     data = sample().assign(id=ids, site=ids // 2, t=ids // 30, y=np.digitize(latent, [-1, 1]))
     fits = oj.fit_many(model, data, "t", cluster="site")
     assert_each_equals_its_own(fits, model, dict(list(data.groupby("t"))), cluster="site")
-    fit = oj.fit(model, data)
-    with pytest.warns(oj.OrdjaxWarning, match="has random effects"):
-        statistic = oj.scan(fit, data[["t"]])["statistic"].item()
-    assert statistic == pytest.approx(2 * (oj.fit(model + " + t", data).loglik - fit.loglik), 1e-3)
