@@ -90,10 +90,15 @@ def bars(
     ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
     ax.spines["left"].set_visible(False)
     ax.tick_params("y", length=0)
-    longest = max(len(label) for label in ax.get_legend_handles_labels()[1])
+    handles, texts = ax.get_legend_handles_labels()
+    ncols = min(len(texts), max(70 // (max(map(len, texts)) + 5), 1))
+    # A legend is filled by columns, and is read by rows.
+    order = sorted(range(len(texts)), key=lambda i: i % ncols)
     ax.legend(
+        [handles[i] for i in order],
+        [texts[i] for i in order],
         title=draw.text(names.name(chosen.name)),
-        ncols=min(len(colours), max(70 // (longest + 5), 1)),
+        ncols=ncols,
         frameon=False,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
