@@ -12,7 +12,7 @@ from ordjax.design.variables import Equation, equations_of
 from ordjax.fitting.estimates import Estimates
 from ordjax.inference.differences import Comparisons, Effect, effects_of, overview, unit_effects
 from ordjax.inference.odds import effects_table, global_odds_ratios
-from ordjax.inference.typical import categories, held
+from ordjax.inference.typical import categories, held, quantiles_of
 from ordjax.report.labels import Labeller
 
 _CUTS_OF_MANY = 5
@@ -37,9 +37,17 @@ Described = Iterator[tuple[str, str, Effect | None]]
 
 
 def effect_rows(
-    fit: Estimates, names: Labeller, between: Any, at: Mapping[str, Any] | None, level: float
+    fit: Estimates,
+    names: Labeller,
+    between: Any,
+    at: Mapping[str, Any] | None,
+    level: float,
+    earlier: dict[tuple[str, str], Comparisons] | None = None,
 ) -> list[Row]:
-    """Those of `odds_ratios` for the whole model, with one row where all cuts are alike."""
+    """Those of `odds_ratios` for the whole model, with one row where all cuts are alike.
+
+    The fits of one table share `earlier`, the first comparison of each section and variable.
+    """
     rows: list[Row] = []
     for equation in equations_of(fit.layout):
         section = section_of(fit, names, equation.part, equation.is_scale)
@@ -48,6 +56,8 @@ def effect_rows(
         labels = column_labels(equation, names)
         for entry in overview(fit, equation, between, at):
             if isinstance(entry, Comparisons):
+                if earlier is not None:
+                    entry = _like(fit, entry, earlier.setdefault((section, entry.variable), entry))
                 described = _compared(fit, equation, names, entry)
             else:
                 described = _columns(labels, unit_effects(fit, equation, entry))
@@ -63,6 +73,22 @@ def effect_rows(
                     for i in cuts_shown(fit, len(table))
                 ]
     return rows
+
+
+def _like(fit: Estimates, own: Comparisons, first: Comparisons) -> Comparisons:
+    """With another fit's quartiles and medians, where they are in range, so that rows line up."""
+
+    def covers(name: str, *values: Any) -> bool:
+        if categories(fit, name) or not all(isinstance(value, float) for value in values):
+            return False
+        low, high = quantiles_of(fit, name, [0, 1])
+        return isinstance(low, float) and low <= min(values) and max(values) <= high
+
+    if own is first:
+        return own
+    at = {name: first.at[name] for name in own.at if covers(name, first.at.get(name))}
+    shared = len(first.pairs) == 1 and covers(own.variable, *first.pairs[0])
+    return own._replace(pairs=first.pairs if shared else own.pairs, at=own.at | at)
 
 
 def joined(*parts: str) -> str:

@@ -45,7 +45,8 @@ def side_by_side(
         odds_ratios: Show those of `Fit.odds_ratios`, with intervals, in place of the coefficients.
         labels: Text for variables, outcomes and levels, as in {"age": "Age (years)", "M": "Men"}.
             The key ("arm", 1) names a level of one variable only.
-        between: For odds ratios, the values to compare, as in {"age": (40, 50)}.
+        between: For odds ratios, the values to compare, as in {"age": (40, 50)}. By default, a
+            number in a spline or an interaction has the quartiles of the first fit that has it.
         at: For odds ratios, the values of variables that modify another's effect.
     """
     named, names = labelled(fits), Labeller(labels)
@@ -57,7 +58,8 @@ def side_by_side(
             require_odds_ratios(equations_of(fit.layout))
         columns = ["Odds ratio", f"{100 * level:g}% interval", "p"]
         pairs = zip(each, _shared(each, between), _shared(each, at), strict=True)
-        by_fit = [effect_rows(fit, names, *own, level) for fit, *own in pairs]
+        earlier: dict[Any, Any] = {}
+        by_fit = [effect_rows(fit, names, two, held, level, earlier) for fit, two, held in pairs]
     elif between or at:
         raise ModelError("between and at choose the odds ratios to show: add odds_ratios=True.")
     else:

@@ -124,3 +124,15 @@ def test_coefficients_have_readable_labels_and_none_is_lost():
 )
 def test_significant_digits(limits, digits, text):
     assert interval(*limits, digits) == text
+
+
+def test_fits_of_other_rows_share_their_comparisons():
+    data = sample(300)
+    fits = [oj.fit("y ~ a * b", rows) for rows in (data, data[:200], data[data["a"] > 0])]
+    cells = oj.side_by_side(*fits[:2], odds_ratios=True).to_frame()
+    assert (cells.xs("Odds ratio", axis=1, level=1).iloc[:2] != "").all(axis=None)
+    pair, b = data["a"].quantile([0.25, 0.75]).tolist(), data["b"].median()
+    expected = fits[1].odds_ratios("a", between=pair, at={"b": b})["estimate"].item()
+    assert float(cells.iloc[0, 3]) == pytest.approx(expected, rel=5e-3)
+    # The third fit has no rows near the first one's lower quartile.
+    assert oj.side_by_side(fits[0], fits[2], odds_ratios=True).to_frame().iloc[0, 3] == ""
