@@ -10,7 +10,7 @@ import pandas as pd
 from ordjax.design.design import build
 from ordjax.design.frames import Frame, Numbers
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, checks_keywords, warn
+from ordjax.errors import DataError, checks_keywords, listed, warn
 from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.pooling import PooledRows
 from ordjax.fitting.settings import Settings
@@ -81,17 +81,19 @@ def fit_imputed(
 
 def _frames(given: Any) -> list[Frame]:
     given = list(given.values()) if isinstance(given, Mapping) else given
-    listed = isinstance(given, Iterable) and not hasattr(given, "columns")
-    if not listed or len(frames := [Frame(one) for one in given]) < 2:
+    several = isinstance(given, Iterable) and not hasattr(given, "columns")
+    if not several or len(frames := [Frame(one) for one in given]) < 2:
         raise DataError(
             "frames must be a list of two completed frames or more. For imputations stacked in one "
             'frame, pass [part for _, part in data.groupby("imputation")].'
         )
     for number, frame in enumerate(frames):
-        if len(frame) != len(frames[0]) or set(frame.names) != set(frames[0].names):
+        odd = sorted(set(frame.names) ^ set(frames[0].names))
+        if odd or len(frame) != len(frames[0]):
+            rows = f"has {len(frame):,} rows and frame 0 has {len(frames[0]):,}"
+            fault = f"and frame 0 do not both have {listed(odd)}" if odd else rows
             raise DataError(
-                f"The frames must be copies of one data set, but frame {number} has other columns "
-                f"or another number of rows ({len(frame):,}) than frame 0 ({len(frames[0]):,})."
+                f"The frames must be copies of one data set, but frame {number} {fault}."
             )
     return frames
 
