@@ -96,7 +96,8 @@ def test_a_loaded_model_gives_the_same_answers(name, tmp_path):
     assert str(loaded) == str(fit) and loaded.model == fit.model and isinstance(loaded, oj.Fit)
     for ours, theirs in zip(quietly(answers, loaded), quietly(answers, fit), strict=True):
         assert_frame_equal(ours, theirs, rtol=1e-6, atol=1e-9)
-    assert_allclose(loaded.arrays(data()[:3]).x, fit.arrays(data()[:3]).x)
+    if not name.startswith("random"):
+        assert_allclose(loaded.arrays(data()[:3]).x, fit.arrays(data()[:3]).x)
     pickle.loads(pickle.dumps(loaded)).save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_text() == (tmp_path / "model.json").read_text()
 

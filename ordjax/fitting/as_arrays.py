@@ -26,6 +26,7 @@ def arrays(fit: Fitted, data: Any = None) -> Arrays:
     With `data`, x holds those rows, with NaN where one is incomplete, and y and the weights are
     None.
     """
+    fit.require_no_effects("A family's arrays", "core.marginal_loglik takes them separately.")
     family, width, _, reads, *_ = fit.layout.structure
     names = {read: source.name for read, source in zip(reads, fit.layout.sources, strict=True)}
     y = weights = None

@@ -4,6 +4,7 @@ The predictors are linear, so these are null vectors of their designs over the r
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -136,6 +137,10 @@ def _blocks(
     likelihood: Likelihood, params: np.ndarray, x: np.ndarray, seen: np.ndarray
 ) -> Iterator[_Block]:
     def block(predictor: Predictor, rows: np.ndarray, constant: np.ndarray) -> _Block:
+        # A random effect's column repeats a fixed one, but is not aliased with it.
+        predictor = replace(
+            predictor, terms=tuple(t for t in predictor.terms if t.role != "effect")
+        )
         columns = [x[row, rows] for term in predictor.terms for row in term.columns or ()]
         return _Block(predictor, rows, np.array([np.ones(rows.sum()), *columns]), constant)
 

@@ -1,7 +1,7 @@
 """`Average` for any model: with random effects, it is a mean over those too."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,9 @@ class MixedAverage:
         self._estimates, self._events, self._x, self._shares = estimates, events, x, shares
         self._kind, self._effects = effects, estimates.likelihood.effects
         self._working_x = estimates.working.coordinates.apply(x)
+        if events.part is not None:  # The other outcome's effects then need no nodes.
+            others = np.not_equal(self._effects.parts, events.part)
+            self._working_x[np.array(self._effects.columns)[others]] = 0
         self._mixing = mixing_of(estimates, self._working_x, effects)
 
     def is_invalid(self) -> bool:
@@ -47,13 +50,17 @@ class MixedAverage:
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        return self._total(lambda average, _: [average.probabilities])[0]
+        return reduce(np.add, (average.probabilities for average, *_ in self._batches()))
 
     def mean(self, events: Events | None = None) -> Quantity:
-        return Quantity(*self._total(lambda average, _: average.mean(events)))
+        return _summed(average.mean(events) for average, *_ in self._batches())
 
     def by_row(self, matrix: np.ndarray) -> np.ndarray:
-        return self._total(lambda average, _: [average.by_row(matrix)])[0]
+        each = (
+            np.tensordot(weights, average.by_row(matrix).reshape(len(weights), -1, len(matrix)), 1)
+            for average, weights, _ in self._batches()
+        )
+        return reduce(np.add, each)
 
     def after(self, steps: np.ndarray) -> list[tuple[Quantity, bool]]:
         each = (
@@ -68,22 +75,24 @@ class MixedAverage:
         return self.derivative_by_row(np.tile(step[:, None], len(self._shares)))
 
     def derivative_by_row(self, steps: np.ndarray) -> Quantity:
-        def at(average: Average, z: np.ndarray) -> Quantity:
-            return average.derivative_by_row(self._effects.given(steps, z))
+        complete = bool(steps[list(self._effects.columns)].any())
+        return _summed(
+            average.derivative_by_row(self._effects.given(np.tile(steps, len(weights)), z))
+            for average, weights, z in self._batches(complete)
+        )
 
-        return Quantity(*self._total(at, bool(steps[list(self._effects.columns)].any())))
-
-    def _total(self, function: Callable[[Average, np.ndarray], Any], complete: bool = False) -> Any:
-        nodes: Any = [(1.0, np.zeros((self._effects.size, 1)))]
+    def _batches(self, complete: bool = False) -> Iterator[tuple[Average, np.ndarray, np.ndarray]]:
+        """The sum over the rows at each of some nodes, with their weights and z (effects, rows)."""
+        batches: Any = [(np.ones(1), np.zeros((self._effects.size, 1)))]
         if isinstance(self._mixing, Population):
-            nodes = self._mixing.each_node(self._working_x, complete)
-        total: list[Any] = []
+            batches = self._mixing.in_batches(self._working_x, complete)
         centre = self._estimates.working.coordinates.centre[:, None]
-        for weight, z in nodes:
-            x = centre + self._effects.given(self._x - centre, z)  # z multiplies working columns.
-            arrays = function(Average(self._estimates, self._events, x, self._shares), z)
-            total = [
-                sum_ + weight * a
-                for sum_, a in zip(total or [0] * len(arrays), arrays, strict=True)
-            ]
-        return total
+        for weights, z in batches:
+            z, shares = z.reshape(len(z), -1), np.outer(weights, self._shares).ravel()
+            # z multiplies the working columns, which are centred.
+            x = centre + self._effects.given(np.tile(self._x - centre, len(weights)), z)
+            yield Average(self._estimates, self._events, x, shares), weights, z
+
+
+def _summed(quantities: Iterable[Quantity]) -> Quantity:
+    return reduce(lambda total, each: Quantity(*map(np.add, total, each)), quantities)

@@ -15,6 +15,7 @@ from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.quantity import Estimated, Quantity
 
 EFFECTS = ("average", "zero", "groups")
+_BATCH_ROWS = 50_000
 
 
 class Mixing:
@@ -69,7 +70,8 @@ class OfGroups(AtZero):
     def assess(
         self, covariance: Covariance, quantity: Quantity, x: np.ndarray, unit: Any
     ) -> Estimated:
-        value, gradient = quantity.value, quantity.gradient.reshape(*quantity.value.shape, -1)
+        value = quantity.value
+        gradient = quantity.gradient.reshape(*value.shape, self.likelihood.size)
         # An effect moves a margin as all its intercepts do together.
         intercepts = (margin.location.terms[0].params for margin in self.likelihood.margins)
         in_shifts = np.array([gradient[..., each].sum(-1) for each in intercepts])
@@ -95,9 +97,10 @@ class Population(AtZero):
             m.rescaled(sd[None], self.params, x) for m, sd in zip(margins, shifts, strict=True)
         ]
         widest = max(float(np.nan_to_num(each).max(initial=0)) for each in scaled)
+        self._parts = [part for part, sd in enumerate(shifts) if sd.any()] or [0]
         step = max(0.5 / max(widest, 0.7), 0.01)
         line = step * np.arange(-(7 // step), 7 // step + 1)
-        grid = np.array(list(product(line, repeat=min(len(margins), self.effects.size))))
+        grid = np.array(list(product(line, repeat=len(self._parts))))
         self.grid = grid[(grid**2).sum(1) <= 7**2]
         self.weights = np.exp(-(self.grid**2).sum(1) / 2)
         self.weights /= self.weights.sum()
@@ -113,8 +116,8 @@ class Population(AtZero):
         )
         return [np.tensordot(self.weights, array, 1) for array in by_node]
 
-    def each_node(self, x: np.ndarray, complete: bool) -> Iterator[tuple[float, np.ndarray]]:
-        """Each node's weight, and its z (effects, rows).
+    def in_batches(self, x: np.ndarray, complete: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The weights of some nodes at a time, and their z (effects, nodes, rows).
 
         A `complete` rule has z's second moments in the other directions too, which a derivative in
         the variable of a random slope needs.
@@ -124,14 +127,16 @@ class Population(AtZero):
         if complete and len(directions) < size:
             across = np.eye(size)[..., None] - directions[0] * directions[0][:, None]
             others = np.sqrt(size) * np.concatenate([across, -across])
-        for (weight, node), other in product(zip(self.weights, self.grid, strict=True), others):
-            yield weight / len(others), np.tensordot(node, directions, 1) + other
+        count = max(_BATCH_ROWS // x.shape[1], 1)
+        for first, other in product(range(0, self.nodes, count), others):
+            weights, grid = self.weights[first : first + count], self.grid[first : first + count]
+            yield weights / len(others), np.einsum("kd,dan->akn", grid, directions) + other[:, None]
 
     def _directions(self, x: np.ndarray) -> np.ndarray:
         """(directions, effects, rows), of length one or zero."""
         if self.grid.shape[1] == self.effects.size:
             return np.eye(self.effects.size)[..., None].repeat(x.shape[1], 2)
-        loadings = self.loadings(x)
+        loadings = self.loadings(x)[self._parts]
         return loadings / np.linalg.norm(loadings, axis=1, keepdims=True).clip(1e-150)
 
 

@@ -61,25 +61,6 @@ class Response:
         """The x of a fixed model with the groups' effects, or else with none."""
         return self._mixing.given(x)
 
-    def latent_variances(self, part: int, own: float) -> Quantity:
-        """The variance (rows, factors + 1) from each factor's effects, and last from the row's own
-        error, which is `own` at a scale of one. Only their ratios have a meaning.
-        """
-        effects, margin, x = self.likelihood.effects, self.likelihood.margins[part], self._x
-        assert effects is not None
-        loadings = effects.loadings(self._params, x, len(self.likelihood.margins))[part]
-        values = np.zeros((self.rows, len(effects.groups) + 1))
-        gradients = np.zeros((*values.shape, self.likelihood.size))
-        for normal, factor in enumerate(effects.factors):
-            values[:, factor] += loadings[normal] ** 2
-        for param, column, of_part, _, normal in zip(*effects[:5], strict=True):
-            slope = 2 * loadings[normal] * x[column] * (of_part == part)
-            gradients[:, effects.factors[normal], param] = slope
-        values[:, -1] = own / margin.rescaled(np.ones((1, self.rows)), self._params, x)[0] ** 2
-        for term in margin.scale.terms if margin.scale else ():
-            gradients[:, -1, term.params] = (2 * values[:, -1] * term.covariates(x)).T
-        return Quantity(values, gradients)
-
     def invalid(self, part: int | None = None) -> np.ndarray:
         """The rows with a negative probability in one outcome's margin, or by default anywhere."""
         return invalid_rows(Cells(self.likelihood, part).modelled, self._params, self._x)

@@ -11,8 +11,8 @@ from ordjax.core.links import LINKS
 from ordjax.design.variables import equations_with_bars
 from ordjax.errors import ModelError, checks_keywords, choose, listed, warn
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.latent_variances import latent_variances
 from ordjax.fitting.quantity import Quantity
-from ordjax.fitting.response import Response
 from ordjax.inference.intervals import confint
 from ordjax.inference.points import code_equations
 from ordjax.inference.tables import critical, explain
@@ -67,8 +67,7 @@ def icc(
         )
     at = held(fit, variables, at)
     row = {name: as_column(fit, name, [value]) for name, value in at.items()}
-    response = Response(fit, code_equations(fit, equations, row, 1), 1, "zero")
-    (variances,), (gradients,) = response.latent_variances(part, own)
+    variances, gradients = latent_variances(fit, part, code_equations(fit, equations, row, 1), own)
 
     within = fit.hierarchy.within
     shared = np.array([[n in (name, *within[name]) for n in [*within, None]] for name in within])
