@@ -1,0 +1,88 @@
+"""Coverage and size under random effects. `python -m tests.mixed.test_coverage` prints more."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy
+
+import ordjax as oj
+from tests.support import quietly
+
+CUTS, X, ARM, SD, SLOPE_SD, COR = np.array([1.2, 0, -1.2]), 0.7, 0.5, 1.2, 0.4, -0.3
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
+
+
+def averaged(location, variance):
+    """P(Y >= 2), over a normal part of the predictor."""
+    return (
+        scipy.special.expit(CUTS[1] + location + np.sqrt(variance) * NODES)
+        @ WEIGHTS
+        / WEIGHTS.sum()
+    )
+
+
+def replicate(seed, slope_sd, groups=100, visits=5):
+    """Whether each interval covers, and whether each test of a true hypothesis rejects at 5%."""
+    rng, group = np.random.default_rng(seed), np.arange(groups).repeat(visits)
+    x, z, other = rng.normal(size=(3, groups))[:, group]
+    time, arm = np.tile(np.arange(visits), groups), group % 2
+    effect = SD * z + slope_sd * (COR * z + np.sqrt(1 - COR**2) * other) * time
+    fixed, noise = X * x + ARM * arm, rng.logistic(size=len(group))
+    data = pd.DataFrame({"id": group, "x": x, "time": time, "arm": arm})
+    data["y"], data["unrelated"] = (
+        ((fixed + each + noise)[:, None] + CUTS > 0).sum(1) for each in (effect, 0)
+    )
+    fit = oj.fit(f"y ~ x + arm + time + ({'1 + time' if slope_sd else 1} | id)", data)
+
+    def variance(time):
+        return SD**2 + 2 * COR * SD * slope_sd * time + (slope_sd * time) ** 2
+
+    def covers(table, truth):
+        return ((table["lower"] <= truth) & (truth <= table["upper"])).to_numpy().mean()
+
+    found, true = {}, {"arm": ARM, "sd(Intercept|id)": SD}
+    true |= {"sd(time|id)": slope_sd, "cor(Intercept,time|id)": COR} if slope_sd else {}
+    for method in ("wald", "profile"):
+        table = fit.confint(method=method, parameters=list(true))
+        found |= {f"{name}, {method}": covers(table.loc[[name]], true[name]) for name in true}
+    found["icc"] = covers(
+        fit.icc({"time": 0} if slope_sd else None), SD**2 / (SD**2 + np.pi**2 / 3)
+    )
+    table = fit.exceedance({"x": [0.5], "arm": [1], "time": [4]}, [2])
+    found["population probability"] = covers(table, averaged(X / 2 + ARM, variance(4)))
+    table = fit.exceedance(data, [2], effects="groups")
+    found["known groups' probabilities"] = covers(
+        table, scipy.special.expit(CUTS[1] + fixed + effect)
+    )
+    treated, control = (
+        np.mean([averaged(a, X**2 + variance(t)) for t in range(visits)]) for a in (ARM, 0)
+    )
+    found["treatment effect"] = covers(
+        fit.treatment_effect("arm").loc["cumulative"][1:2], treated - control
+    )
+    found["check_odds rejects"] = (
+        fit.check_odds().loc[("arm", "proportional vs nominal"), "p"] < 0.05
+    )
+    if not slope_sd:
+        wider = oj.fit("y ~ x + arm + time + (1 + time | id)", data)
+        found["test of a slope rejects"] = oj.compare(fit, wider)["p"].iloc[1] < 0.05
+        pair = (oj.fit(f"unrelated ~ x + arm{bar}", data) for bar in ("", " + (1 | id)"))
+        found["test of an intercept rejects"] = oj.compare(*pair)["p"].iloc[1] < 0.05
+    return found
+
+
+def rates(count, slope_sd):
+    return pd.DataFrame(quietly(replicate, seed, slope_sd) for seed in range(count)).mean()
+
+
+@pytest.mark.slow
+def test_intervals_cover_and_tests_hold_their_size():
+    found = rates(30, 0)
+    is_test = found.index.str.endswith("rejects")
+    assert found[is_test].max() <= 0.17 and found[~is_test].min() >= 0.83, found
+    assert 0.93 < found["known groups' probabilities"] < 0.965
+
+
+if __name__ == "__main__":
+    for slope_sd, count in ((0, 600), (SLOPE_SD, 300)):
+        print(f"{count} replicates with sd(time|id) = {slope_sd}", rates(count, slope_sd), sep="\n")
