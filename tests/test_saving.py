@@ -255,6 +255,17 @@ def test_damaged_and_newer_files(change, message, tmp_path):
         oj.load(tmp_path / "bad.json")
 
 
+@pytest.mark.parametrize("name", ["trend", "splines", "many-levels"])
+def test_another_program_may_write_the_file_again(name, tmp_path):
+    """JavaScript drops the point of a whole number, and databases sort the keys."""
+    path = CASES / "saved" / f"1-{name}.json"
+    document = json.loads(
+        path.read_text(), parse_float=lambda t: int(x) if (x := float(t)).is_integer() else x
+    )
+    (tmp_path / "model.json").write_text(json.dumps(document, indent=2, sort_keys=True), "utf-16")
+    assert str(oj.load(tmp_path / "model.json")) == str(oj.load(path))
+
+
 @pytest.mark.parametrize("key", ["estimates", "names", "centre"])
 def test_parts_that_do_not_fit_together(key, tmp_path):
     with pytest.raises(oj.DataError, match="Cannot load"):

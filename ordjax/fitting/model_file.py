@@ -80,7 +80,13 @@ def read(path: PathLike) -> tuple[Json, dict[str, Any]]:
 
 
 def checksum(content: Json) -> str:
-    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    """Of the values, however they are spelt: other programs write 1.0 as 1, and -0.0 as 0."""
+
+    def number(text: str) -> float:
+        return float(text) + 0.0
+
+    values = json.loads(json.dumps(content), parse_int=number, parse_float=number)
+    text = json.dumps(values, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
