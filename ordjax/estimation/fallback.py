@@ -59,7 +59,8 @@ def _maximise(
 
     is_flat = total_variance(problems, result) > 1 / tolerances.FLAT
     stuck = (endpoint.status == Status.FLAT) & (has_kink(problems, result) | ~is_flat)
-    stuck |= endpoint.status == Status.UNFINISHED
+    # With random effects, such a search has outgrown its integration, which no path mends.
+    stuck |= (endpoint.status == Status.UNFINISHED) & (estimator.likelihood.effects is None)
     if len(lost := np.flatnonzero(stuck & ~(result.invalid.any(1) & estimator.constrain))):
         limit = follow_path(
             estimator, select(rows, lost), select(problems, lost), starts.of(lost), unguarded[lost]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
@@ -44,16 +44,18 @@ def starting_points(
     """The plain start, and more for the data sets that can have rival maxima.
 
     Those are the ones with a scale term or a link that is not log-concave, with an extreme row,
-    or with a weakly identified association. They also start from the fit without their outlying
-    rows, and from quasi-random points, the more the fewer observations a parameter has.
+    with a weakly identified association, or with a singular covariance of correlated effects. They
+    also start from the fit without their outlying rows, and from quasi-random points, the more the
+    fewer observations a parameter has.
     """
     likelihood, criterion, plain = estimator.likelihood, problems.criterion, problems.guess
     datasets, steps = np.arange(len(plain)), tolerances.SCREENING_STEPS
     rivals = likelihood.can_have_several_maxima | (distance.max(1) >= tolerances.EXTREME)
-    if likelihood.association is None and not rivals.any():
+    if likelihood.association is None and not (rivals.any() or _is_correlated(likelihood)):
         return Starts(datasets, plain)
     first = backend.maximise(datasets, problems, steps, False).endpoint
-    if likelihood.association is None:
+    rivals |= has_singular_effects(likelihood, first.params, criterion.free)
+    if likelihood.association is None or likelihood.effects:
         fitted = np.where(rivals[:, None], first.params, plain)
     else:  # The plain start is the margins' fit, which is always valid.
         fitted, ranges = plain, max_abs_x(likelihood, np.ptp(rows.x, axis=2)) * criterion.free
@@ -66,12 +68,18 @@ def starting_points(
         trimmed = result.endpoint.params
 
     most = tolerances.MOST_STARTS // len(likelihood.margins)
+    most = tolerances.MIXED_STARTS if likelihood.effects else most
     per_parameter = criterion.weight / unit_weight(rows) / criterion.free.sum(1)
     count = np.clip(tolerances.START_BUDGET / per_parameter, tolerances.FEWEST_STARTS, most)
     location = (fitted - plain) * ~likelihood.having("scale")
     stretches = np.resize(np.repeat(tolerances.STRETCHES, 2), (most, 1))
     moves = stretches * location[:, None] + _moves(likelihood, most) * criterion.free[:, None]
 
+    if likelihood.effects:  # Theirs are from zero, and not in opposite pairs, which are alike.
+        scattered = _moves(likelihood, 2 * most)[::2] * criterion.free[:, None] - plain[:, None]
+        moves = np.where(
+            likelihood.having("effect"), scattered, moves * likelihood.can_have_several_maxima
+        )
     points = np.concatenate([fitted[:, None], trimmed[:, None], plain[:, None] + moves], 1)
     scattered = rivals[:, None] & (np.arange(most) < count[:, None])
     wanted = np.column_stack([np.ones_like(rivals), outlying.any(1), scattered])
@@ -86,6 +94,18 @@ def has_weak_association(likelihood: Likelihood, cov_factor: ArrayT, ranges: Arr
     first = likelihood.marginal.sum()
     errors = (cov_factor[..., first:, :] ** 2).sum(-1) ** 0.5 * ranges[..., first:]
     return ~(errors <= tolerances.WEAK_ASSOCIATION).all(-1)
+
+
+def has_singular_effects(likelihood: Likelihood, params: np.ndarray, free: np.ndarray) -> Any:
+    """Per data set: do correlated effects lie on the boundary, which can hold several maxima?"""
+    if likelihood.effects is None or not _is_correlated(likelihood):
+        return np.False_
+    diagonal = np.array(likelihood.effects.params)[likelihood.effects.is_sd]
+    return ((abs(params) < tolerances.SINGULAR) & free)[:, diagonal].any(1)
+
+
+def _is_correlated(likelihood: Likelihood) -> bool:
+    return likelihood.effects is not None and not likelihood.effects.is_sd.all()
 
 
 def unit_weight(rows: Rows) -> np.ndarray:
@@ -107,6 +127,7 @@ def _moves(likelihood: Likelihood, count: int) -> np.ndarray:
         (likelihood.having("slope") & ~joint, tolerances.SLOPE_MOVES, uniform[:, :1]),
         (likelihood.having("scale"), tolerances.SCALE_MOVES, uniform[:, 1:2]),
         (joint, tolerances.ASSOCIATION_MOVES, uniform[:, 2:3]),
+        (likelihood.having("effect"), tolerances.EFFECT_MOVES, uniform[:, 1:2]),
     ):
         directions = normal[:, group] / np.linalg.norm(normal[:, group], axis=1, keepdims=True)
         moves[:, group] = directions * shortest * (longest / shortest) ** quantile

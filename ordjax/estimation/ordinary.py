@@ -11,7 +11,7 @@ from ordjax.backend.problem import SolveResult
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Criterion, Status
-from ordjax.estimation.multistart import has_weak_association
+from ordjax.estimation.multistart import has_singular_effects, has_weak_association
 from ordjax.estimation.objective import effective_parameters, unpenalised
 from ordjax.estimation.solution import CONVERGED, Solution, Standardised, in_user_units, row_squares
 
@@ -69,6 +69,7 @@ def judge(
     settled = (endpoint.status == Status.CONVERGED) & (inflation < _WORST_INFLATION)
     # No data set's range exceeds this, and the fallback judges each by its own.
     settled &= local | ~has_weak_association(likelihood, cov_factor, 2 * criterion.max_abs_x)
+    settled &= local | ~has_singular_effects(likelihood, endpoint.params, criterion.free)
     settled &= ~(result.invalid.any(-1) & constrain)
     standard = Standardised(coordinates, endpoint.params, cov_factor, information)
     params, se, user_cov_factor = in_user_units(likelihood, standard, endpoint.band_variance)

@@ -25,9 +25,13 @@ OUTLYING, EXTREME = 6, 1e5
 """Distances of a row from the median, in typical deviations. An extreme row hides the others."""
 FEWEST_STARTS, MOST_STARTS, START_BUDGET = 4, 48, 400
 """The number of starts is the budget over the observations per parameter, within these limits."""
+MIXED_STARTS = 4
+"""The most with random effects, where each costs an integration."""
+SINGULAR = 1e-3
+"""An entry on the diagonal of the effects' L that counts as none."""
 STRETCHES = (0, 3, 0.25)
 """The multiples of the plain fit's location from which the starts move away, in turn."""
-SLOPE_MOVES, SCALE_MOVES, ASSOCIATION_MOVES = (0.25, 4), (0.5, 5), (3, 20)
+SLOPE_MOVES, SCALE_MOVES, ASSOCIATION_MOVES, EFFECT_MOVES = (0.25, 4), (0.5, 5), (3, 20), (1, 2)
 """The shortest and the longest move of each group of parameters."""
 
 # Path following: continuation.follow_path

@@ -58,7 +58,7 @@ class Posterior:
                 "Use the fit's own errors, or a parametric bootstrap."
             )
         quadrature, unit = Quadrature(rows, pattern), pattern.unit[pattern.group]
-        sums = quadrature.sums(self._params, quadrature.sufficient(self._params, 0) or RULES[0])
+        sums = quadrature.sums(self._params, quadrature.sufficient(self._params) or RULES[:1])
         assert sums is not None
         scores = np.zeros((len(self._given.weights), len(self._params)))
         scores[rows.positions] = (sums.scores / np.bincount(unit, rows.weights)[:, None])[unit]
@@ -80,8 +80,8 @@ class Posterior:
                 replace(self._rows.likelihood, effects=alone), Rows(held, y, weights), None
             )
             quadrature = Quadrature(rows, Nested(rows))
-            exact = quadrature.derivatives(params, quadrature.sufficient(params, 0) or RULES[-1])
-            rough = Laplace(rows, Crossed(rows)).derivatives(params, 0)
+            exact = quadrature.derivatives(params, quadrature.sufficient(params) or RULES[-1:])
+            rough = Laplace(rows, Crossed(rows)).derivatives(params, (1,))
             value, gradient = value + exact[0] - rough[0], gradient + exact[1] - rough[1]
         return value, gradient
 

@@ -238,6 +238,23 @@ def test_a_variance_of_zero_is_a_boundary_with_the_fixed_fit():
     assert_allclose(fit.predict(data[:3]), fixed.predict(data[:3]), atol=1e-6)
 
 
+@pytest.mark.parametrize(("sd", "slope"), [(1.2, 0), (0, 0.4)])
+def test_a_correlated_effect_that_is_absent_ends_at_a_checked_maximum(sd, slope):
+    for seed in range(3):
+        data = visits(sd=sd, slope=slope, seed=seed)
+        fit = quietly(oj.fit, "y ~ x + (1 + time | id)", data)
+        apart = quietly(oj.fit, "y ~ x + (1 + time || id)", data)
+        assert fit.status in ("converged", "boundary")
+        assert fit.loglik > apart.loglik - 1e-3
+        assert_allclose(fit.se["x"], apart.se["x"], rtol=0.05)
+
+
+def test_an_infinite_variance_is_not_converged_and_named():
+    data = visits(8, 4, cuts=[0]).assign(y=lambda d: d["x"] > 3 * np.sin(d["id"] * 2.0))
+    with pytest.warns(oj.OrdjaxWarning, match=r"sd\(Intercept\|id\)"):
+        assert oj.fit("y ~ x + (1 | id)", data).status in ("not converged", "separated")
+
+
 def test_aliasing_separation_and_crossing_are_handled_as_without_effects():
     data = visits().assign(
         twice=lambda d: 2 * d["x"], top=lambda d: (d["y"] == 3) & (d["time"] == 0)

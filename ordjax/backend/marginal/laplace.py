@@ -17,7 +17,7 @@ from ordjax.backend.elementwise import StackedJet
 from ordjax.backend.marginal.crossed import Crossed
 from ordjax.backend.marginal.grouped import GroupedRows
 from ordjax.backend.marginal.modes import find_mode, mode_slopes
-from ordjax.backend.marginal.quadrature import ROUGH
+from ordjax.backend.marginal.quadrature import ROUGH, Counts
 from ordjax.core.hermite import RULES
 
 
@@ -29,16 +29,16 @@ class Laplace:
         size = rows.likelihood.size
         self._last = np.zeros(size), np.zeros(rows.size), np.zeros((rows.size, size))
 
-    def sufficient(self, params: np.ndarray, least: int) -> int:
-        return RULES[0]
+    def sufficient(self, params: np.ndarray, least: int = 0) -> Counts:
+        return RULES[:1]
 
-    def derivatives(self, params: np.ndarray, rule: int) -> tuple[float, np.ndarray, np.ndarray]:
+    def derivatives(self, params: np.ndarray, rule: Counts) -> tuple[float, np.ndarray, np.ndarray]:
         """The log-likelihood, its gradient and its Hessian.
 
         Under a rough `rule`, the costly traces are taken for the standard deviations alone.
         """
         rows, at, (point, z, slopes) = self.rows, self.rows.predictors(params), self._last
-        rough, weights = rule <= ROUGH, rows.weights
+        rough, weights = max(rule) <= ROUGH, rows.weights
         mode = find_mode(
             rows, self.pattern, at, z + slopes @ (params - point), 1e-4 if rough else 1e-8
         )

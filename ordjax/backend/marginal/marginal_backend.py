@@ -1,6 +1,8 @@
 """The backend of models with random effects."""
 
+from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +13,15 @@ from ordjax.backend.marginal.crossed import Crossed
 from ordjax.backend.marginal.grouped import GroupedRows
 from ordjax.backend.marginal.laplace import Laplace
 from ordjax.backend.marginal.nested import Nested
-from ordjax.backend.marginal.quadrature import ROUGH, Quadrature
+from ordjax.backend.marginal.pivoting import (
+    Order,
+    best_order,
+    converted,
+    own_order,
+    pivoted,
+    restored,
+)
+from ordjax.backend.marginal.quadrature import ROUGH, Counts, Quadrature
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.backend.rounds import maximise_in_rounds
 from ordjax.backend.rowwise import slack_by_part
@@ -20,12 +30,14 @@ from ordjax.core.derivatives import Derivatives
 from ordjax.core.hermite import ERROR, RULES
 from ordjax.core.information import Information
 from ordjax.core.likelihood import Likelihood
-from ordjax.core.newton import Precision, Status
+from ordjax.core.newton import NewtonResult, Precision, Status
 
 _ROUGH, _FINE = Precision(0.05, 0), Precision(2e-4, 2 * ERROR)
 """The nodes move with the parameters, so a step may seem to lose up to the integration's error."""
 _NEAR = 0.1
 """A rule that is accurate at one point is taken to be so within this distance of it."""
+_STINT = 8
+"""Evaluations, after which the rule is looked at again."""
 
 
 class MarginalBackend:
@@ -36,7 +48,7 @@ class MarginalBackend:
         ends = np.array([[column.min(), column.max()] for column in batch.x], float)
         self.max_abs_columns = abs(coordinates.apply(ends) if coordinates else ends).max(1)
         self._is_rough = False
-        self._latest: dict[int, tuple[GroupedRows, Any]] = {}
+        self._latest: dict[Any, tuple[GroupedRows, Any]] = {}
 
     def rough(self) -> Self:
         """The same with few nodes, which serves to come near the maximum."""
@@ -55,54 +67,94 @@ class MarginalBackend:
 
     def _maximise(self, dataset: int, problem: Problem, limit: int, measure: bool) -> SolveResult:
         likelihood, level_maps = self._likelihood, select(problem.level_maps, 0)
-        rows, pattern = self._grouped(dataset, level_maps)
-        integral: Any = (Quadrature if rows.is_nested else Laplace)(rows, pattern)
         held = likelihood.having("effect") & ~problem.criterion.free
         problem = problem._replace(start=problem.start * ~held, guess=problem.guess * ~held)
-
-        def search(problem: Problem, rule: int, precision: Precision) -> tuple[Any, Derivatives]:
-            def evaluate(_: np.ndarray, points: np.ndarray) -> Derivatives:
-                value, gradient, hessian = integral.derivatives(points[0], rule)
-                none = np.empty((1, 0))
-                information = Information(none, none, hessian[None, :0], -hessian[None])
-                return Derivatives(np.array([value]), gradient[None], information)
-
-            # Near the edge of the valid region, a short step is no sign of a maximum.
-            strict = likelihood.can_be_invalid and not self._is_rough
-            precision = precision._replace(step=Precision().step) if strict else precision
-            with pattern.threads():
-                return maximise_in_rounds(evaluate, problem, limit, precision)
-
-        if held.sum() == len(rows.effects.params):  # Without effects, one node is exact.
-            endpoint, derivatives = search(problem, 1, _ROUGH if self._is_rough else Precision())
+        search = _Search(likelihood, partial(self._grouped, dataset, level_maps), problem, limit)
+        # Near the edge of the valid region, a short step is no sign of a maximum.
+        precision = _FINE._replace(step=Precision().step) if likelihood.can_be_invalid else _FINE
+        precision = _ROUGH if self._is_rough else precision
+        if held.sum() == likelihood.having("effect").sum():  # Without effects, one node is exact.
+            endpoint, derivatives = search.run((1,), limit, precision)
         elif self._is_rough:
-            endpoint, derivatives = search(problem, ROUGH, _ROUGH)
+            endpoint, derivatives = search.run((ROUGH,), limit, precision)
         else:
-            rule, used = integral.sufficient(problem.guess[0], RULES[0]), None
-            while used is None or rule not in (None, used):
-                used, checked = rule or RULES[0], problem.guess
-                endpoint, derivatives = search(problem, used, _FINE)
-                problem = problem._replace(guess=endpoint.params)
-                if abs(endpoint.params - checked).max() > _NEAR:
-                    rule = integral.sufficient(endpoint.params[0], used)
-            if rule is None:
-                endpoint.status[:] = Status.UNFINISHED
+            endpoint, derivatives = search.refined(limit, precision)
         slack = np.full((1, likelihood.parts), np.inf)
         if measure and likelihood.can_be_invalid:
-            slack[0] = slack_by_part(likelihood, endpoint.params[0], rows.x, level_maps).min(1)
+            x = search.integral.rows.x
+            slack[0] = slack_by_part(likelihood, endpoint.params[0], x, level_maps).min(1)
         return SolveResult(endpoint, derivatives, slack)
 
-    def _grouped(self, dataset: int, level_maps: Any) -> tuple[GroupedRows, Any]:
+    def _grouped(self, dataset: int, level_maps: Any, order: Order) -> tuple[GroupedRows, Any]:
         """Only the latest is kept, which is enough for the many searches of a single data set."""
-        key = dataset if self._batch.starts.any() else 0
+        key = dataset if self._batch.starts.any() else 0, order
         if (grouped := self._latest.get(key)) is None:
             rows = select(self._batch.dataset(dataset).rectangle(np.arange(1)), 0)
             if self._coordinates is not None:
                 rows = rows._replace(x=self._coordinates.apply(rows.x))
-            grouped = with_pattern(GroupedRows(self._likelihood, rows, level_maps))
+            grouped = with_pattern(GroupedRows(pivoted(self._likelihood, order), rows, level_maps))
             self._latest.clear()
             self._latest[key] = grouped
         return grouped
+
+
+class _Search:
+    """Newton's method on one problem. Its pivots and its rule follow the parameters."""
+
+    def __init__(
+        self, likelihood: Likelihood, grouped: Callable[[Order], Any], problem: Problem, limit: int
+    ) -> None:
+        assert likelihood.effects is not None
+        self._effects, self._grouped, self._problem = likelihood.effects, grouped, problem
+        params, (free, _, _, penalty, *_) = self._effects.params, problem.criterion
+        self._can_pivot = limit > 1 and free[0, params].all() and not penalty[0, params].any()
+        self._order: Order = ()
+        self._move_to(problem.guess)
+
+    def refined(self, limit: int, precision: Precision) -> tuple[NewtonResult, Derivatives]:
+        """In stints. Those that prove to have had too few nodes do not count against the limit."""
+        rule, checked, spent = self.integral.sufficient(self._guess[0]), self._guess, 0
+        while True:
+            used = rule or RULES[:1]
+            endpoint, derivatives = self.run(used, min(limit, _STINT) if rule else 1, precision)
+            self._move_to(endpoint.params)
+            if rule and abs(abs(self._guess) - abs(checked)).max() > _NEAR:
+                rule, checked = self.integral.sufficient(self._guess[0], max(used)), self._guess
+            if rule and np.greater(rule, used).any():
+                rule = tuple(np.maximum(rule, used).tolist())
+                continue
+            spent += endpoint.iterations[0]
+            if not rule or endpoint.status[0] != Status.UNFINISHED or spent >= limit:
+                status = endpoint.status if rule else np.array([Status.UNFINISHED], np.int32)
+                return endpoint._replace(status=status, iterations=np.array([spent])), derivatives
+
+    def run(
+        self, rule: Counts, limit: int, precision: Precision
+    ) -> tuple[NewtonResult, Derivatives]:
+        """The derivatives stay in the order of the pivots."""
+        problem = self._problem._replace(start=self._start, guess=self._guess)
+        with self.integral.pattern.threads():
+            evaluate = partial(_derivatives, self.integral, rule)
+            endpoint, derivatives = maximise_in_rounds(evaluate, problem, limit, precision)
+        return restored(endpoint, self.integral.rows.effects, self._effects), derivatives
+
+    def _move_to(self, params: np.ndarray) -> None:
+        effects = self._effects
+        order = best_order(effects, params[0]) if self._can_pivot else own_order(effects)
+        if order != self._order:
+            (rows, pattern), self._order = self._grouped(order), order
+            self.integral: Any = (Quadrature if rows.is_nested else Laplace)(rows, pattern)
+        self._start, self._guess = (
+            converted(each, effects, self.integral.rows.effects, order)
+            for each in (self._problem.start, params)
+        )
+
+
+def _derivatives(integral: Any, rule: Counts, _: np.ndarray, points: np.ndarray) -> Derivatives:
+    value, gradient, hessian = integral.derivatives(points[0], rule)
+    none = np.empty((1, 0))
+    information = Information(none, none, hessian[None, :0], -hessian[None])
+    return Derivatives(np.array([value]), gradient[None], information)
 
 
 def with_pattern(rows: GroupedRows) -> tuple[GroupedRows, Any]:

@@ -6,8 +6,8 @@ effects, and its Hessian is the mean of those Hessians plus the covariance of th
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from itertools import combinations_with_replacement, pairwise, product
+from functools import lru_cache, partial, reduce
+from itertools import combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,9 @@ MOST_NODES = 70_000
 _AT_ONCE = 60_000
 """Rows times nodes: enough to outweigh Python's share of the time."""
 
+Counts = tuple[int, ...]
+"""The nodes along each axis of the posterior. A lone number stands for all axes."""
+
 
 class Rule(NamedTuple):
     """A product grid, whose outer nodes vary slowest."""
@@ -36,13 +39,13 @@ class Rule(NamedTuple):
     inner: np.ndarray
 
 
-@cache
-def _rule(count: int, effects: int, outer: int) -> Rule:
-    t, logs = hermite(count)
-    grid = np.array([(1, *node) for node in product(t, repeat=effects)]).T
-    sums = [
-        np.array(list(map(sum, product(logs, repeat=n))), float) for n in (outer, effects - outer)
-    ]
+@lru_cache(32)
+def _rule(counts: Counts, outer: int) -> Rule:
+    nodes, logs = zip(*map(hermite, counts), strict=True)
+    grid = np.reshape(np.meshgrid(np.ones(1), *nodes, indexing="ij"), (1 + len(counts), -1))
+    sums = (
+        reduce(np.add.outer, each, np.zeros(1)).ravel() for each in (logs[:outer], logs[outer:])
+    )
     return Rule(grid, *sums)
 
 
@@ -83,21 +86,29 @@ class Quadrature:
         self.rows, self.pattern = rows, pattern
         self._z, self._lag = np.zeros(rows.size), np.zeros(len(pattern.firsts) - 1)
 
-    def derivatives(self, params: np.ndarray, rule: int) -> tuple[float, np.ndarray, np.ndarray]:
+    def derivatives(self, params: np.ndarray, rule: Counts) -> tuple[float, np.ndarray, np.ndarray]:
         """The log-likelihood, its gradient and its Hessian."""
         if (sums := self.sums(params, rule)) is None:
             return np.nan, params * np.nan, np.outer(params, params) * np.nan
         return sums.values.sum(), sums.scores.sum(0), sums.hessian
 
-    def sums(self, params: np.ndarray, rule: int) -> Sums | None:
+    def sums(self, params: np.ndarray, rule: Counts) -> Sums | None:
         placed = self._place(params)
         return placed and self._integrate(placed, rule, True)
 
-    def sufficient(self, params: np.ndarray, least: int) -> int | None:
-        """The first rule from `least` on that is accurate at these parameters, if any is."""
-        rules = [n for n in RULES if n >= least and n ** len(self.rows.index) <= MOST_NODES]
+    def sufficient(self, params: np.ndarray, least: int = 0) -> Counts | None:
+        """The first rule of `least` nodes or more that is accurate at these parameters, if any is.
+
+        An axis gets fewer as it moves the rows less, and next to none if a variance is zero.
+        """
         if (placed := self._place(params)) is None:
-            return rules[0]
+            return (max(least, RULES[0]),)
+        root = placed.affine[self.pattern.group, 1:, 1:]
+        rates = abs(np.einsum("man,nab->bmn", placed.at.loadings, root)).max((1, 2)) + 1e-300
+        # An outer effect moves each row a little, but all of its groups at once.
+        shares = np.maximum(rates / rates.max(), self.pattern.outer / 2)
+        every = (np.ceil(ROUGH + (n - ROUGH) * shares).astype(int) for n in RULES if n >= least)
+        rules = [tuple(counts.tolist()) for counts in every if counts.prod() <= MOST_NODES]
         values = ((rule, self._integrate(placed, rule, False).values) for rule in rules)
         for (rule, coarse), (_, fine) in pairwise(values):
             if not abs(fine - coarse).sum() > ERROR:
@@ -116,22 +127,22 @@ class Quadrature:
         affine[:, 1:, 0] += root[..., 0] * self._lag[pattern.unit, None]
         return _Placed(at, affine, mode.curvature.log_volume)
 
-    def blocks(self, params: np.ndarray, count: int) -> Iterator["Block"]:
-        """The units, some at a time, under a rule of `count` nodes per effect."""
+    def blocks(self, params: np.ndarray, counts: Counts) -> Iterator["Block"]:
+        """The units, some at a time."""
         placed = self._place(params)
         assert placed is not None
-        return (block() for block in self._blocks(placed, count))
+        return (block() for block in self._blocks(placed, counts))
 
-    def _blocks(self, placed: _Placed, count: int) -> list[Callable[[], "Block"]]:
+    def _blocks(self, placed: _Placed, counts: Counts) -> list[Callable[[], "Block"]]:
         pattern = self.pattern
-        rule = _rule(count, len(self.rows.index), pattern.outer)
+        rule = _rule(counts * (len(self.rows.index) // len(counts)), pattern.outer)
         ends = pattern.starts[pattern.firsts]
         cuts = np.flatnonzero(np.diff(ends[:-1] * rule.nodes.shape[1] // _AT_ONCE, prepend=-1))
         spans = (slice(*each) for each in pairwise([*cuts, len(ends) - 1]))
         return [partial(Block, self.rows, pattern, placed, rule, units) for units in spans]
 
-    def _integrate(self, placed: _Placed, count: int, derivatives: bool) -> Sums:
-        pattern, blocks = self.pattern, self._blocks(placed, count)
+    def _integrate(self, placed: _Placed, counts: Counts, derivatives: bool) -> Sums:
+        pattern, blocks = self.pattern, self._blocks(placed, counts)
 
         def of_block(block: Callable[[], Block]) -> Sums:
             with np.errstate(all="ignore"):

@@ -34,7 +34,7 @@ class RowMoments(NamedTuple):
 def row_moments(rows: GroupedRows, params: np.ndarray, added: np.ndarray) -> RowMoments:
     """`added` are the parameters of the columns of ones. The rows are in their given order."""
     quadrature = Quadrature(rows, pattern := Nested(rows))
-    rule = quadrature.sufficient(params, 0) or RULES[0]
+    rule = quadrature.sufficient(params) or RULES[:1]
     quadrature.sums(params, rule)  # Centres the nodes of an outer effect.
     with np.errstate(all="ignore"), pattern.threads():
         parts = [_of_block(block, added) for block in quadrature.blocks(params, rule)]
