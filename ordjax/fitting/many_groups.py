@@ -25,7 +25,7 @@ def _integrated(
     grouped = GroupedRows(likelihood, rows, level_maps)
     quadrature = Quadrature(grouped, pattern := Nested(grouped))
     with np.errstate(all="ignore"), pattern.threads():
-        sums = quadrature.sums(params, quadrature.sufficient(params, 0) or RULES[0])
+        sums = quadrature.sums(params, quadrature.sufficient(params) or RULES[:1])
     return sums, grouped.positions[pattern.starts[pattern.firsts[:-1]]]
 
 
