@@ -138,14 +138,6 @@ class Fitted(Estimates):
                 "do those of its effects and of fit.delta."
             )
 
-    def require_fixed_effects(self, purpose: str) -> None:
-        """Refuse what reweights single rows, or predicts without averaging over the effects."""
-        if self.likelihood.effects:
-            raise ModelError(
-                f"{purpose} is not available with random effects. Fit some of the groups and score "
-                "the others with fit.metrics(data), or fit with cluster= in place of the effects."
-            )
-
     # Refits
 
     def job(self, count: int = 1, variant: Likelihood | None = None) -> Job:

@@ -34,6 +34,7 @@ def probabilities_of_each(
     likelihood: Likelihood, fits: Solution, x: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities and errors (data sets, rows * cells) at x (columns, rows)."""
+    assert likelihood.effects is None
     present = np.split(fits.present, np.cumsum(likelihood.levels)[:-1], axis=1)
     arrays = np.nan_to_num(fits.params), *map(level_map, present)
     count, outputs = len(fits.status), x.shape[1] * likelihood.cells

@@ -46,3 +46,9 @@ def written_out(repeats: np.ndarray) -> np.ndarray:
             f"{MOST_ROWS:,}."
         )
     return np.repeat(np.arange(len(repeats)), repeats)
+
+
+def copies_of_rows(repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each copy's row, and its number among that row's copies."""
+    rows = written_out(repeats)
+    return rows, np.arange(len(rows)) - (repeats.cumsum() - repeats)[rows]

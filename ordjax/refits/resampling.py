@@ -195,7 +195,7 @@ class Resamples:
         job = Job(fit.layout, fit.settings, len(numbers), design.size)
 
         def refit(chunk: range) -> tuple[range, Solution]:
-            each = [_copies_of_rows(copies[self.units.unit]) for copies in self.copies(chunk)]
+            each = [draws.copies_of_rows(copies[self.units.unit]) for copies in self.copies(chunk)]
             rows, copy = np.hstack(each)
             codes = [g.codes[rows] + len(g.levels) * copy for g in design.groups.values()]
             x = whole_groups.with_codes(fit.layout, [column[rows] for column in design.x], codes)
@@ -216,7 +216,7 @@ class Resamples:
         if design.weights is not None and not (units.clustered or sampling.weighted):
             rows, weights = units.rows[repeats > 0], repeats[repeats > 0].astype(float)
             return design.resampled(rows, design.y[:, rows], weights), sampling
-        each, copy = _copies_of_rows(repeats)
+        each, copy = draws.copies_of_rows(repeats)
         if sampling.clusters is not None:
             sampling = sampling._replace(clusters=patterns([units.unit[each], copy], len(each))[0])
         rows, weights = units.rows[each], None if design.weights is None else units.share[each]
@@ -231,12 +231,6 @@ class Resamples:
     @cached_property
     def _source(self) -> Resampling:
         return Resampling.of(self.units)
-
-
-def _copies_of_rows(repeats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each copy's row, and its number among that row's copies."""
-    rows = draws.written_out(repeats)
-    return rows, np.arange(len(rows)) - (repeats.cumsum() - repeats)[rows]
 
 
 class Resimulations:

@@ -13,6 +13,7 @@ from ordjax.design.layout import Layout
 from ordjax.design.random_terms import combinations
 from ordjax.errors import DataError, ModelError
 from ordjax.fitting.group_checks import outer_factor
+from ordjax.fitting.hierarchy import lies_within
 
 
 def independent_groups(design: Design, purpose: str) -> np.ndarray:
@@ -29,7 +30,7 @@ def independent_groups(design: Design, purpose: str) -> np.ndarray:
 def check_whole(design: Design, codes: np.ndarray, role: str) -> None:
     """Refuse clusters or strata that divide a group."""
     for name, labels in design.groups.items():
-        if len(patterns([labels.codes, codes], design.size)[1]) > labels.used().sum():
+        if not lies_within(labels.codes, codes):
             raise DataError(
                 f"{role}= divides some groups of {name!r}, whose rows share a random effect. Give "
                 "a column that is constant within them, or leave it out."
@@ -38,10 +39,10 @@ def check_whole(design: Design, codes: np.ndarray, role: str) -> None:
 
 def read_codes(layout: Layout, frame: Frame) -> list[np.ndarray]:
     """The rows' groups in each grouping factor."""
-    return [labels.codes for labels in _read_groups(layout, frame).values()]
+    return [labels.codes for labels in read_groups(layout, frame).values()]
 
 
-def _read_groups(layout: Layout, frame: Frame) -> dict[str, Labels]:
+def read_groups(layout: Layout, frame: Frame) -> dict[str, Labels]:
     columns = {name: read_labels(name, frame.series(name)) for name in _grouping(layout)}
     for name, labels in columns.items():
         if labels.missing() is not None:
@@ -83,7 +84,7 @@ def with_distinct_copies(design: Design, copy: np.ndarray) -> Design:
             levels = [x if ok else f"{x}'" for x, ok in zip(levels, unique, strict=True)]
         renamed[name] = pd.Categorical.from_codes(codes, pd.Index(levels, object))
     frame = Frame(design.frame.data.assign(**renamed))
-    groups = _read_groups(layout, frame)
+    groups = read_groups(layout, frame)
     x = with_codes(layout, design.x, [labels.codes for labels in groups.values()])
     distinct = replace(design, frame=frame, x=x, groups=groups)
     distinct.__dict__["row_dependent"] = design.row_dependent

@@ -167,10 +167,9 @@ def _true(
         return {}
 
     def at_stated(number: int, shrinkage: float) -> dict[Any, float]:
-        if (fit := run.own_fit(number)).design.groups:  # A stated deviation is not its parameter.
-            return {}
+        fit = run.own_fit(number)
         stated = np.array([run.stated.get(name, np.nan) for name in names(fit.layout)], float)
-        guess = fit.point * (1 - shrinkage) + shrinkage
+        guess = fit.finite_values * (1 - shrinkage) + shrinkage
         return at(Fit.given_at(fit.design, np.where(np.isnan(stated), guess, stated)))
 
     one, other = map(at_stated, numbers, (0, 0.01))

@@ -4,7 +4,7 @@ The estimate b of the tested parameters is then normal about the value that best
 with a sandwich covariance. The test divides it by the model's own covariance V all the same.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,6 +31,13 @@ most covariates drawn to reach the first. The error in the power is at most 0.4 
 """
 
 
+def noncentrality(power: float, alpha: float, df: int, side: int) -> float:
+    """The one that gives a test that power."""
+    if side:
+        return float((scipy.special.ndtri(power) - scipy.special.ndtri(alpha)) ** 2)
+    return float(scipy.special.chndtrinc(scipy.special.chdtri(df, alpha), df, 1 - power))
+
+
 class Limit(NamedTuple):
     """The statistic of n subjects is |sqrt(n) effect + z|^2, for normal z with this variance."""
 
@@ -51,13 +58,6 @@ class Limit(NamedTuple):
         # A weighted sum of noncentral chi-squares has no closed form. This is within 0.002 of it.
         z = np.random.default_rng(0).standard_normal((250_000, df)) * np.sqrt(variances.clip(0))
         return float((((mean + z) ** 2).sum(1) > critical).mean())
-
-    def noncentrality(self, power: float, alpha: float) -> float:
-        """The one that gives a power, were the variance one."""
-        if self.side:
-            return float((scipy.special.ndtri(power) - scipy.special.ndtri(alpha)) ** 2)
-        df = len(self.effect)
-        return float(scipy.special.chndtrinc(scipy.special.chdtri(df, alpha), df, 1 - power))
 
     def sample_size(self, power: float, alpha: float) -> float:
         if (noncentrality := self.effect @ self.effect) < 1e-12 or self.side * self.effect[0] < 0:
@@ -111,6 +111,14 @@ class LargeSample:
         self._between = means.T * shares @ means
         total = np.einsum("rc,rck,rcl->kl", probabilities * shares[:, None], influence, influence)
         self._within = total - self._between
+
+    def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
+        limit = self.near(max(sizes))
+        return [limit.power(n, alpha) for n in sizes]
+
+    def reaching(self, power: float, alpha: float) -> Limit:
+        """Near the size that has that power."""
+        return self.near(self.given_covariates.sample_size(power, alpha))
 
     @cached_property
     def given_covariates(self) -> Limit:

@@ -89,14 +89,16 @@ class _Analyser:
         self._analysis, self.layout = analysis, analysis.design.layout
         self._penalised = plan.settings.penalty is not None
         self.true = true_values(scenario.truth, self.layout)
+        self._start = self.true[None] if np.isfinite(self.true).all() else None
+        if self._start is not None and (effects := self.layout.likelihood.effects):
+            self._start = effects.from_reported(self.true)[None]
         self.job = analysis.job(plan.settings, len(plan.numbers))
         self._tests = RatioTests(self.layout, plan.null) if plan.lr else None
 
     def __call__(self, draw: Any, count: int, detailed: bool = False) -> Analysed:
         batch, sampling = self._analysis.batch(draw, count), self._analysis.sampling
-        start = self.true[None] if np.isfinite(self.true).all() else None
         detailed = detailed or self.job.details_are_cheap or sampling is not None
-        fits, df_residual = self.job.solve(batch, start=start, detailed=detailed), None
+        fits, df_residual = self.job.solve(batch, start=self._start, detailed=detailed), None
         p = self._tests.p(self.job, batch, fits, fits.point) if self._tests else None
         if sampling is not None:
             batch = batch.batch() if isinstance(batch, Replicates) else batch

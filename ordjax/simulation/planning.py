@@ -1,11 +1,13 @@
 """Power and sample size."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ordjax.design import formulas
 from ordjax.design.layout import Layout
 from ordjax.design.terms import term_mask, term_masks
 from ordjax.errors import ModelError, checks_keywords, choose
@@ -13,11 +15,17 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
-from ordjax.simulation.large_sample import LargeSample
+from ordjax.simulation.grouped_power import GroupedPower, is_true_model
+from ordjax.simulation.large_sample import LargeSample, noncentrality
 from ordjax.simulation.margins import Null, checked_alpha
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study import as_scenario
+
+_NO_FORMULA = (
+    "With random effects, large-sample power needs the true model as the analysis, and one "
+    "grouping factor or two nested ones. Simulate instead, with replicates=1000."
+)
 
 
 class _Test:
@@ -46,8 +54,39 @@ class _Test:
         self.null.check(tested)
         return tested
 
-    def large_sample(self) -> LargeSample:
-        return LargeSample(self.scenario, self.model, self.tested, self.test, self.null)
+    @cached_property
+    def layout(self) -> Layout:
+        return replicates_of(self.scenario, 0).analysis(self.model).design.layout
+
+    def large_sample(self) -> LargeSample | GroupedPower | None:
+        """None with random effects, unless the model is the true one and has independent groups."""
+        scenario, columns = self.scenario, tuple(self.scenario.covariates.columns)
+        if not (scenario.truth.layout.factors or formulas.parse(self.model, columns).grouping):
+            return LargeSample(scenario, self.model, self.tested, self.test, self.null)
+        if scenario.group_count and is_true_model(scenario, self.layout):
+            return GroupedPower(scenario, self.tested, self.test, self.null)
+        return None
+
+    def growth(self, n: int, numbers: range, seed: int, power: float) -> float:
+        """The factor on n that would reach a power, as the noncentrality is proportional to n."""
+        reached = self.simulated(n, numbers, seed)["power"]
+        reached = np.clip(reached, 1.1 * self.alpha, 1 - 0.5 / len(numbers))
+        df = int(self.tested(self.layout).sum())
+        wanted, found = (noncentrality(p, self.alpha, df, self.null.side) for p in (power, reached))
+        return float(np.clip(wanted / found, 0.5, 2))
+
+    def rough_size(self, power: float, seed: int) -> float:
+        """From small simulations, starting at the scenario's own size."""
+        n = float(self.scenario.n)
+        for _ in range(10):
+            factor = self.growth(self.scenario.whole_size(n), range(100), seed, power)
+            if 0.5 < factor < 2:
+                return n * factor
+            n *= factor
+        raise ModelError(
+            f"No size near the scenario's {self.scenario.n:,} has that power. Check its odds ratio "
+            "against margin= and alternative=, and try some sizes with oj.power."
+        )
 
     def simulated(self, n: int, numbers: range, seed: int) -> dict[str, float]:
         """A replicate without a test counts as one that does not reject."""
@@ -89,7 +128,8 @@ def power(
 
     Args:
         scenario: The truth. Its groups keep their proportions.
-        n: One total or several; by default the scenario's own.
+        n: One total or several; by default the scenario's own. With random effects it counts the
+            rows, and the table adds the number of `groups`.
         model: The analysis model; by default the true one.
         term: The term tested, with any trend or nominal coefficients, if the model has several.
             "y:x" is x in the part y alone, "x[trend]" its trend alone, and "x[scale]" its scale.
@@ -103,12 +143,17 @@ def power(
     """
     planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
     totals = np.atleast_1d(planned.scenario.n if n is None else n)
-    sizes = pd.Index([planned.scenario.resized(total).n for total in totals], name="n")
-    if replicates is None:
-        limit = planned.large_sample().near(sizes.max())
-        return pd.DataFrame({"power": [limit.power(size, alpha) for size in sizes]}, sizes)
-    numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
-    return pd.DataFrame([planned.simulated(size, numbers, stream) for size in sizes], sizes)
+    resized = [planned.scenario.resized(total) for total in totals]
+    sizes = pd.Index([each.n for each in resized], name="n")
+    if replicates is not None:
+        numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
+        table = pd.DataFrame([planned.simulated(total, numbers, stream) for total in totals], sizes)
+    elif large_sample := planned.large_sample():
+        table = pd.DataFrame({"power": large_sample.powers(sizes.tolist(), alpha)}, sizes)
+    else:
+        raise ModelError(_NO_FORMULA)
+    groups = [each.group_count for each in resized]
+    return table.assign(groups=groups) if all(groups) else table
 
 
 @checks_keywords
@@ -128,21 +173,21 @@ def sample_size(
     """The smallest total sample size that reaches a power.
 
     The other arguments are those of `oj.power`. With `replicates`, the large-sample answer is
-    refined in three rounds of simulation.
+    refined in three rounds of simulation. With random effects, it counts the rows of whole groups.
     """
     planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
     if not alpha < power < 1:
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
-    large_sample = planned.large_sample()
-    limit = large_sample.near(large_sample.given_covariates.sample_size(power, alpha))
-    sizes = [limit.sample_size(power, alpha)]
+    stream, whole_size = draws.as_seed(seed), planned.scenario.whole_size
+    if large_sample := planned.large_sample():
+        sizes = [large_sample.reaching(power, alpha).sample_size(power, alpha)]
+    elif replicates is None:
+        raise ModelError(_NO_FORMULA)
+    else:
+        sizes = [planned.rough_size(power, stream)]
     if replicates is not None:
-        count, stream = len(draws.as_range(replicates)), draws.as_seed(seed)
+        count = len(draws.as_range(replicates))
         for i in range(3):
-            n = int(np.ceil(sizes[-1]))
-            reached = planned.simulated(n, range(i * count, (i + 1) * count), stream)["power"]
-            # Near the target, the noncentrality that a power implies is proportional to n.
-            reached = np.clip(reached, 1.1 * alpha, 1 - 0.5 / count)
-            factor = limit.noncentrality(power, alpha) / limit.noncentrality(reached, alpha)
-            sizes.append(n * np.clip(factor, 0.5, 2))
-    return int(np.ceil(np.mean(sizes[-2:])))
+            n, numbers = whole_size(sizes[-1]), range(i * count, (i + 1) * count)
+            sizes.append(n * planned.growth(n, numbers, stream, power))
+    return whole_size(float(np.mean(sizes[-2:])))

@@ -1,6 +1,8 @@
 """What a study's fits estimate: parameters, odds ratios, probabilities or any function."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +12,8 @@ from ordjax.design.design import stacked
 from ordjax.design.frames import Frame
 from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, cut_names, names
-from ordjax.errors import ModelError
-from ordjax.fitting.jobs import Solution
+from ordjax.errors import ModelError, OrdjaxError, without_warnings
+from ordjax.fitting.jobs import NOT_CONVERGED, Solution
 from ordjax.fitting.many_estimates import linear_functions, probabilities_of_each, standard_errors
 from ordjax.fitting.user_functions import Function, linearise
 from ordjax.inference.odds import cut_effects
@@ -19,6 +21,7 @@ from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
 from ordjax.results import Fit
 from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.true_values import averaged_parts
 
 
 class Run(NamedTuple):
@@ -91,7 +94,7 @@ def _log_odds_ratios(run: Run) -> Quantities:
         prefix = f"{outcome.name}:" if len(layout.outcomes) > 1 else ""
         for column, effect in cut_effects(layout, part).items():
             labels += [f"{prefix}{column}[{cut}]" for cut in cut_names(outcome.levels)]
-            known = column in true_effects
+            known = column in true_effects and outcome.name not in averaged_parts(truth, layout)
             true.append(true_effects[column].at(truth.point) if known else effect.at(run.true))
             values, errors = linear_functions(solution, effect.weights, effect.positions)
             estimates.append(values)
@@ -102,8 +105,14 @@ def _log_odds_ratios(run: Run) -> Quantities:
 
 
 def _probabilities(run: Run, data: Any) -> Quantities:
-    scenario, layout, solution = run.scenario, run.layout, run.detailed()
-    truth, likelihood = scenario.truth, layout.likelihood
+    scenario, layout, truth = run.scenario, run.layout, run.scenario.truth
+    if data is None and truth.layout.factors:  # The probabilities are those of any group.
+        read = [
+            name
+            for name in scenario.covariates
+            if name in truth.layout.covariates | layout.covariates
+        ]
+        data = scenario.covariates[read].drop_duplicates()[: None if read else 1]
     frame = Frame(scenario.covariates if data is None else data)
     cells = cell_names(layout).tolist()
     if any(outcome.name in layout.covariates for outcome in truth.layout.outcomes):
@@ -117,14 +126,29 @@ def _probabilities(run: Run, data: Any) -> Quantities:
     modelled_axes = [1 + truth.layout.part(outcome.name) for outcome in layout.outcomes]
     true = np.einsum(table, range(table.ndim), [0, *modelled_axes]).ravel()
 
-    values, se = probabilities_of_each(
-        likelihood, solution, stacked(layout.code_frame(frame), len(frame))
-    )
+    if layout.factors:
+        values, se = _averaged_probabilities(run, frame, count)
+    else:
+        x = stacked(layout.code_frame(frame), len(frame))
+        values, se = probabilities_of_each(layout.likelihood, run.detailed(), x)
     labels = []
     for i in range(len(frame)):
         where = ", ".join(f"{name}={frame.series(name).iloc[i]}" for name in layout.covariates)
         labels += [f"P({cell} | {where})" if where else f"P({cell})" for cell in cells]
     return Quantities(labels, true, values, se)
+
+
+def _averaged_probabilities(run: Run, frame: Frame, count: int) -> np.ndarray:
+    """Over random effects, with their errors, from each replicate's own fit."""
+    table = np.full((2, len(run.replicates), count), np.nan)
+    present, ends = run.detailed().present, np.cumsum(run.layout.likelihood.levels)[:-1]
+    for i in np.flatnonzero(run.solution.status < NOT_CONVERGED):
+        seen = np.tile(reduce(np.kron, np.split(present[i], ends)), len(frame))
+        with without_warnings(), suppress(OrdjaxError):
+            found = run.own_fit(run.replicates[i]).probabilities(frame.data)
+            table[:, i] = 0  # A level that a replicate lacks has no probability.
+            table[:, i, seen] = found[["estimate", "se"]].T
+    return table
 
 
 def _function(run: Run, function: Function) -> Quantities:

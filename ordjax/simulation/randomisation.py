@@ -36,14 +36,14 @@ class Randomisation(NamedTuple):
 
     def __call__(self, rng: np.random.Generator, n: int) -> dict[Any, Any]:
         arms = np.repeat(np.arange(len(self.arms)), apportioned(self.allocation, n))
-        return self._columns(rng.choice(len(self.shares), n, p=self.shares), rng.permutation(arms))
+        return self.columns(rng.choice(len(self.shares), n, p=self.shares), rng.permutation(arms))
 
     def table(self) -> tuple[pd.DataFrame, np.ndarray]:
         """Every subject in every arm, with its share."""
         arms, rows = np.indices((len(self.arms), len(self.shares))).reshape(2, -1)
-        return pd.DataFrame(self._columns(rows, arms)), self.allocation[arms] * self.shares[rows]
+        return pd.DataFrame(self.columns(rows, arms)), self.allocation[arms] * self.shares[rows]
 
-    def _columns(self, rows: np.ndarray, arms: np.ndarray) -> dict[Any, Any]:
+    def columns(self, rows: np.ndarray, arms: np.ndarray) -> dict[Any, Any]:
         def take(column: pd.Series, positions: np.ndarray) -> Any:
             plain = isinstance(column.dtype, np.dtype)
             return (column.to_numpy() if plain else column.array).take(positions)
@@ -55,3 +55,12 @@ class Randomisation(NamedTuple):
 def apportioned(shares: np.ndarray, total: int) -> np.ndarray:
     """Whole numbers in those proportions that sum to the total."""
     return np.diff(np.floor(np.cumsum(shares) * total + 0.5).astype(np.int64), prepend=0)
+
+
+def balanced(table: pd.DataFrame, shares: np.ndarray, total: int) -> np.ndarray:
+    """`apportioned` among a table's rows, so that its columns of few values keep their shares."""
+    codes = (column.factorize(use_na_sentinel=False)[0] for _, column in table.items())
+    order = np.lexsort([np.arange(len(table)), *sorted(codes, key=np.max)[::-1]])
+    counts = np.empty(len(table), np.int64)
+    counts[order] = apportioned(shares[order], total)
+    return counts

@@ -17,15 +17,17 @@ from ordjax.design.grouping import patterns
 from ordjax.design.layout import Layout
 from ordjax.design.outcomes import read_outcome
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, choose
+from ordjax.errors import DataError, choose
 from ordjax.fitting.drawn import Drawn
+from ordjax.fitting.group_checks import check_groups, with_groups
 from ordjax.fitting.jobs import OUTCOMES, Batch, Job, Replicates, Seeded
 from ordjax.fitting.outcome_draws import Cells, Counts
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
-from ordjax.refits import draws
+from ordjax.refits import draws, whole_groups
 from ordjax.refits.errors_of_many import USUAL, Errors
+from ordjax.simulation.grouped_designs import outer_groups
 from ordjax.simulation.scenario import Scenario, take_rows
 
 
@@ -63,13 +65,30 @@ def design_for(
     weights: np.ndarray | None = None,
     errors: Errors = USUAL,
 ) -> Design:
-    if (parsed := formulas.parse(model, tuple(frame.columns))).grouping:
-        raise ModelError("For random effects, give oj.study a function that draws the frames.")
+    parsed = formulas.parse(model, tuple(frame.columns))
     for name in parsed.outcomes:
         choose("outcome", name, [outcome.name for outcome in scenario.truth.layout.outcomes])
     # The columns of clusters and surveys are left out of a formula's dot.
     others = dict.fromkeys(errors.names(), Numbers(np.zeros(len(frame))))
-    return build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)}, others)
+    design = build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)}, others)
+    if design.groups:
+        _check_groups(design, Frame(scenario.sample(0)), errors)
+    return design
+
+
+def _check_groups(design: Design, sample: Frame, errors: Errors) -> None:
+    """Refuse the random effects that no outcomes could identify in such a sample."""
+    x, size = _coded(design.layout, sample), len(sample)
+    y = np.tile(-1 - np.arange(size), (len(design.y), 1))  # These vary within every group.
+    groups = whole_groups.read_groups(design.layout, sample)
+    design = replace(design, x=x, y=y, weights=None, groups=groups)
+    with_groups(design, _complete(errors.read(sample)).sampling)
+    check_groups(design)
+
+
+def _coded(layout: Layout, frame: Frame) -> list[np.ndarray]:
+    codes = whole_groups.read_codes(layout, frame)
+    return whole_groups.with_codes(layout, layout.code_frame(frame), codes)
 
 
 def _complete(drawn: Drawn) -> Drawn:
@@ -133,7 +152,7 @@ class Draw(NamedTuple):
     frame: Callable[[], Frame]
     """Made when an analysis first needs it, as the others are."""
     arrivals: Callable[[], np.ndarray]
-    """(replicates, subjects): each one's rows in a random order."""
+    """(replicates, subjects): each one's rows, or its whole groups, in a random order."""
     drawn: Callable[[], Drawn]
 
 
@@ -158,8 +177,13 @@ class Subjects:
         frame = cache(partial(self._as_frame, numbers))
 
         def arrivals() -> np.ndarray:
+            n, layout = self._scenario.n, self._scenario.truth.layout
             generators = (np.random.default_rng([self._seed, number, 2]) for number in numbers)
-            return np.array([rng.permutation(self._scenario.n) for rng in generators])
+            orders = np.array([rng.permutation(n) for rng in generators])
+            for i, order in enumerate(orders if self._scenario.group_count else ()):
+                groups = outer_groups(layout, frame().data.iloc[i * n : (i + 1) * n])
+                order[:] = np.argsort(order[groups], kind="stable")
+            return orders
 
         def drawn() -> Drawn:
             if self._scenario.generator is None:
@@ -236,7 +260,7 @@ class Subjects:
             )
         # Only the outcomes differ between replicates, so they are drawn where they are fitted.
         x, y = (
-            layout.code_frame(Frame(self._fixed)),
+            _coded(layout, Frame(self._fixed)),
             np.zeros((len(design.y), scenario.n), np.int32),
         )
         source = self._sampler._replace(codes=design.y[:, : truth.likelihood.cells], floor=y)
@@ -249,21 +273,28 @@ class Subjects:
 
     def _as_frame(self, numbers: range) -> Frame:
         scenario, n, sampler = self._scenario, self._scenario.n, self._sampler
-        uniform = variates.uniform(Seeded(self._seed, numbers).streams(), n)
+        streams = Seeded(self._seed, numbers).streams()
         if sampler is not None:
             covariates = take_rows(self._fixed, np.tile(np.arange(n), len(numbers)))
+            codes = sampler.draw(streams).y
         else:
             generators = [np.random.default_rng([self._seed, number, 1]) for number in numbers]
-            covariates, uniform = scenario.draw_covariates(*generators), uniform.reshape(1, -1)
-            sampler = scenario.response(covariates).sampler()
-        codes = sampler.at(uniform).swapaxes(0, 1)
+            covariates = scenario.draw_covariates(*generators)
+            if scenario.truth.layout.factors:  # Each replicate has groups of its own.
+                each = (covariates.iloc[i * n : (i + 1) * n] for i in range(len(numbers)))
+                samplers = (scenario.response(rows).sampler() for rows in each)
+                codes = np.vstack([s.draw(streams[[i]]).y for i, s in enumerate(samplers)])
+            else:
+                uniform = variates.uniform(streams, n).reshape(1, -1)
+                codes = scenario.response(covariates).sampler().at(uniform)
+        codes = codes.swapaxes(0, 1)
         return Frame(scenario.with_outcomes(covariates, codes.reshape(len(codes), -1)))
 
 
 def as_batch(layout: Layout, frame: Frame, count: int = 1) -> Batch:
     """A frame of that many replicates of one size."""
     y = [o.codes(read_outcome(frame, o.name, None)) for o in layout.outcomes]
-    return Batch(layout.code_frame(frame), np.stack(y), None, np.full(count, len(frame) // count))
+    return Batch(_coded(layout, frame), np.stack(y), None, np.full(count, len(frame) // count))
 
 
 def replicates_of(
@@ -271,7 +302,8 @@ def replicates_of(
 ) -> Tables | Subjects:
     """A table has no subjects to put `in_order`, nor to be a survey's units."""
     table_rows = len(scenario.covariates) * scenario.truth.likelihood.cells
-    is_table = scenario.generator is None and table_rows <= max(scenario.n, 64)
+    independent = scenario.generator is None and not scenario.truth.layout.factors
+    is_table = independent and table_rows <= max(scenario.n, 64)
     stages = np.ravel(getattr(errors.survey, "cluster", "")).tolist()
     kind = Tables if is_table and not in_order and None not in stages else Subjects
     return kind(scenario, seed, errors)

@@ -1,5 +1,6 @@
 """A truth to simulate from: a model, its parameters, and a design."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -8,20 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.design import formulas
-from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import patterns
 from ordjax.design.names import cell_names, names
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed, warn
+from ordjax.errors import DataError, ModelError, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.response import Response
 from ordjax.inference.points import points
 from ordjax.models import GlobalOdds, Model, as_model
 from ordjax.refits import draws
+from ordjax.refits.whole_groups import read_codes, with_codes
 from ordjax.results import Fit
-from ordjax.simulation.randomisation import Randomisation, apportioned
+from ordjax.simulation.grouped_designs import GroupedDesign, outer_groups
+from ordjax.simulation.randomisation import Randomisation, balanced
+from ordjax.simulation.stated import stated_design, stated_truth
 from ordjax.simulation.two_groups import two_groups
 
 Generator = Callable[[np.random.Generator, int], Any]
@@ -40,7 +42,8 @@ class Scenario:
         weights: For a frame, how many subjects each row stands for.
         fractional_weights: The same, if they are not whole numbers.
         sampling_weights: The rows' shares of the subjects, who are by default as many as the rows.
-        n: The number of subjects. A frame's rows are then repeated in proportion.
+        n: The number of subjects. A frame's rows are then repeated in proportion. With random
+            effects it counts the rows, and a frame's whole groups are repeated to come near it.
     """
 
     truth: Fit
@@ -50,6 +53,8 @@ class Scenario:
     shares: np.ndarray
     n: int
     generator: Generator | None
+    grouped: GroupedDesign | None
+    """A fixed design with random effects, from which those of other sizes are made."""
 
     @checks_keywords
     def __init__(
@@ -70,8 +75,8 @@ class Scenario:
         frame = Frame(
             generator(np.random.default_rng(0), 10_000) if generator else covariates, keep=True
         )
-        design = _design(model, frame, given, drawn=generator is not None)
-        truth = _truth(design, dict(params))
+        design = stated_design(model, frame, given, drawn=generator is not None)
+        truth = stated_truth(design, dict(params))
         n = design.size if n is None and given.sampling else n
         # Analysis models may use columns that the truth does not.
         outcomes = [outcome.name for outcome in design.layout.outcomes]
@@ -80,11 +85,7 @@ class Scenario:
     def _set(
         self, truth: Fit, variables: Iterable[str], n: int | None, generator: Generator | None
     ) -> None:
-        if (design := truth.design).groups:
-            raise ModelError(
-                "A scenario has independent rows, and no random effects. Give oj.study a function "
-                "that draws the frames."
-            )
+        design = truth.design
         columns = {name: design.column(name) for name in variables}
         table = pd.DataFrame(columns, pd.RangeIndex(design.size))
         covariates, totals = _distinct(table, design.frequencies())
@@ -99,8 +100,27 @@ class Scenario:
             shares=totals / total,
             n=_size(round(total) if n is None else n),
             generator=generator,
+            grouped=None,
         )
         self.response(self.covariates)
+        if design.groups and generator is None:
+            if (totals % 1).any():
+                raise ModelError("With random effects, weights must be whole numbers of rows.")
+            rows = take_rows(covariates, draws.written_out(totals.astype(int)))
+            self._set_groups(GroupedDesign(design.layout, rows), self.n)
+
+    def _set_groups(self, grouped: GroupedDesign, n: int) -> None:
+        rows = grouped.rows_for(n)
+        if generator := grouped.assignment(rows):
+            rows = pd.DataFrame(generator(np.random.default_rng(0), len(rows)))
+        covariates, totals = _distinct(rows, np.ones(len(rows)))
+        self.__dict__.update(
+            covariates=covariates,
+            shares=totals / len(rows),
+            n=len(rows),
+            generator=generator,
+            grouped=grouped,
+        )
 
     @classmethod
     @checks_keywords
@@ -121,6 +141,7 @@ class Scenario:
             params: Values that replace some of the estimates, such as the effect to plan for.
             randomize: The covariate that holds the arm. Each sample then draws its subjects from
                 the fit's and assigns them at random, so that no chance imbalance carries over.
+                With random effects the fit's groups stay, and are assigned whole if they were.
             allocation: The arms' relative sizes by their values, by default equal.
         """
         if allocation is not None and randomize is None:
@@ -132,15 +153,21 @@ class Scenario:
         scenario = object.__new__(cls)
         truth = Fit(*(getattr(fit, field.name) for field in fields(Fitted)))
         if params is not None:
-            values = dict(zip(names(fit.layout), fit.point, strict=True))
+            values = dict(zip(names(fit.layout), fit.finite_values, strict=True))
             values |= {names(fit.layout)[fit.position(k)]: v for k, v in dict(params).items()}
-            truth = replace(_truth(fit.design, values), kept=fit.kept)
-        scenario._set(replace(truth, notes=[]), fit.design.covariates, n, None)
+            truth = replace(stated_truth(fit.design, values), kept=fit.kept)
+        scenario._set(replace(truth, notes=[]), fit.design.variables, n, None)
         if randomize is not None:
-            draw = Randomisation.of(scenario.covariates, scenario.shares, randomize, allocation)
+            choose("covariate", randomize, fit.design.covariates)
+            grouped = scenario.grouped
+            subjects = scenario.covariates if grouped is None else grouped.rows
+            shares = scenario.shares if grouped is None else np.ones(len(subjects))
+            draw = Randomisation.of(subjects, shares, randomize, allocation)
             covariates, shares = _distinct(*draw.table())
             scenario.__dict__.update(covariates=covariates, shares=shares, generator=draw)
             scenario.response(covariates)
+            if grouped is not None:
+                scenario._set_groups(grouped._replace(randomisation=draw), n or len(subjects))
         return scenario
 
     @classmethod
@@ -189,13 +216,37 @@ class Scenario:
     @cached_property
     def counts(self) -> np.ndarray:
         """The subjects at each row of `covariates`, rounded so that they sum to n."""
-        return apportioned(self.shares, self.n)
+        return balanced(self.covariates, self.shares, self.n)
+
+    @cached_property
+    def group_count(self) -> int | None:
+        """The independent groups of random effects in a sample. Crossed factors have none."""
+        sizes = self._group_sizes(self.n)
+        return None if sizes is None else len(sizes)
+
+    def _group_sizes(self, n: int) -> np.ndarray | None:
+        if not self.truth.layout.factors:
+            return None
+        rows = (self if n == self.n else self.resized(n)).draw_covariates(np.random.default_rng(0))
+        codes = outer_groups(self.truth.layout, rows)
+        return None if codes is None else np.bincount(codes)
+
+    def whole_size(self, n: float) -> int:
+        """The size from n up at which the groups of any random effects are whole."""
+        if (sizes := self._group_sizes(self.n)) is None:
+            return math.ceil(n)
+        if self.grouped is not None:
+            return self.resized(round(max(math.ceil(n / sizes.mean()), 2) * sizes.mean())).n
+        step = int(sizes.max()) if sizes.max() == np.max(self._group_sizes(2 * self.n)) else 1
+        return max(math.ceil(n / step), 2) * step
 
     def resized(self, n: int) -> "Scenario":
-        """The same scenario with n subjects in all."""
+        """The same scenario with n subjects in all, or with as many groups as have about n rows."""
         scenario = object.__new__(type(self))
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
         scenario.__dict__.update(parts, n=_size(n))
+        if self.grouped is not None and scenario.n != self.n:
+            scenario._set_groups(self.grouped, scenario.n)
         return scenario
 
     def probabilities(self, data: Any = None) -> pd.DataFrame:
@@ -209,8 +260,8 @@ class Scenario:
         """One data set, with a row per subject."""
         rng = np.random.default_rng(draws.as_seed(seed))
         covariates = self.draw_covariates(rng)
-        codes = self.response(covariates).sampler().at(rng.random((1, self.n)))[0]
-        return self.with_outcomes(covariates, codes)
+        sampler = self.response(covariates).sampler()
+        return self.with_outcomes(covariates, sampler.at(rng.random((1, sampler.size)))[0])
 
     def draw_covariates(self, *generators: np.random.Generator) -> pd.DataFrame:
         """A fixed design's rows, or a draw from each random generator, end to end."""
@@ -258,13 +309,19 @@ class Scenario:
                 f"{probabilities.min():.3g} (rows with a negative one: {len(invalid):,}). "
                 "Weaken the trend or nominal terms."
             )
-        return at.response
+        if not truth.layout.factors:
+            return at.response
+        x = with_codes(truth.layout, at.x, read_codes(truth.layout, Frame(covariates)))
+        return Response(truth, x, len(covariates))
 
     def __repr__(self) -> str:
         fixed = f"fixed, with {len(self.covariates):,} distinct rows"
         design = "drawn anew" if self.generator else fixed
         params = self.params.to_string(max_rows=40)
-        return f"{self.n:,} subjects, covariates {design}\n{self.truth.model!r}\n{params}"
+        size = f"{self.n:,} {'rows' if self.truth.layout.factors else 'subjects'}"
+        size += f" in {self.group_count:,} groups" if self.group_count else ""
+        design = "fixed, with arms drawn anew" if self.generator and self.grouped else design
+        return f"{size}, covariates {design}\n{self.truth.model!r}\n{params}"
 
 
 def take_rows(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
@@ -278,26 +335,6 @@ def _distinct(table: pd.DataFrame, weights: np.ndarray) -> tuple[pd.DataFrame, n
     return take_rows(table, first), np.bincount(codes, weights)
 
 
-def _design(model: Model, frame: Frame, given: Weights, drawn: bool) -> Design:
-    has_outcomes = all(name in frame for name in formulas.parse(model, frame.names).outcomes)
-    if all(margin.levels is not None for margin in model.margins):
-        levels = [pd.Index(margin.levels) for margin in model.margins]
-        design = build(model, frame, given.read(frame), levels=levels)
-        if len(design.layout.read(frame, lenient=True)[1]) == len(frame) or given.given is not None:
-            return design
-        if drawn or not has_outcomes:
-            raise DataError(f"A scenario's covariates must be complete. {' '.join(design.notes)}")
-    elif drawn or not has_outcomes:
-        raise ModelError(
-            "A scenario needs its outcome's levels, as in "
-            'oj.Cumulative("y ~ x", levels=[0, 1, 2]), or a frame that holds the outcome.'
-        )
-    design = build(model, frame, given.read(frame))
-    for note in design.notes:
-        warn(note)
-    return design
-
-
 def _join_series(pieces: Any) -> Any:
     return pd.concat(map(pd.Series, pieces), ignore_index=True)
 
@@ -306,20 +343,3 @@ def _size(n: Any) -> int:
     if not (isinstance(n, int | float | np.number) and n >= 1 and n == int(n)):
         raise ModelError(f"n must be a whole number of subjects, not {n!r}.")
     return int(n)
-
-
-def _truth(design: Design, params: dict[str, float]) -> Fit:
-    likelihood = design.layout.likelihood
-    wanted = names(design.layout)
-    for name in params.keys() - set(wanted):
-        choose("parameter", name, wanted)
-    if absent := [name for name in wanted if not np.isfinite(params.get(name, np.nan))]:
-        raise ModelError(f"The scenario needs finite values for {listed(absent, 20)}.")
-    values = np.array([params[name] for name in wanted], float)
-    for margin in likelihood.margins:
-        if not margin.can_cross and (np.diff(values[margin.location.terms[0].params]) > 0).any():
-            raise ModelError(
-                "The intercepts must fall from cut to cut, or some level has a negative "
-                "probability."
-            )
-    return Fit.given_at(design, values)

@@ -62,7 +62,8 @@ class RatioTests:
     """A likelihood ratio test for each parameter: that of its term, or of a trend by itself."""
 
     def __init__(self, layout: Layout, null: Null) -> None:
-        keys = [None if p.is_intercept else (narrowest_term(p), p.part) for p in parameters(layout)]
+        each = zip(parameters(layout), layout.likelihood.on_covariates, strict=True)
+        keys = [(narrowest_term(p), p.part) if is_tested else None for p, is_tested in each]
         masks = {key: term_mask(layout, *key) for key in filter(None, keys)}
         # A margin or a side is for one coefficient.
         masks = {key: mask for key, mask in masks.items() if null == Null() or mask.sum() == 1}

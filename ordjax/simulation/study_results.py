@@ -126,7 +126,14 @@ class Study:
                     (estimates - self.null.value * effects) / se, df, alpha
                 )
             intervals = Intervals(estimates - half, estimates + half, rejected)
-            usable = usable & np.isfinite(se)
+            # A deviation of zero is an estimate without an error, and is no place for Wald's test.
+            of_effects = (
+                np.isin(labels, fits.params.columns[fits.of_effects].tolist())
+                if of == "parameters"
+                else False
+            )
+            intervals = Intervals(*(np.where(of_effects, np.nan, each) for each in intervals))
+            usable = usable & (np.isfinite(se) | of_effects)
         estimates, lr = np.where(usable, estimates, np.nan), lr if of == "parameters" else None
         name = "parameter" if of == "parameters" else "quantity"
         columns = measures(true, estimates, intervals, alpha, of == "odds_ratios", lr)

@@ -17,9 +17,10 @@ def true_values(truth: Fitted, layout: Layout) -> np.ndarray:
 
     That is the parameter of the same name, or else the true effect at its cut, or zero for an
     effect that the truth lacks. A slope stands for the effect at the first cut. The effect of
-    another outcome, or one under another link, has no true value.
+    another outcome, or one under another link, has no true value. Nor has one that is averaged over
+    random effects, unless it is zero.
     """
-    named = {(p.part, p.label): v for p, v in zip(truth.parameters, truth.point, strict=True)}
+    named = {_key(p): v for p, v in zip(truth.parameters, truth.finite_values, strict=True)}
     true_links = _links(truth.layout)
     effects = {
         (outcome, column): effect.at(truth.point)
@@ -35,13 +36,33 @@ def true_values(truth: Fitted, layout: Layout) -> np.ndarray:
         for cut, p in enumerate(block):
             if p.term in outcome_terms or p.part in relinked:
                 values.append(np.nan)
-            elif (p.part, p.label) in named:
-                values.append(named[p.part, p.label])
+            elif _key(p) in named:
+                values.append(named[_key(p)])
+            elif p.role == "effect":
+                values.append(0 if p.label.startswith("sd(") else np.nan)
             elif p.part == "association":
                 values.append(_association_value(truth, named, p))
             else:
                 values.append(_margin_value(effects.get((p.part, p.column)), p.role, cut))
-    return np.array(values, float)
+    averaged = averaged_parts(truth, layout)
+    lost = np.array([p.part in averaged for p in parameters(layout)])
+    return np.where(lost & ~(layout.likelihood.on_covariates & np.equal(values, 0)), np.nan, values)
+
+
+def averaged_parts(truth: Fitted, layout: Layout) -> set[str]:
+    """The parts of an analysis model that lack one of the truth's random effects."""
+    own = {_key(p) for p in parameters(layout)}
+    parts = {
+        p.part
+        for p, value in zip(truth.parameters, truth.finite_values, strict=True)
+        if p.role == "effect" and p.label.startswith("sd(") and value and _key(p) not in own
+    }
+    return parts | {"association"} if parts else parts
+
+
+def _key(p: Parameter) -> tuple[str, str]:
+    """The same in a model of one outcome as in one of two."""
+    return p.part, p.label.replace(f"sd({p.part}:", "sd(") if p.role == "effect" else p.label
 
 
 def _links(layout: Layout) -> dict[str, str]:
