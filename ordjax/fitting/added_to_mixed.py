@@ -91,7 +91,7 @@ class InCrossedGroups(AddedColumns):
         rows = GroupedRows(many.likelihood, Rows(np.array(x), fit.design.y, self.weights), None)
         with (pattern := Crossed(rows)).threads():
             _, gradient, hessian = Laplace(rows, pattern).derivatives(
-                many.placed(fit.working.params), ROUGH
+                many.placed(fit.working.params), (ROUGH,)
             )
         new = np.hstack([each.reshape(self._AT_ONCE, -1) for each in many.new.values()])[:count]
         factor = _factor(fit, -hessian[np.ix_(many.old, many.old)])

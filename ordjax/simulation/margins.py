@@ -77,13 +77,15 @@ class Null(NamedTuple):
         full: Maximum | Solution,
         tested: np.ndarray,
     ) -> ChiSquare:
+        # Random effects are slow to find from nothing.
+        start = full.point if job.likelihood.effects and isinstance(full, Solution) else None
         if not self.value:
-            return restricted_test(job, batch, full, tested)[0]
+            return restricted_test(job, batch, full, tested, start=start)[0]
         dropped = np.atleast_2d(full.dropped)
         first = batch.dataset(0)
         weight = first.weight(job.likelihood.levels)[0]
         largest = max_abs_x(job.likelihood, np.array([abs(column).max() for column in first.x]))
         strength = (_STRENGTH * weight * largest**2 * tested)[layout.folded :]
         penalty = Quadratic(np.diag(strength)[None], self.value * strength[None])
-        held = job.solve(batch, fixed=dropped, penalty=penalty)
+        held = job.solve(batch, start=start, fixed=dropped, penalty=penalty)
         return ChiSquare(likelihood_ratio(full, held), (tested & ~dropped).sum(1))

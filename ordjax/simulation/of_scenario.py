@@ -19,7 +19,7 @@ from ordjax.simulation.quantities import Run
 from ordjax.simulation.samplers import Analysis, Subjects, Tables, replicates_of
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study_plan import Chunk, Plan, RatioTests
-from ordjax.simulation.true_values import true_values
+from ordjax.simulation.true_values import as_start, true_values
 
 
 class Analysed(NamedTuple):
@@ -89,9 +89,7 @@ class _Analyser:
         self._analysis, self.layout = analysis, analysis.design.layout
         self._penalised = plan.settings.penalty is not None
         self.true = true_values(scenario.truth, self.layout)
-        self._start = self.true[None] if np.isfinite(self.true).all() else None
-        if self._start is not None and (effects := self.layout.likelihood.effects):
-            self._start = effects.from_reported(self.true)[None]
+        self._start = as_start(self.layout, self.true)
         self.job = analysis.job(plan.settings, len(plan.numbers))
         self._tests = RatioTests(self.layout, plan.null) if plan.lr else None
 

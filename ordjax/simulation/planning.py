@@ -21,6 +21,7 @@ from ordjax.simulation.margins import Null, checked_alpha
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study import as_scenario
+from ordjax.simulation.true_values import as_start, true_values
 
 _NO_FORMULA = (
     "With random effects, large-sample power needs the true model as the analysis, and one "
@@ -94,10 +95,11 @@ class _Test:
         analysis = source.analysis(self.model)
         layout, null = analysis.design.layout, self.null
         tested, job = self.tested(layout), analysis.job(Settings(), len(numbers))
+        start = as_start(layout, true_values(self.scenario.truth, layout))
 
         def p_values(chunk: range) -> np.ndarray:
             batch = analysis.batch(source.draw(chunk), len(chunk))
-            fits = job.solve(batch, detailed=tested.sum() > 1 or job.details_are_cheap)
+            fits = job.solve(batch, start=start, detailed=tested.sum() > 1 or job.details_are_cheap)
             if self.test == "wald":
                 test = null.wald(fits, tested)
             else:

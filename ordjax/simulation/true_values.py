@@ -49,6 +49,14 @@ def true_values(truth: Fitted, layout: Layout) -> np.ndarray:
     return np.where(lost & ~(layout.likelihood.on_covariates & np.equal(values, 0)), np.nan, values)
 
 
+def as_start(layout: Layout, true: np.ndarray) -> np.ndarray | None:
+    """For `Job.solve`, if all the true values are known."""
+    if not np.isfinite(true).all():
+        return None
+    effects = layout.likelihood.effects
+    return (effects.from_reported(true) if effects else true)[None]
+
+
 def averaged_parts(truth: Fitted, layout: Layout) -> set[str]:
     """The parts of an analysis model that lack one of the truth's random effects."""
     own = {_key(p) for p in parameters(layout)}

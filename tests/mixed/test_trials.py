@@ -1,0 +1,142 @@
+"""Scenarios, studies and power under random effects."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from tests.mixed.test_fitting import visits
+from tests.support import quietly
+
+slow = pytest.mark.slow
+MODEL = oj.Cumulative("y ~ arm + (1 | site)", levels=range(3))
+PARAMS = {"Intercept[>=1]": 0.5, "Intercept[>=2]": -1, "arm": 0.6, "sd(Intercept|site)": 0.6}
+SITES = pd.DataFrame({"site": [1, 2], "arm": [0, 1]})
+
+
+def by_site(n=600, **params):
+    return oj.Scenario(MODEL, PARAMS | params, SITES, weights=[10, 10], n=n)
+
+
+def drawn_sites(rng, n):
+    site = np.arange(n) // 10
+    return {"site": site, "arm": site % 2, "region": site // 2}
+
+
+def test_a_design_grows_by_whole_groups():
+    sample = by_site().resized(404).sample(0)
+    assert sample.groupby("site").size().tolist() == [10] * 40
+    assert sample.groupby("site")["arm"].mean().value_counts().to_dict() == {0: 20, 1: 20}
+
+
+def test_a_smaller_design_keeps_arms_that_alternate():
+    data = visits()
+    for model in ("y ~ x + arm + (1 | id)", "y ~ x + arm"):
+        scenario = oj.Scenario.from_fit(oj.fit(model, data.sort_values("time", kind="stable")), 150)
+        assert scenario.sample(0)["arm"].mean() == pytest.approx(0.5, abs=0.01)
+
+
+@slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        "y ~ x + time + (1 + time | id)",
+        "nested ~ x + (1 | site/id)",
+        oj.GlobalOdds("y ~ x + (1 | id)", "z ~ x + (1 | id)"),
+    ],
+)
+def test_a_large_sample_gives_the_parameters_back(model):
+    pilot = quietly(oj.fit, model, data := visits(slope=0.5))
+    scenario = oj.Scenario(pilot.model, pilot.params, data, n=3000)
+    fit = quietly(oj.fit, model, scenario.sample(0))
+    assert (abs(fit.params - pilot.params) / fit.se).max() < 3.5
+
+
+def test_a_pilots_groups_are_randomised_as_they_were():
+    data = visits().assign(period=lambda d: d["time"] % 2)
+    pilot = oj.fit("nested ~ arm + period + (1 | site/id)", data)
+    scenario = oj.Scenario.from_fit(pilot, 600, randomize="arm", allocation={0: 1, 1: 2})
+    one, other = scenario.sample(0), scenario.sample(1)
+    assert (one["arm"] != other["arm"]).any() and one["id"].nunique() == 120
+    assert (one.groupby("id")["arm"].nunique() == 1).all()
+    assert_allclose(one.groupby("site")["arm"].mean(), 2 / 3)
+    within = oj.Scenario.from_fit(pilot, randomize="period", params={"sd(Intercept|site)": 0})
+    assert set(within.sample(0).groupby("id")["period"].sum()) == {2, 3}
+    assert within.params["sd(Intercept|site:id)"] == pilot.params["sd(Intercept|site:id)"]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"robust": True}, {"cluster": "region", "looks": [200, 400]}]
+)
+def test_a_replicate_is_its_own_fit(options):
+    study = oj.study(oj.Scenario(MODEL, PARAMS, drawn_sites, n=400), 2, 0, **options)
+    for run, fits in zip(study.runs.values(), study.fits.values(), strict=True):
+        own = quietly(run.own_fit, 1)
+        assert_allclose([fits.params.loc[1], fits.se.loc[1]], [own.params, own.se], rtol=2e-3)
+        assert fits.df_residual[1] == own.df_residual
+        assert own.nobs == 10 * len(own.random_effects())
+
+
+def test_what_an_analysis_without_the_effects_estimates_is_not_the_truth():
+    study = oj.study(by_site(), 3, 0, models={"mixed": MODEL, "plain": "y ~ arm"}, lr=True)
+    table = study.summary()
+    assert_allclose(table["true"], [*PARAMS.values(), np.nan, np.nan, np.nan])
+    assert (
+        table.loc[("mixed", "sd(Intercept|site)"), ["coverage", "power", "power_lr"]].isna().all()
+    )
+    assert_allclose(study.summary("odds_ratios")["true"], [np.exp(0.6)] * 2 + [np.nan] * 2)
+    averaged = study.summary("probabilities")
+    assert_allclose(averaged["mean"], averaged["true"], atol=0.06)
+
+
+def test_a_deviation_of_zero_counts_as_an_estimate():
+    table = oj.study(by_site(200, **{"sd(Intercept|site)": 0}), 8, 0).summary().iloc[-1]
+    assert table["failed"] == 0 and table["median"] < 0.2
+
+
+@slow
+def test_power_agrees_with_a_plain_loop_of_fits():
+    rng, site, rejected = np.random.default_rng(0), np.arange(600) // 10, []
+    for _ in range(300):
+        latent = 0.6 * (site % 2 + rng.normal(size=60)[site]) + rng.logistic(size=600)
+        data = {"site": site, "arm": site % 2, "y": np.digitize(latent, [-0.5, 1])}
+        fit = quietly(oj.fit, MODEL, data)
+        rejected.append(abs(fit.params["arm"] / fit.se["arm"]) > 1.96)
+    large_sample = oj.power(by_site(), test="wald", model="y~arm+(1|site)")
+    assert large_sample["groups"].item() == 60
+    for table in (large_sample, oj.power(by_site(), test="wald", replicates=300, seed=0)):
+        assert table["power"].item() == pytest.approx(np.mean(rejected), abs=0.07)
+
+
+@slow
+def test_large_sample_power_without_a_variance_is_the_fixed_models():
+    mixed = by_site(arm=0.35, **{"sd(Intercept|site)": 0})
+    fixed = oj.Scenario(oj.Cumulative("y ~ arm", levels=range(3)), mixed.params[:3], SITES, n=600)
+    assert oj.power(mixed)["power"].item() == pytest.approx(
+        oj.power(fixed)["power"].item(), abs=0.006
+    )
+    size = oj.sample_size(by_site())
+    assert size % 10 == 0
+    assert size == pytest.approx(
+        oj.sample_size(oj.Scenario(MODEL, PARAMS, drawn_sites, n=200)), abs=20
+    )
+
+
+def test_refusals():
+    slopes = oj.Cumulative("y ~ (1 + time + x | id)", levels=[0, 1])
+    params = {"Intercept[>=1]": 0} | {f"sd({name}|id)": 1 for name in ("Intercept", "time", "x")}
+    params |= {f"cor({pair}|id)": -0.9 for pair in ("Intercept,time", "Intercept,x", "time,x")}
+    crossed = quietly(oj.fit, "crossed ~ x + (1 | id) + (1 | item)", visits())
+    for call, message in [
+        (lambda: by_site(**{"sd(Intercept|site)": -1}), "cannot be negative"),
+        (lambda: oj.Scenario(slopes, params, visits()), "all those correlations"),
+        (lambda: oj.Scenario(MODEL, PARAMS, SITES.assign(site=[1, None])), "must be complete"),
+        (lambda: oj.study(oj.Scenario(MODEL, PARAMS, SITES, n=50), 2), "single row"),
+        (lambda: oj.study(by_site(), 2, survey=oj.Survey(None, cluster="site")), "not supported"),
+        (lambda: oj.power(by_site(), model="y ~ arm"), "replicates="),
+        (lambda: oj.power(crossed), "replicates="),
+        (lambda: oj.power(crossed, 600, replicates=2), "either factor"),
+    ]:
+        with pytest.raises(oj.OrdjaxError, match=message):
+            call()
