@@ -149,6 +149,6 @@ def _modes(density: Density, zeros: Array) -> tuple[Array, ...]:
     def running(state: tuple[Array, ...]) -> Array:
         return (state[0] == 0) | (state[0] < 100) & (abs(state[3]).max() > 1e-4)
 
-    start = jnp.zeros((), int), zeros, zeros[:, 0] - jnp.inf, zeros
+    start: tuple[Array, ...] = jnp.zeros((), int), zeros, zeros[:, 0] - jnp.inf, zeros
     _, mode, top, _ = lax.while_loop(running, advance, start)
     return mode, top, *curvature(mode)[1:]

@@ -56,7 +56,7 @@ class SharedX:
 def window(
     likelihood: Likelihood,
     rows: Rows,
-    starts: Array | Sequence[int],
+    starts: Sequence[Array | int],
     size: Array | int,
     index: Array,
     block: int,

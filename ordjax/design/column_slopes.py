@@ -27,7 +27,7 @@ def column_slopes(design: Design, covariates: Mapping[str, Column], variable: st
     assert isinstance(column, Numbers)
     values, spread = column.values, observed.std() or 1.0
     low, high = min(observed.min(), values.min()), max(observed.max(), values.max())
-    sizes = np.array([x.std() for x in design.x])[:, None]
+    sizes = np.array([[float(x.std())] for x in design.x])
     reading = {label(term) for term in design.layout.terms_reading(variable)} | {""}
     unread = np.array([source.term not in reading for source in design.layout.sources])[:, None]
     slopes, rows = np.full((len(design.x), len(values)), np.nan), np.arange(len(values))

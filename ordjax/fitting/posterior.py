@@ -73,8 +73,8 @@ class Posterior:
         z, value, gradient = self._mode.z[self._index(x)[self._place]], 0.0, 0 * params
         for entry, effect in enumerate(effects.effect):
             row = effects.groups[effects.factors[effect]]
-            kept = (field[entry : entry + 1] for field in effects[:3])
-            alone = Effects(*kept, (0,), (0,), (0,), range(row, row + 1))  # type: ignore[call-arg]
+            param, column = effects.params[entry], effects.columns[entry]
+            alone = Effects((param,), (column,), (0,), (0,), (0,), (0,), range(row, row + 1))
             held = effects.given(x, np.where(np.arange(len(z))[:, None] == effect, 1, z))
             rows = GroupedRows(
                 replace(self._rows.likelihood, effects=alone), Rows(held, y, weights), None

@@ -19,6 +19,7 @@ from ordjax.backend.marginal.grouped import GroupedRows
 from ordjax.backend.marginal.modes import find_mode, mode_slopes
 from ordjax.backend.marginal.quadrature import ROUGH, Counts
 from ordjax.core.hermite import RULES
+from ordjax.core.jets import total_of
 
 
 class Laplace:
@@ -62,7 +63,7 @@ class Laplace:
         multipliers = curvature.solve(pull[:, None])[rows.index, 0]
         mix = np.array([np.ones_like(weights), (sd * multipliers).sum(0), variance])
         total = StackedJet(
-            sum(m * jet.stacked for m, jet in zip(mix, jets, strict=True)), len(held)
+            total_of(m * jet.stacked for m, jet in zip(mix, jets, strict=True)), len(held)
         )
 
         gradient = np.tensordot(total.first, held, 2)
@@ -85,6 +86,6 @@ class Laplace:
             half = (sd * second[:, param] / 2 + own_factor * jets[2].value)[:, None] * sd
             return -(half + half.swapaxes(0, 1))
 
-        traced = own if rough else list(range(len(params)))
+        traced = np.array(own) if rough else np.arange(len(params))
         hessian[np.ix_(traced, traced)] += curvature.traces(map(change, traced)) / 2
         return value, gradient, hessian

@@ -148,11 +148,11 @@ class Quadrature:
             with np.errstate(all="ignore"):
                 return block().sums(derivatives)[0]
 
-        values, lags, scores, hessian = [], [], [], 0
+        parts, hessian = [], np.zeros(())
         for sums in resources.spread(of_block, blocks):
-            for every, part in zip((values, lags, scores), sums, strict=False):
-                every.append(part)
-            hessian += sums.hessian if derivatives else 0
+            parts.append(sums[:3])
+            hessian = hessian + sums.hessian if derivatives else hessian
+        values, lags, scores = zip(*parts, strict=True)
         total = Sums(np.concatenate(values), np.concatenate(lags))
         if not derivatives:
             return total
@@ -201,7 +201,8 @@ class Block:
         if not derivatives:
             return sums, None
         posterior = (inner * outer[self.unit, :, None]).reshape(self.shape[0], -1)
-        gradients, hessian = 0, 0
+        gradients: Any = 0
+        hessian: Any = 0
         for (span, group), jet in zip(self.pieces, kept or self.jets(), strict=True):
             jacobians = [jacobian[span] for jacobian in self.rows.jacobians]
             gradients += self._gradients(span, group, jacobians, jet.first)
