@@ -1,8 +1,9 @@
 """Scans, batches with robust errors and studies, each beside a loop of R's fastest fit.
 
 `python -m benchmarks.applications [WORD...] [--scale 0.01]` prints a table of the cases whose title
-has one of the words. R fits a sample of the same data sets, and its loop is credited with every
-core. It gets no sandwich and no test, so its time is a lower bound.
+has one of the words. The bounds hold at the full scale, where fixed costs do not count. R fits a
+sample of the same data sets, and its loop is credited with every core. It gets no sandwich and no
+test, so its time is a lower bound.
 """
 
 import argparse

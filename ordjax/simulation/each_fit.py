@@ -162,8 +162,10 @@ def _true(
     def at(fit: Fit) -> dict[Any, float]:
         # Known parameters have no errors, and a scenario no outcomes, which the function may need.
         with suppress(Exception), np.errstate(all="ignore"):
-            labels, table = _as_table(function(fit))
-            return dict(zip(labels, table[0], strict=True))
+            labels, table = _as_table(result := function(fit))
+            # A decision, such as p < 0.05, has a rate and no true value.
+            if np.asarray(result).dtype != bool:
+                return dict(zip(labels, table[0], strict=True))
         return {}
 
     def at_stated(number: int, shrinkage: float) -> dict[Any, float]:

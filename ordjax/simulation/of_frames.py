@@ -1,5 +1,6 @@
 """The study of a user's own frames, each of which is fitted as `oj.fit` would fit it."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
@@ -35,6 +36,13 @@ class FrameRun(NamedTuple):
 
 class OfFrames:
     def __init__(self, generator: Generator, models: dict[Any, Model], plan: Plan) -> None:
+        try:
+            inspect.signature(generator).bind(None)
+        except TypeError:
+            raise ModelError(
+                "The function must take one argument, a NumPy generator, and return a frame. Set "
+                "any others first, as in lambda rng: draw(rng, n=200)."
+            ) from None
         self._generator, self._analyses, self._plan = generator, plan.analyses(models), plan
 
     def chunks(self) -> Iterator[Chunk]:

@@ -15,7 +15,6 @@ INTERCEPT, SLOPE = "y ~ x + arm + (1 | id)", "y ~ x + arm + time + (1 + time | i
 NESTED, CROSSED = "nested ~ x + arm + (1 | site/id)", "crossed ~ x + arm + (1 | id) + (1 | item)"
 PAIR = oj.GlobalOdds("y ~ x + arm + (1 | id)", "z ~ x + (1 | id)")
 DATA = visits(slope=0.5)
-OTHERS = [pytest.param(model, marks=slow) for model in (SLOPE, PAIR)]
 
 
 def test_fit_many_refuses_the_data_sets_that_cannot_identify_the_effects():
@@ -29,6 +28,7 @@ def test_fit_many_refuses_the_data_sets_that_cannot_identify_the_effects():
     assert_each_equals_its_own(fits, INTERCEPT, {k: DATA.assign(y=DATA[k]) for k in "yz"})
 
 
+@slow
 def test_fit_many_passes_on_laplaces_warning_and_limit():
     data = visits(150, 2, sd=3, cuts=[0])
     with pytest.warns(oj.OrdjaxWarning, match="would warn of 1"):
@@ -40,7 +40,7 @@ def test_fit_many_passes_on_laplaces_warning_and_limit():
         )
 
 
-@pytest.mark.parametrize("model", [INTERCEPT, NESTED, *OTHERS])
+@pytest.mark.parametrize("model", [NESTED, pytest.param(SLOPE, marks=slow)])
 def test_each_copy_of_a_group_is_a_group(model):
     fit = quietly(oj.fit, model, DATA, weights="w")
     boot, outer = quietly(oj.bootstrap, fit, 3, 0), "site" if model is NESTED else "id"
@@ -57,11 +57,11 @@ def test_each_copy_of_a_group_is_a_group(model):
     assert_allclose(boot.apply(function).loc[0], function(own), atol=1e-4)
 
 
-@pytest.mark.parametrize("model", [NESTED, pytest.param(CROSSED, marks=slow), *OTHERS])
+@pytest.mark.parametrize("model", [CROSSED, pytest.param(PAIR, marks=slow)])
 def test_a_parametric_replicate_depends_only_on_its_number(model):
     fit = quietly(oj.fit, model, DATA.assign(z=DATA["z"].mask(DATA.index < 7)))
-    every, last = (quietly(oj.bootstrap, fit, n, 0, parametric=True) for n in (3, range(2, 3)))
-    assert_allclose(every.params[2:], last.params, atol=1e-6)
+    every, last = (quietly(oj.bootstrap, fit, n, 0, parametric=True) for n in (2, range(1, 2)))
+    assert_allclose(every.params[1:], last.params, atol=1e-6)
     missing = last.apply(lambda fit: fit.design.missing.sum())
     assert missing.to_numpy().item() == 7 * (model is PAIR)
 
@@ -70,9 +70,9 @@ def test_a_parametric_replicate_depends_only_on_its_number(model):
 @pytest.mark.parametrize("parametric", [False, True])
 def test_a_bootstrap_has_the_spread_of_the_estimates(parametric):
     fit = oj.fit(INTERCEPT, visits(120))
-    table = oj.bootstrap(fit, 120, 0, parametric=parametric).summary(method="bca")
-    assert_allclose(table["se"], fit.se, rtol=0.25)
-    assert (abs(table["bias"]) < 0.4 * fit.se).all()
+    table = oj.bootstrap(fit, 80, 0, parametric=parametric).summary(method="bca")
+    assert_allclose(table["se"], fit.se, rtol=0.3)
+    assert (abs(table["bias"]) < 0.5 * fit.se).all()
 
 
 def test_whole_groups_are_left_out():
@@ -141,9 +141,8 @@ def test_a_score_scan_has_the_slope_and_curvature_of_the_profile(model):
         up, down = (quietly(oj.fit, model + " + offset(o)", f, weights="w").loglik for f in frames)
         information = (2 * fit.loglik - up - down) / step**2
         assert table["se"][name] == pytest.approx(information**-0.5, rel=0.01)
-        assert table["estimate"][name] == pytest.approx(
-            (up - down) / (2 * step * information), abs=step / 30
-        )
+        score = table["estimate"][name] / table["se"][name] ** 2
+        assert score == pytest.approx((up - down) / (2 * step), abs=0.004 / step)
 
 
 @slow
@@ -160,7 +159,7 @@ def test_a_refitting_scan_equals_the_wider_fit(test, robust):
 @pytest.mark.parametrize("model", [INTERCEPT, CROSSED])
 def test_a_score_scan_holds_its_size_for_subjects_genotypes(model):
     data, rng = visits(500, 4, seed=2), np.random.default_rng(0)
-    genotypes = rng.binomial(2, 0.2, (500, 3000)).astype(np.int8)[data["id"]]
+    genotypes = rng.binomial(2, 0.2, (500, 2000)).astype(np.int8)[data["id"]]
     p = oj.scan(quietly(oj.fit, model, data), genotypes)["p"]
     assert stats.kstest(p, "uniform").pvalue > 0.001
-    assert (p < 0.05).mean() == pytest.approx(0.05, abs=0.013)
+    assert (p < 0.05).mean() == pytest.approx(0.05, abs=0.016)

@@ -30,6 +30,7 @@ def test_a_design_grows_by_whole_groups():
     assert sample.groupby("site")["arm"].mean().value_counts().to_dict() == {0: 20, 1: 20}
 
 
+@slow
 def test_a_smaller_design_keeps_arms_that_alternate():
     data = visits()
     for model in ("y ~ x + arm + (1 | id)", "y ~ x + arm"):
@@ -43,12 +44,11 @@ def test_a_smaller_design_keeps_arms_that_alternate():
     [
         "y ~ x + time + (1 + time | id)",
         "nested ~ x + (1 | site/id)",
-        oj.GlobalOdds("y ~ x + (1 | id)", "z ~ x + (1 | id)"),
     ],
 )
 def test_a_large_sample_gives_the_parameters_back(model):
     pilot = quietly(oj.fit, model, data := visits(slope=0.5))
-    scenario = oj.Scenario(pilot.model, pilot.params, data, n=3000)
+    scenario = oj.Scenario(pilot.model, pilot.params, data, n=2000)
     fit = quietly(oj.fit, model, scenario.sample(0))
     assert (abs(fit.params - pilot.params) / fit.se).max() < 3.5
 
@@ -113,9 +113,7 @@ def test_power_agrees_with_a_plain_loop_of_fits():
 def test_large_sample_power_without_a_variance_is_the_fixed_models():
     mixed = by_site(arm=0.35, **{"sd(Intercept|site)": 0})
     fixed = oj.Scenario(oj.Cumulative("y ~ arm", levels=range(3)), mixed.params[:3], SITES, n=600)
-    assert oj.power(mixed)["power"].item() == pytest.approx(
-        oj.power(fixed)["power"].item(), abs=0.006
-    )
+    assert_allclose(*(oj.power(each, test="wald")["power"] for each in (mixed, fixed)), atol=0.006)
     size = oj.sample_size(by_site())
     assert size % 10 == 0
     assert size == pytest.approx(

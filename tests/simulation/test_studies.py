@@ -102,6 +102,8 @@ def test_a_users_frames_are_fitted_as_they_come():
     assert study.summary(lambda fit: fit.params["x"] * fit.nobs)["true"].isna().all()
     with pytest.raises(oj.ModelError, match="Did you mean 'x'"):
         oj.study(draw, 2, models="y ~ x", true={"xx": 1})
+    with pytest.raises(oj.ModelError, match="one argument"):
+        oj.study(covariates, 2, models="y ~ x")
     with pytest.raises(oj.DataError, match="too few for a look"):
         oj.study(draw, 2, models="y ~ x", looks=[200])
 
@@ -114,6 +116,7 @@ def test_a_function_gets_a_fit_or_the_parameters():
     for found in (of_fit, table):
         assert_allclose(found[["true", "mean", "mse"]], by_name[["true", "mean", "mse"]], 1e-5)
     assert np.isnan(of_fit["coverage"])
+    assert study.summary(lambda fit: fit.params["x"] > 2 * fit.se["x"])["true"].isna().all()
     assert_allclose(table[["coverage", "power"]], study.summary().iloc[-1][["coverage", "power"]])
     treated = study.summary(lambda fit: fit.predict({"x": [1]}).iloc[0])
     assert treated["true"].iloc[0] == pytest.approx(1 / (1 + 2 * 0.7 / 0.3))
