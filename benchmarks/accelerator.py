@@ -20,6 +20,8 @@ from benchmarks.workloads import TRIAL, global_odds, proportional, trend, worklo
 
 MOST_WASTE, MOST_TRIPS = 1.3, 100
 HEADLINES = ("large", "trend", "global", "binary", "many", "trends", "pairs", "uneven", "failing")
+TWO_JOBS = ("permutations", "Firth")
+"""The first also fits the null model, and the second the likelihood without its adjustment."""
 QUIET = {"progress": False}
 
 
@@ -125,7 +127,7 @@ def count_for_an_h100(wanted):
             *map(megabytes, (scratch, record.sent, record.returned)),
             "" if share is None else f"{share:.1%}")  # fmt: skip
         bounds = {
-            "programs": len(counts) <= (2 if "Firth" in title else 1),
+            "programs": len(counts) <= 1 + any(word in title for word in TWO_JOBS),
             "trips": trips <= MOST_TRIPS,
             "rows per real row": max(wastes) <= MOST_WASTE,
         }

@@ -144,8 +144,15 @@ def select_shared(tree: Any, index: int | np.ndarray) -> Any:
 
 
 def joined(trees: Iterable[Any]) -> Any:
-    """Trees of arrays, joined along their axis of data sets."""
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *trees)
+    """Trees of arrays, joined along their axis of data sets. Fields that are one array stay so."""
+    done: dict[tuple[int, ...], np.ndarray] = {}
+
+    def join(*arrays: np.ndarray) -> np.ndarray:
+        if (key := tuple(map(id, arrays))) not in done:
+            done[key] = np.concatenate(arrays)
+        return done[key]
+
+    return jax.tree.map(join, *trees)
 
 
 def with_replaced(tree: Any, index: Index, others: Any) -> Any:

@@ -159,7 +159,7 @@ class ExecutionPlan(NamedTuple):
         numbers = 6 * size * (4 if shared else likelihood.columns + 4)
         numbers += 12 * likelihood.size * (likelihood.size - likelihood.band)
         # Each chunk costs milliseconds of Python, during which the other threads may have to wait.
-        wanted = self.capacity if shared else max(500_000 // size, 1)
+        wanted = max(self.capacity, 512) if shared else max(500_000 // size, 1)
         if self.route is Route.MARGINAL:  # Its fits are long, so short chunks share out better.
             wanted = max(wanted // 50, 1)
         # Results that are large, as with many levels, bound a chunk as its rows do.

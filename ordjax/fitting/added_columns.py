@@ -13,6 +13,7 @@ from ordjax.backend import resources
 from ordjax.backend.compiling import jit
 from ordjax.backend.plan import are_cpus
 from ordjax.backend.rowwise import RowJets, Scores, map_rows, scores_along
+from ordjax.core.arrays import resized
 from ordjax.core.likelihood import every_cell
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
@@ -76,7 +77,8 @@ class AddedColumns:
         rows, threads = len(self.weights), resources.threads()
         devices = resources.devices(rows * count / 100)
         budget = min(resources.memory() / threads / 64, 2**23) // rows
-        step = int(max(1, min(budget, -(-count // threads))))
+        step = self._width = int(max(1, min(budget, -(-count // threads))))
+        self._sent: dict[Any, Any] = {}
 
         def call(first: int) -> Result:
             device = devices[first // step % len(devices)]
@@ -188,8 +190,15 @@ class AddedColumns:
         """The products of r, the weights and B F with the candidates; of W with their squares."""
         linear, curvature = self._linear, self.curvature.reshape(-1, len(self.weights))
         if device is not None:
+            # The rows' terms are sent once, and all chunks have one shape.
+            count = candidates.shape[1]
             with resources.on(device):
-                return list(map(np.array, _compiled_products(linear, curvature, candidates)))
+                if device not in self._sent:
+                    self._sent[device] = jax.device_put((linear, curvature), device)
+                filled = candidates if count >= self._width else resized(candidates, self._width)
+                return [
+                    np.array(a)[:, :count] for a in _compiled_products(*self._sent[device], filled)
+                ]
         # Tiles that stay in the cache serve both products.
         rows, count = candidates.shape
         height, width = max(8, 100_000 // count), count

@@ -105,6 +105,11 @@ class Job:
         self._follow(plan)
 
     @property
+    def takes_all_at_once(self) -> bool:
+        """Would a pilot, or a job for each class of sizes, only add calls and compilations?"""
+        return not self.estimator.plan.on_cpu
+
+    @property
     def details_are_cheap(self) -> bool:
         """Would `detailed` fits cost no further transfers?"""
         return self.estimator.resident is None or self.estimator.plan.on_cpu

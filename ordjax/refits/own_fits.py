@@ -89,10 +89,14 @@ def _work(
         alone[members[df <= 0]] = True
         return block.take(df > 0)
 
-    jobs = []
-    for group in (np.flatnonzero(size_class == each) for each in np.unique(size_class)):
+    def job_for(group: np.ndarray) -> tuple[Job, np.ndarray]:
         mean, longest = int(sizes[group].mean()), int(sizes[group].max())
-        jobs.append((Job(layout, settings, len(group), mean, longest=longest), group))
+        return Job(layout, settings, len(group), mean, longest=longest), group
+
+    job, group = job_for(np.arange(len(sizes)))
+    if job.takes_all_at_once:
+        return [(job, partial(fit, job, group, None), range(len(group)))]
+    jobs = [job_for(np.flatnonzero(size_class == each)) for each in np.unique(size_class)]
     start, (job, group) = None, max(jobs, key=lambda each: len(each[1]))
     if len(sizes) >= 20 * _PILOT and not layout.likelihood.can_have_several_maxima:
         pilot = level_class.members[group[:_PILOT]]
