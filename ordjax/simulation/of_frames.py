@@ -11,7 +11,7 @@ import pandas as pd
 
 from ordjax.design.frames import Frame
 from ordjax.design.names import names
-from ordjax.errors import DataError, without_warnings
+from ordjax.errors import DataError, ModelError, without_warnings
 from ordjax.fitting.jobs import NOT_CONVERGED
 from ordjax.models import Model
 from ordjax.refits.fits import Fits
