@@ -73,7 +73,9 @@ def side_by_side(
     is_named = len(each) > 1 or isinstance(fits[0], Mapping)
     header = [["", *map(str, named)]] * is_named + [["", *columns * len(each)]]
     rows = [*_merged(by_fit, digits, odds_ratios)]
-    rows += _merged([_random_rows(fit, names, level) for fit in each], digits, odds_ratios, False)
+    rows += _merged(
+        [_random_rows(fit, names, level, odds_ratios) for fit in each], digits, odds_ratios, False
+    )
     rows += [["Fit"], *_statistics(each, names)]
     notes = [
         f"{name}: {note}" if is_named else note
@@ -128,9 +130,9 @@ def _coefficient_rows(fit: Fitted, names: Labeller, by_part: bool) -> Iterator[R
         yield Row(section, term, detail, values)
 
 
-def _random_rows(fit: Fitted, names: Labeller, level: float) -> list[Row]:
+def _random_rows(fit: Fitted, names: Labeller, level: float, odds_ratios: bool) -> list[Row]:
     table = tidy(fit, level).query("role == 'effect'") if fit.likelihood.effects else pd.DataFrame()
-    heading = KINDS["effect"].heading
+    heading = KINDS["effect"].heading + " (not odds ratios)" * odds_ratios
     return [Row(heading, names.name(str(name)), "", values) for name, values in table.iterrows()]
 
 
