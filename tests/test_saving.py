@@ -129,8 +129,10 @@ def test_files_of_version_1(name, tmp_path):
     """These files must never be written again: they are what users have."""
     path = CASES / "saved" / f"1-{name.replace(' ', '-')}.json"
     loaded, fit = oj.load(path), quietly((QUICK | SLOW)[name])
+    # Another quadrature may move a new fit within its own accuracy.
+    atol = 1e-3 if fit.likelihood.effects else 1e-6
     for ours, theirs in zip(answers(loaded), answers(fit), strict=True):
-        assert_frame_equal(ours, theirs, rtol=1e-4, atol=1e-6)
+        assert_frame_equal(ours, theirs, rtol=max(1e-4, atol), atol=atol)
     if model_file.VERSION == 1:  # Any other layout needs another version.
         fit.save(tmp_path / "model.json")
         now, then = (json.loads(each.read_text()) for each in (tmp_path / "model.json", path))

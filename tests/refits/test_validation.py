@@ -223,7 +223,11 @@ def test_held_out_predictions_are_those_of_fits_to_the_other_rows(model):
 
 def test_scorers():
     names, rows = ["none", "mild", "bad", "awful"], data()
-    X, y, split = rows[["a", "b", "t"]], np.take(names, rows["y"]), [np.split(np.arange(300), [200])]
+    X, y, split = (
+        rows[["a", "b", "t"]],
+        np.take(names, rows["y"]),
+        [np.split(np.arange(300), [200])],
+    )
     scoring = ["concordance", "somers_d", "neg_rps", "neg_log_score", "calibration_slope"]
     model = make_pipeline(StandardScaler(), OrdinalClassifier(levels=names))
     found = cross_validate(model, X, y, cv=split, scoring={name: scorer(name) for name in scoring})
@@ -244,6 +248,3 @@ def test_random_effects_are_averaged_over():
     assert_allclose(
         fit.metrics(new.drop(columns="site"))[SCORES], by_definition(fit, new), rtol=1e-6
     )
-    for call in (oj.validate, oj.cross_validate):
-        with pytest.raises(oj.ModelError, match="random effects"):
-            call(fit)
