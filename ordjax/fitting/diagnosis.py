@@ -136,7 +136,7 @@ def of_laplace(layout: Layout, loglik: float, moves: np.ndarray) -> tuple[str, l
     worst = int(abs(moves).argmax())
     name, size = names.names(layout)[worst], abs(moves[worst])
     note = (
-        "Crossed random effects are integrated by the Laplace approximation. Its estimated error "
+        "These random effects are integrated by the Laplace approximation. Its estimated error "
         f"is {abs(loglik):.2g} in the log-likelihood, and at most {size:.2g} standard errors in an "
         "estimate."
     )

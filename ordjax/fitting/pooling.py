@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import compress, pairwise, starmap
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -224,8 +224,8 @@ class PooledRows(Fitted):
         weights = self.imputations * self.design.frequencies()
         whole = replace(self.design, weights=weights)
         parts = (_part(whole, one.rows.start, one.rows.stop) for one in self.completed)
-        fields: Any = {name: getattr(self, name) for name in Fitted.__dataclass_fields__}
-        return np.vstack([Fitted(**fields | {"design": part}).row_scores() for part in parts])
+        own: Any = {each.name: getattr(self, each.name) for each in fields(Fitted) if each.init}
+        return np.vstack([Fitted(**own | {"design": part}).row_scores() for part in parts])
 
     def clustered(self, codes: np.ndarray) -> Self:
         each = (e._replace(sampling=Sampling.of_clusters(codes[e.rows])) for e in self.completed)

@@ -48,6 +48,9 @@ class VarianceProfile:
         self._points, self._deviances = {self.estimate: self._start}, {self.estimate: 0.0}
         column = fit.design.x[own.columns[entry]]
         self._unit = 1 / np.sqrt(np.average(column**2, weights=fit.design.frequencies()))
+        # Where a slope's origin is far away, large correlated effects cancel in the predictor.
+        others = (fit.design.x[own.columns[own.effect.index(a)]] for a in block if len(block) > 1)
+        self._unit *= max((np.hypot(1, w.mean() / w.std()) for w in others if np.ptp(w)), default=1)
 
     def limits(self, z: float) -> tuple[float, float]:
         """Where the deviance is z^2, or else the ends of the parameter's range."""

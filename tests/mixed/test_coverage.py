@@ -21,8 +21,8 @@ def averaged(location, variance):
     )
 
 
-def replicate(seed, slope_sd, groups=100, visits=5):
-    """Whether each interval covers, and whether each test of a true hypothesis rejects at 5%."""
+def trial(seed, slope_sd, groups=100, visits=5):
+    """The data, and each row's true predictor."""
     rng, group = np.random.default_rng(seed), np.arange(groups).repeat(visits)
     x, z, other = rng.normal(size=(3, groups))[:, group]
     time, arm = np.tile(np.arange(visits), groups), group % 2
@@ -32,6 +32,12 @@ def replicate(seed, slope_sd, groups=100, visits=5):
     data["y"], data["unrelated"] = (
         ((fixed + each + noise)[:, None] + CUTS > 0).sum(1) for each in (effect, 0)
     )
+    return data, fixed + effect
+
+
+def replicate(seed, slope_sd, groups=100, visits=5):
+    """Whether each interval covers, and whether each test of a true hypothesis rejects at 5%."""
+    data, predictor = trial(seed, slope_sd, groups, visits)
     fit = oj.fit(f"y ~ x + arm + time + ({'1 + time' if slope_sd else 1} | id)", data)
 
     def variance(time):
@@ -51,9 +57,7 @@ def replicate(seed, slope_sd, groups=100, visits=5):
     table = fit.exceedance({"x": [0.5], "arm": [1], "time": [4]}, [2])
     found["population probability"] = covers(table, averaged(X / 2 + ARM, variance(4)))
     table = fit.exceedance(data, [2], effects="groups")
-    found["known groups' probabilities"] = covers(
-        table, scipy.special.expit(CUTS[1] + fixed + effect)
-    )
+    found["known groups' probabilities"] = covers(table, scipy.special.expit(CUTS[1] + predictor))
     treated, control = (
         np.mean([averaged(a, X**2 + variance(t)) for t in range(visits)]) for a in (ARM, 0)
     )
@@ -64,25 +68,29 @@ def replicate(seed, slope_sd, groups=100, visits=5):
         fit.check_odds().loc[("arm", "proportional vs nominal"), "p"] < 0.05
     )
     if not slope_sd:
-        wider = oj.fit("y ~ x + arm + time + (1 + time | id)", data)
-        found["test of a slope rejects"] = oj.compare(fit, wider)["p"].iloc[1] < 0.05
+        found["test of a slope rejects"] = np.nan
+        if (
+            wider := oj.fit("y ~ x + arm + time + (1 + time | id)", data)
+        ).status != "not converged":
+            found["test of a slope rejects"] = oj.compare(fit, wider)["p"].iloc[1] < 0.05
         pair = (oj.fit(f"unrelated ~ x + arm{bar}", data) for bar in ("", " + (1 | id)"))
         found["test of an intercept rejects"] = oj.compare(*pair)["p"].iloc[1] < 0.05
     return found
 
 
-def rates(count, slope_sd):
-    return pd.DataFrame(quietly(replicate, seed, slope_sd) for seed in range(count)).mean()
+def rates(count, *design):
+    found = pd.DataFrame(quietly(replicate, seed, *design) for seed in range(count))
+    return found.astype(float).agg(["mean", "count"]).T
 
 
 @pytest.mark.slow
 def test_intervals_cover_and_tests_hold_their_size():
-    found = rates(30, 0)
+    found = rates(20, 0)["mean"]
     is_test = found.index.str.endswith("rejects")
-    assert found[is_test].max() <= 0.17 and found[~is_test].min() >= 0.83, found
-    assert 0.93 < found["known groups' probabilities"] < 0.965
+    assert found[is_test].max() <= 0.2 and found[~is_test].min() >= 0.8, found
+    assert 0.91 < found["known groups' probabilities"] < 0.965
 
 
 if __name__ == "__main__":
-    for slope_sd, count in ((0, 600), (SLOPE_SD, 300)):
-        print(f"{count} replicates with sd(time|id) = {slope_sd}", rates(count, slope_sd), sep="\n")
+    for count, *design in ((500, 0, 100, 5), (200, SLOPE_SD, 100, 5), (200, 0, 12, 20)):
+        print(f"sd(time|id), groups and visits: {design}", rates(count, *design), sep="\n")

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax import plot
+from tests.mixed.test_coverage import trial
 from tests.mixed.test_fitting import by_row, grid, integrated
 from tests.mixed.test_predictions import DATA, fitted, linear, shifts
 from tests.support import quietly
@@ -48,6 +49,25 @@ def test_profile_limits(name, side):
     assert_allclose(
         2 * (fit.loglik - highest(fit, {name: limit}, 0.55)), chi2.ppf(0.95, 1), atol=0.03
     )
+
+
+@slow
+@pytest.mark.parametrize(
+    "bars",
+    ["(1 + I(time + 50) | id)", "(1 + time || id)", "(1 | site/id)", "(1 | id) + (1 | item)"],
+)
+def test_profiles_have_the_curvature_of_the_errors(bars):
+    outcome = "nested" if "site" in bars else "crossed" if "item" in bars else "y"
+    fit = oj.fit(f"{outcome} ~ x + {bars}", DATA)
+    limits = fit.confint(0.1, "profile", fit.index[4:])
+    assert_allclose(limits["upper"] - limits["lower"], 2 * 0.12566 * fit.se[4:], rtol=0.03)
+
+
+@slow
+@pytest.mark.parametrize("seed", [36, 53])
+def test_a_slope_of_almost_no_variance_ends_on_the_boundary(seed):
+    fit = quietly(oj.fit, "y ~ x + arm + time + (1 + time | id)", trial(seed, 0)[0])
+    assert fit.status == "boundary" and abs(fit.params.iloc[-1]) == 1
 
 
 def test_a_profile_from_the_boundary():
