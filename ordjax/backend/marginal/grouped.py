@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse
 
 from ordjax.backend import elementwise
@@ -49,9 +48,7 @@ class GroupedRows:
         assert effects is not None
         self.likelihood, self.effects = likelihood, effects
         used = np.flatnonzero(rows.weights > 0)
-        codes = [
-            pd.factorize(rows.x[row, used].astype(int), sort=True)[0] for row in effects.groups
-        ]
+        codes = [_renumbered(rows.x[row, used].astype(int)) for row in effects.groups]
         nested = nesting(codes)
         self.is_nested = nested is not None
         self.factors = nested or sorted(range(len(codes)), key=lambda f: -codes[f].max())
@@ -64,7 +61,9 @@ class GroupedRows:
         """The model's effect in each place."""
         index, self.size = [], 0
         for factor in self.factors:
-            group, width = pd.factorize(codes[factor][order])[0], effects.factors.count(factor)
+            group, width = codes[factor][order], effects.factors.count(factor)
+            if nested:  # Inner groups are numbered as they now lie.
+                group = np.cumsum(np.diff(group, prepend=group[0]) != 0)
             index += [self.size + width * group + i for i in range(width)]
             self.size += width * (group.max() + 1)
         self.index = np.array(index)
@@ -121,6 +120,11 @@ class GroupedRows:
 
         blocks = in_blocks(block, self.x, y, per_row=slots * likelihood.size)
         return [scipy.sparse.vstack(parts, "csr") for parts in zip(*blocks, strict=True)]
+
+
+def _renumbered(codes: np.ndarray) -> np.ndarray:
+    """From zero without gaps, in the same order."""
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
 
 
 def _sparse(dense: np.ndarray) -> Any:
