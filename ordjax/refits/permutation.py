@@ -185,8 +185,8 @@ class Shuffles(NamedTuple):
 
     complements: AnyArray
     """(units): of the keys without their random bits. So padding sorts last."""
-    random_bits: AnyArray
-    number_bits: AnyArray
+    random_bits: Any
+    number_bits: Any
     place: AnyArray
     """(rows): where its unit lies when the units are sorted by set."""
     kept: AnyArray

@@ -17,8 +17,9 @@ class ScoreTails:
     """For independent rows. A sampling weight multiplies a row, and a count repeats it."""
 
     def __init__(self, added: AddedColumns, fit: Fitted) -> None:
-        self._added, ones, weighted = added, np.ones_like(added.weights), fit.sampling.weighted
-        self._sizes, self._repeats = (added.weights, ones) if weighted else (ones, added.weights)
+        self._added, ones = added, np.ones_like(added.weights)
+        pair: list[np.ndarray] = [added.weights, ones]
+        self._sizes, self._repeats = pair if fit.sampling.weighted else pair[::-1]
         # A candidate may be constant within the groups of random effects, which then count as one.
         groups = [labels.used().sum() for labels in fit.design.groups.values()]
         self._count = max(groups, default=self._repeats.sum())

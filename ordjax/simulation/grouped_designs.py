@@ -65,7 +65,7 @@ class GroupedDesign(NamedTuple):
         return balanced(table, np.full(len(sizes), 1 / len(sizes)), count)
 
     def _renumbered(self, rows: np.ndarray, owner: np.ndarray) -> pd.DataFrame:
-        frame, labels = self.rows.iloc[rows].reset_index(drop=True), {}
+        labels: dict[str, np.ndarray] = {}
         names, codes = (
             whole_groups.label_columns(self.layout),
             whole_groups.read_codes(self.layout, Frame(self.rows)),
@@ -76,7 +76,7 @@ class GroupedDesign(NamedTuple):
         ):
             numbers = patterns([owner, own[rows]], len(rows))[0]
             labels |= {name: numbers for name in bar.factor if name in names}
-        return frame.assign(**labels)
+        return self.rows.iloc[rows].reset_index(drop=True).assign(**labels)
 
 
 class Assignment(NamedTuple):

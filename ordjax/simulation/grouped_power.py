@@ -4,6 +4,7 @@ The expected information has no closed form. It is taken as the observed one, at
 parameters, of many samples together, which leaves the power an error of under 0.01.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -40,6 +41,17 @@ def is_true_model(scenario: Scenario, layout: Layout) -> bool:
     return np.allclose(own.raw_probabilities(), scenario.response(rows).raw_probabilities())
 
 
+def whole_size(scenario: Scenario, n: float) -> int:
+    """The size from about n up at which the groups of any random effects are whole."""
+    if (sizes := scenario.group_sizes()) is None:
+        return math.ceil(n)
+    if scenario.grouped is not None:
+        return scenario.resized(round(max(math.ceil(n / sizes.mean()), 2) * sizes.mean())).n
+    doubled = scenario.resized(2 * scenario.n).group_sizes()  # A function's groups may grow.
+    step = int(sizes.max()) if doubled is not None and doubled.max() == sizes.max() else 1
+    return max(math.ceil(n / step), 2) * step
+
+
 class GroupedPower:
     """It has the methods of `LargeSample`."""
 
@@ -74,7 +86,7 @@ class GroupedPower:
     def _near(self, n: float) -> Limit:
         """A fixed design grows by copies. A function's groups may grow in any way."""
         scenario = self._scenario
-        return self._at(scenario.n if scenario.grouped else scenario.whole_size(n))
+        return self._at(scenario.n if scenario.grouped else whole_size(scenario, n))
 
     def _limit(self, n: int) -> Limit:
         if n > _MOST_ROWS:
@@ -100,7 +112,8 @@ def _samples(scenario: Scenario) -> Batch:
     """Several as one data set, each with groups of its own."""
     n, layout, groups = scenario.n, scenario.truth.layout, scenario.group_count
     assert layout.likelihood.effects is not None and groups is not None
-    count = int(np.ceil(min(max(_ROWS / n, _GROUPS / groups), _MOST_ROWS / n)))
+    rows = _ROWS / layout.likelihood.effects.size**2  # Each row then costs far more.
+    count = int(np.ceil(min(max(rows / n, _GROUPS / groups), _MOST_ROWS / n)))
     batch = as_batch(layout, Subjects(scenario, 0, USUAL).draw(range(count)).frame())
     codes = [
         batch.x[row] * count + np.arange(count).repeat(n)

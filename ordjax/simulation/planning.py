@@ -15,7 +15,7 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
-from ordjax.simulation.grouped_power import GroupedPower, is_true_model
+from ordjax.simulation.grouped_power import GroupedPower, is_true_model, whole_size
 from ordjax.simulation.large_sample import LargeSample, noncentrality
 from ordjax.simulation.margins import Null, checked_alpha
 from ordjax.simulation.samplers import replicates_of
@@ -80,7 +80,7 @@ class _Test:
         """From small simulations, starting at the scenario's own size."""
         n = float(self.scenario.n)
         for _ in range(10):
-            factor = self.growth(self.scenario.whole_size(n), range(100), seed, power)
+            factor = self.growth(whole_size(self.scenario, n), range(100), seed, power)
             if 0.5 < factor < 2:
                 return n * factor
             n *= factor
@@ -180,7 +180,7 @@ def sample_size(
     planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
     if not alpha < power < 1:
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
-    stream, whole_size = draws.as_seed(seed), planned.scenario.whole_size
+    stream = draws.as_seed(seed)
     if large_sample := planned.large_sample():
         sizes = [large_sample.reaching(power, alpha).sample_size(power, alpha)]
     elif replicates is None:
@@ -190,6 +190,6 @@ def sample_size(
     if replicates is not None:
         count = len(draws.as_range(replicates))
         for i in range(3):
-            n, numbers = whole_size(sizes[-1]), range(i * count, (i + 1) * count)
+            n, numbers = whole_size(planned.scenario, sizes[-1]), range(i * count, (i + 1) * count)
             sizes.append(n * planned.growth(n, numbers, stream, power))
-    return whole_size(float(np.mean(sizes[-2:])))
+    return whole_size(planned.scenario, float(np.mean(sizes[-2:])))

@@ -1,6 +1,5 @@
 """A truth to simulate from: a model, its parameters, and a design."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -221,24 +220,15 @@ class Scenario:
     @cached_property
     def group_count(self) -> int | None:
         """The independent groups of random effects in a sample. Crossed factors have none."""
-        sizes = self._group_sizes(self.n)
+        sizes = self.group_sizes()
         return None if sizes is None else len(sizes)
 
-    def _group_sizes(self, n: int) -> np.ndarray | None:
+    def group_sizes(self) -> np.ndarray | None:
+        """Of those groups, in one sample."""
         if not self.truth.layout.factors:
             return None
-        rows = (self if n == self.n else self.resized(n)).draw_covariates(np.random.default_rng(0))
-        codes = outer_groups(self.truth.layout, rows)
+        codes = outer_groups(self.truth.layout, self.draw_covariates(np.random.default_rng(0)))
         return None if codes is None else np.bincount(codes)
-
-    def whole_size(self, n: float) -> int:
-        """The size from n up at which the groups of any random effects are whole."""
-        if (sizes := self._group_sizes(self.n)) is None:
-            return math.ceil(n)
-        if self.grouped is not None:
-            return self.resized(round(max(math.ceil(n / sizes.mean()), 2) * sizes.mean())).n
-        step = int(sizes.max()) if sizes.max() == np.max(self._group_sizes(2 * self.n)) else 1
-        return max(math.ceil(n / step), 2) * step
 
     def resized(self, n: int) -> "Scenario":
         """The same scenario with n subjects in all, or with as many groups as have about n rows."""
@@ -276,7 +266,7 @@ class Scenario:
         pieces = {name: [frame[name] for frame in frames] for name in frames[0]}
         # Plain arrays are joined many times faster than frames.
         plain = all(isinstance(column, np.ndarray) for column in frames[0].values())
-        join = np.concatenate if plain else _join_series
+        join: Any = np.concatenate if plain else _join_series
         return pd.DataFrame({name: join(columns) for name, columns in pieces.items()}, copy=False)
 
     def with_outcomes(self, covariates: pd.DataFrame, codes: np.ndarray) -> pd.DataFrame:

@@ -141,8 +141,8 @@ def test_a_score_scan_has_the_slope_and_curvature_of_the_profile(model):
         up, down = (quietly(oj.fit, model + " + offset(o)", f, weights="w").loglik for f in frames)
         information = (2 * fit.loglik - up - down) / step**2
         assert table["se"][name] == pytest.approx(information**-0.5, rel=0.01)
-        score = table["estimate"][name] / table["se"][name] ** 2
-        assert score == pytest.approx((up - down) / (2 * step), abs=0.004 / step)
+        z = np.sign(table["estimate"][name]) * np.sqrt(table["statistic"][name])
+        assert z == pytest.approx((up - down) / (2 * step) / np.sqrt(information), abs=0.012)
 
 
 @slow
