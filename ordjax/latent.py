@@ -89,7 +89,7 @@ def plackett(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.n
 
 def departure(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.ndarray:
     """How much `plackett` exceeds the product that independence would give."""
-    return plackett(first, second, odds_ratio) - np.multiply(first, second)
+    return plackett(first, second, odds_ratio) - np.asarray(first) * np.asarray(second)
 
 
 def plackett_table(first: ArrayLike, second: ArrayLike, odds_ratio: float) -> np.ndarray:

@@ -81,12 +81,12 @@ class RowJets:
     ) -> None:
         self._likelihood, self._x, self._places = likelihood, x, places
         self.slots = np.array(likelihood.slots(params, x, places))
-        self.jets = elementwise.log_probability(likelihood.row_model, self.slots, places)
+        self.jet = elementwise.log_probability(likelihood.row_model, self.slots, places)
 
     def scores(self, in_slots: np.ndarray | None = None) -> Scores:
         """The gradients J'g, or J'u for other derivatives u (..., slots, rows) in the slots."""
         band, size = self._likelihood.band, self._likelihood.size
-        in_slots = self.jets.first if in_slots is None else in_slots
+        in_slots = self.jet.first if in_slots is None else in_slots
         dense = self._jacobian.transposed_times(in_slots, range(band, size))
         return Scores(dense, in_slots[..., : 2 if band else 0, :])
 
@@ -99,7 +99,7 @@ class RowJets:
 
     def along(self, directions: np.ndarray) -> Scores:
         """J'HJ v: the derivatives of the gradients along such directions."""
-        return self.scores(np.einsum("abn,dbn->dan", self.jets.second, self.moves(directions)))
+        return self.scores(np.einsum("abn,dbn->dan", self.jet.second, self.moves(directions)))
 
     @cached_property
     def _jacobian(self) -> Jacobian:

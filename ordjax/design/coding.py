@@ -145,4 +145,4 @@ def _split(side: Side) -> tuple[dict[Term, str], list[Term]]:
 def _check_defined(coded: Mapping[Term, list[np.ndarray]]) -> None:
     for term, columns in coded.items():
         if not all(np.isfinite(column).all() for column in columns):
-            raise UndefinedRowsError(label(term), ~np.isfinite(columns).all(0))
+            raise UndefinedRowsError(label(term), ~np.isfinite(np.array(columns)).all(0))

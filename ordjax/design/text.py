@@ -36,7 +36,7 @@ def check_not_numbers(name: str, labels: Labels, as_factor: bool = True) -> None
 
     def mostly(pattern: re.Pattern[str]) -> bool:
         matching = sum(count for value, count in values.items() if pattern.fullmatch(str(value)))
-        return matching > 0.8 * rows
+        return bool(matching > 0.8 * rows)
 
     factor = f" To use it as a factor, write C({name})." if as_factor else ""
     if mostly(_DATE):

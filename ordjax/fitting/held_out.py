@@ -65,7 +65,7 @@ def loglik_under_refit(
         value = marginal_loglik(likelihood, working.params, Rows(x, y, weights), tuple(maps))
     else:
         places = likelihood.places(y, tuple(maps))
-        value = weights @ RowJets(likelihood, working.params, x, places).jets.value
+        value = weights @ RowJets(likelihood, working.params, x, places).jet.value
     return -np.inf if np.isnan(value) else value
 
 
@@ -89,8 +89,8 @@ def after_one_step(fit: Fitted, shares: np.ndarray) -> tuple[np.ndarray, np.ndar
         rows = RowJets(likelihood, params, x, places)
         loadings = rows.moves(factor.T).T
         spread = loadings @ loadings.mT
-        system = np.eye(len(rows.slots)) + (rows.jets.second * shares).T @ spread
-        pull = -np.linalg.solve(system, (rows.jets.first * shares).T[..., None])
+        system = np.eye(len(rows.slots)) + (rows.jet.second * shares).T @ spread
+        pull = -np.linalg.solve(system, (rows.jet.first * shares).T[..., None])
         slots = rows.slots + (spread @ pull)[..., 0].T
         moved = elementwise.log_probability(likelihood.row_model, slots, places)
         return factor @ (loadings.mT @ pull)[..., 0].T, moved.value

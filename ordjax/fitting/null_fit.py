@@ -26,7 +26,7 @@ def null_fit(fit: Fitted) -> Fitted:
         return fit
     design, levels = fit.design, fit.likelihood.levels
     places = fit.likelihood.places(design.y)
-    jets = RowJets(fit.likelihood, fit.working.params, fit.working_x(), places).jets
+    jets = RowJets(fit.likelihood, fit.working.params, fit.working_x(), places).jet
     rows = np.flatnonzero(jets.value < -1e-6)
     if not len(rows):
         raise ModelError("The covariates predict every outcome, which leaves a candidate nothing.")

@@ -52,7 +52,7 @@ class Pooling(NamedTuple):
         a = r * t / max(t - 2, 1)
         c1, c2 = v - 2 * (1 + a), v - 4 * (1 + a)
         if count == 1 or t <= 4 or c2 <= 0:
-            return float(min((count + 1) / 2 * self.df(np.array(r / (1 + r))), v))
+            return min(float((count + 1) / 2 * self.df(np.array(r / (1 + r)))), float(v))
         series = c1 / ((1 + a) ** 2 * c2) + (8 * c1 / c2 + 4) / ((1 + a) * c2)
         series += 4 / (c1 * c2) + 16 * c1 / c2**3 + 8 / c2**2
         return 4 + 1 / (1 / c2 + a**2 * series / (t - 4))

@@ -41,8 +41,12 @@ def row_moments(rows: GroupedRows, params: np.ndarray, added: np.ndarray) -> Row
     *by_row, roots, gradients, hessians = zip(*parts, strict=True)
     order = np.argsort(rows.positions)
     scores, slopes, covariances = (np.concatenate(each, 1)[:, order] for each in by_row)
-    joined = [scipy.sparse.block_diag(each, "csc")[:, order].tocsr() for each in zip(*roots)]  # noqa: B905
-    return RowMoments(scores, slopes, covariances, joined, sum(gradients), sum(hessians))
+    joined = [
+        scipy.sparse.block_diag(each, "csc")[:, order].tocsr() for each in zip(*roots, strict=True)
+    ]
+    return RowMoments(
+        scores, slopes, covariances, joined, np.sum(gradients, 0), np.sum(hessians, 0)
+    )
 
 
 def _of_block(block: Block, added: np.ndarray) -> RowMoments:
@@ -71,9 +75,10 @@ def _of_block(block: Block, added: np.ndarray) -> RowMoments:
     roots = _compressed(within, group)
     if block.outer:
         between = (means - scores[..., None]) * np.sqrt(outer[group])
-        roots = list(map(scipy.sparse.vstack, zip(roots, _compressed(between, block.unit[group]))))  # noqa: B905
-    by_row = (np.concatenate(each, 1) for each in (slopes, covariances))
-    return RowMoments(scores, *by_row, roots, sums.scores.sum(0), sums.hessian)  # type: ignore[call-arg]
+        pairs = zip(roots, _compressed(between, block.unit[group]), strict=True)
+        roots = list(map(scipy.sparse.vstack, pairs))
+    slope, covariance = (np.concatenate(each, 1) for each in (slopes, covariances))
+    return RowMoments(scores, slope, covariance, roots, sums.scores.sum(0), sums.hessian)
 
 
 def _unit_deviations(block: Block, nodes: Nodes, scores: np.ndarray) -> np.ndarray:
