@@ -7,9 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar, cast
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any, cast
 
 _OF_THE_MODEL = ("link", "trend", "scores", "nominal", "scale", "levels")
 _silenced = ContextVar("silenced", default=False)
@@ -62,7 +60,7 @@ def choose(what: str, name: object, options: Iterable[object]) -> None:
         raise ModelError(f"Unknown {what} {name!r}. {suggestion(name, options)}")
 
 
-def checks_keywords(function: Function) -> Function:
+def checks_keywords[Function: Callable[..., Any]](function: Function) -> Function:
     """Make a function answer a misspelt keyword with the nearest right one."""
     code = function.__code__
     known = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from ordjax.core.families import BASELINES
 from ordjax.core.links import LINKS
 from ordjax.errors import ModelError, checks_keywords, choose
 
-Class = TypeVar("Class")
 
-
-def _helpful(cls: type[Class]) -> type[Class]:
+def _helpful[Class](cls: type[Class]) -> type[Class]:
     """Name the nearest keyword for a misspelt one, and show only what differs from the defaults."""
 
     def show(self: Any) -> str:
@@ -79,7 +77,7 @@ class Cumulative:
             object.__setattr__(self, "levels", levels)
 
     @property
-    def margins(self) -> tuple["Cumulative", ...]:
+    def margins(self) -> tuple[Cumulative, ...]:
         return (self,)
 
 
@@ -190,5 +188,5 @@ def _frozen_scores(scores: Any) -> tuple[Any, ...]:
         if isinstance(scores, Mapping | ScoresByTerm):
             return ScoresByTerm((term, numbers(each)) for term, each in dict(scores).items())
         return tuple(map(numbers, scores)) if np.ndim(next(iter(scores))) else numbers(scores)
-    except (TypeError, ValueError, StopIteration):
+    except TypeError, ValueError, StopIteration:
         raise ModelError(f"scores must be lists of finite numbers, not {scores!r}.") from None

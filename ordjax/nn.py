@@ -1,7 +1,7 @@
 """Output layers for neural networks, whose probabilities are valid for every input."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -19,7 +19,6 @@ from ordjax.core.predictors import Predictor, matmul
 from ordjax.errors import ModelError, choose
 from ordjax.fitting.fitted import Fitted
 
-Network = TypeVar("Network", bound=Callable[[Array], Any])
 Batch = tuple[Array | np.ndarray, ...]
 
 _LEAST_GAP = 1e-4
@@ -219,7 +218,7 @@ def minibatches(
             order = order[count:]
 
 
-def train(
+def train[Network: Callable[[Array], Any]](
     model: Network, batches: Iterable[Batch], optimizer: optax.GradientTransformation
 ) -> tuple[Network, np.ndarray]:
     """The model after an optax step on each batch (x, y) or (x, y, weights), and each `loss`."""
@@ -232,7 +231,7 @@ def train(
 
 
 @eqx.filter_jit
-def _step(
+def _step[Network: Callable[[Array], Any]](
     model: Network, state: optax.OptState, optimizer: optax.GradientTransformation, batch: Batch
 ) -> tuple[Network, optax.OptState, Array]:
     value, gradient = eqx.filter_value_and_grad(loss)(model, *batch)

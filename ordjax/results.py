@@ -1,7 +1,7 @@
 """One fit: `fit`, and the result whose methods are the package's functions of a fit."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -33,9 +33,9 @@ from ordjax.inference import (
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.report import summary
-
-if TYPE_CHECKING:
-    from ordjax.fitting.survey import Survey
+lazy from ordjax.fitting import model_file
+lazy from ordjax.fitting.survey import Survey
+lazy from ordjax.inference import metrics
 
 
 class Fit(Fitted):
@@ -78,8 +78,6 @@ class Fit(Fitted):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a JSON file for `oj.load`: its coding and estimates, and no rows."""
-        from ordjax.fitting import model_file
-
         model_file.write(model_file.content_of(self, typical.summaries(self)), path)
 
     @checks_keywords
@@ -107,9 +105,7 @@ class Fit(Fitted):
             rows and cuts; "log_score", the mean of -log P(y); and "calibration_slope", the factor
             on the linear predictor that fits these outcomes best.
         """
-        from ordjax.inference.metrics import metrics
-
-        return metrics(self, data, outcome, weights, predictions, effects)
+        return metrics.metrics(self, data, outcome, weights, predictions, effects)
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -130,7 +126,7 @@ def fit(
     *,
     fractional_weights: Any = None,
     sampling_weights: Any = None,
-    survey: "Survey | None" = None,
+    survey: Survey | None = None,
 ) -> Fit:
     """Fit a model by maximum likelihood.
 

@@ -11,6 +11,7 @@ from ordjax.backend.plan import ExecutionPlan, Route, power_of_two
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.backend.sharded import ShardedBackend
 from ordjax.core.coordinates import Coordinates
+lazy from ordjax.backend.marginal.marginal_backend import MarginalBackend
 
 
 class Backend(Protocol):
@@ -31,8 +32,6 @@ class Backend(Protocol):
 def prepare(batch: Batch, coordinates: Coordinates | None, plan: ExecutionPlan) -> Backend:
     """The backend of the plan's route. Without coordinates, x is taken to be standard already."""
     if plan.route is Route.MARGINAL:
-        from ordjax.backend.marginal.marginal_backend import MarginalBackend
-
         return MarginalBackend(plan.padding.original, batch, coordinates)
     if plan.route is Route.NUMPY:
         return NumpyBackend(plan.padding.original, batch, coordinates)

@@ -29,16 +29,16 @@ class Batch:
     sizes: np.ndarray
 
     @classmethod
-    def single(cls, x: Columns, y: np.ndarray, weights: np.ndarray | None) -> "Batch":
+    def single(cls, x: Columns, y: np.ndarray, weights: np.ndarray | None) -> Batch:
         return cls(x, y, weights, np.array([y.shape[1]]))
 
     @classmethod
-    def repeated(cls, x: Columns, y: np.ndarray, weights: np.ndarray | None, count: int) -> "Batch":
+    def repeated(cls, x: Columns, y: np.ndarray, weights: np.ndarray | None, count: int) -> Batch:
         """`count` data sets that share y."""
         return cls(x, y, weights, np.full(count, y.shape[1]))
 
     @classmethod
-    def of(cls, rows: Rows) -> "Batch":
+    def of(cls, rows: Rows) -> Batch:
         """The inverse of `rectangle`."""
         count, size = rows.weights.shape
         x, y = (a.swapaxes(0, 1).reshape(a.shape[1], count * size) for a in (rows.x, rows.y))
@@ -59,20 +59,20 @@ class Batch:
         lengths = self.length, self.y.shape[1], 0 if self.weights is None else len(self.weights)
         return np.stack([unshared * (length == total) for length in lengths])
 
-    def with_even_columns(self) -> "Batch":
+    def with_even_columns(self) -> Batch:
         """The same batch, with all columns of x shared or none."""
         if all(len(column) == self.length for column in self.x):
             return self
         return replace(self, x=[self._unshared(column) for column in self.x])
 
-    def dataset(self, index: int) -> "Batch":
+    def dataset(self, index: int) -> Batch:
         starts = self.starts[:, index]
         in_x, in_y, in_weights = map(slice, starts, starts + self.sizes[index])
         x = [column[in_x] if len(column) == self.length else column for column in self.x]
         weights = None if self.weights is None else self.weights[in_weights]
         return Batch.single(x, self.y[:, in_y], weights)
 
-    def thinned(self, stride: int) -> "Batch":
+    def thinned(self, stride: int) -> Batch:
         """Every `stride`th row of a single data set."""
         weights = None if self.weights is None else self.weights[::stride]
         return Batch.single([column[::stride] for column in self.x], self.y[:, ::stride], weights)

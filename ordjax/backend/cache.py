@@ -33,7 +33,7 @@ def folder() -> Path | None:
         path = Path(setting or platformdirs.user_cache_dir("ordjax", appauthor=False)).expanduser()
         path.mkdir(0o700, parents=True, exist_ok=True)
         return path if _is_private(path.stat()) else None
-    except (OSError, RuntimeError):  # The second is Python's word for no home folder.
+    except OSError, RuntimeError:  # The second is Python's word for no home folder.
         return None
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 from jax.experimental import serialize_executable
 from jax.stages import Compiled
+lazy from jaxlib.cpu import _lapack
 
 from ordjax.backend import cache
 from ordjax.core.links import LINKS
@@ -22,18 +23,13 @@ _TUNED = {
     # Both passes split operations that are only a block long, and our threads have the cores.
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
 }
-# JAX 0.10 still has XLA's older CPU code generator, which compiles in half the time.
-_QUICK = (
-    {"xla_cpu_use_fusion_emitters": False}
-    if jax.__version_info__ < (0, 11)
-    else {"xla_backend_optimization_level": 1}
-)
+_QUICK = {"xla_backend_optimization_level": 1}
 _BUILT_IN_LINKS = dict(LINKS)
 
 
 def jit(
     function: Callable[..., Any], *, small: bool = True, devices: tuple[jax.Device, ...] = ()
-) -> "Program":
+) -> Program:
     """Like `jax.jit`, favouring a short compilation over a short run if the work is small."""
     return Program(function, _TUNED | _QUICK if small else _TUNED, devices)
 
@@ -110,8 +106,6 @@ def _name_of(function: Any) -> str | None:
 
 def _loaded(entry: bytes, devices: tuple[jax.Device, ...]) -> Compiled:
     # Only lowering sets up the LAPACK handlers, without which a loaded program would crash.
-    from jaxlib.cpu import _lapack
-
     _lapack.initialize()
     serialized, in_tree, out_tree = pickle.loads(entry)
     return serialize_executable.deserialize_and_load(

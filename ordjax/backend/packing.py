@@ -5,7 +5,7 @@ A template is a record whose arrays give the shapes and types for one data set.
 
 import math
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,8 +17,6 @@ from ordjax.core.derivatives import Derivatives
 from ordjax.core.information import Information
 from ordjax.core.newton import Criterion, NewtonResult
 
-Record = TypeVar("Record")
-
 
 def pack(record: object, lead: tuple[int, ...]) -> Any:
     """Its arrays, whose shapes begin with `lead`, side by side as (*lead, numbers)."""
@@ -26,7 +24,7 @@ def pack(record: object, lead: tuple[int, ...]) -> Any:
     return namespace(*leaves).concatenate(leaves, axis=-1, dtype=np.float64)
 
 
-def unpack(packed: AnyArray, template: Record, typed: bool = True) -> Record:
+def unpack[Record](packed: AnyArray, template: Record, typed: bool = True) -> Record:
     """The inverse of `pack`. Unless `typed`, all fields stay floats, and in NumPy are views."""
     leaves, structure = jax.tree.flatten(template)
     fields, end = [], 0

@@ -170,7 +170,7 @@ class ExecutionPlan(NamedTuple):
         step = -(-count // (-(-chunks // threads) * threads if chunks > 1 else 1))
         return max(step + -step % self.config.width, 1)
 
-    def for_remainder(self, size: int, count: int) -> "ExecutionPlan":
+    def for_remainder(self, size: int, count: int) -> ExecutionPlan:
         """The plan for the `count` data sets of `size` rows that a first pass leaves over.
 
         Their shapes change from stage to stage, and the host does much of their work, so they run

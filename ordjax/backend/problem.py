@@ -3,7 +3,7 @@
 Outside the kernel, every array leads with an axis of problems, which the shapes here leave out.
 """
 
-from typing import Generic, NamedTuple
+from typing import Any, NamedTuple
 
 from ordjax.core import validity
 from ordjax.core.arrays import ArrayT
@@ -11,7 +11,7 @@ from ordjax.core.derivatives import Derivatives
 from ordjax.core.newton import Criterion, NewtonResult
 
 
-class Problem(NamedTuple, Generic[ArrayT]):
+class Problem[ArrayT: Any](NamedTuple):
     """One maximisation."""
 
     start: ArrayT
@@ -23,7 +23,7 @@ class Problem(NamedTuple, Generic[ArrayT]):
     """Each outcome's `level_map`, (3, levels + 1)."""
 
 
-class SolveResult(NamedTuple, Generic[ArrayT]):
+class SolveResult[ArrayT: Any](NamedTuple):
     endpoint: NewtonResult
     derivatives: Derivatives
     """At the last point tried, without the penalty."""

@@ -13,15 +13,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax._src import xla_bridge
+lazy from threadpoolctl import ThreadpoolController
 
 from ordjax.errors import ModelError, OrdjaxError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -178,7 +176,7 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
     return min((quota for quota in quotas if quota > 0), default=None)
 
 
-def spread(
+def spread[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
 ) -> Iterator[Result]:
     """`map` over threads, in order, with few items in progress. Compiled calls release the GIL."""
@@ -230,8 +228,6 @@ def one_blas_thread() -> Iterator[None]:
 
 @cache
 def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from ordjax.backend import packing, resources
 from ordjax.backend.compiling import jit
-from ordjax.backend.packing import Record, aligned, pack, packed_length, unpack
+from ordjax.backend.packing import aligned, pack, packed_length, unpack
 from ordjax.backend.problem import Problem
 from ordjax.core import newton
 from ordjax.core.derivatives import Derivatives
@@ -70,12 +70,12 @@ def maximise_in_rounds(
     return endpoint._replace(status=status, iterations=iterations), derivatives
 
 
-def _corners(padded: Record, template: Record) -> Record:
+def _corners[Record](padded: Record, template: Record) -> Record:
     """Views of each array's leading corner, of the shape that the template has for one problem."""
     return jax.tree.map(lambda array, like: array[:, *map(slice, like.shape)], padded, template)
 
 
-def _fill(views: Record, index: np.ndarray | slice, record: Record) -> None:
+def _fill[Record](views: Record, index: np.ndarray | slice, record: Record) -> None:
     for view, values in zip(jax.tree.leaves(views), jax.tree.leaves(record), strict=True):
         view[index] = values
 

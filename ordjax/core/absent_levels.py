@@ -21,7 +21,7 @@ class Merged(NamedTuple):
     """The parameters that the levels in the data identify."""
 
     @classmethod
-    def of(cls, likelihood: Likelihood, counts: list[Array]) -> "Merged":
+    def of(cls, likelihood: Likelihood, counts: list[Array]) -> Merged:
         """From each outcome's weight per level."""
         present = [count != 0 for count in counts]
         live = [levels[1:] & (levels.cumsum()[:-1] > 0) for levels in present]

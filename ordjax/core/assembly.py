@@ -168,7 +168,7 @@ class Table(NamedTuple):
     shares: AnyArray
 
     @classmethod
-    def of(cls, placements: Sequence[Placement], size: int, xp: ModuleType) -> "Table":
+    def of(cls, placements: Sequence[Placement], size: int, xp: ModuleType) -> Table:
         positions = [xp.asarray(p.rows) * (size + 2) + p.columns for p in placements]
         each = zip(placements, positions, strict=True)
         shares = [xp.broadcast_to(p.shares, at.shape).ravel() for p, at in each]

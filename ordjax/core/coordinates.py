@@ -4,7 +4,7 @@ Fits run in these, so that nothing depends on the covariates' units. The functio
 JAX arrays, with any leading axes for data sets.
 """
 
-from typing import Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ordjax.core.links import LINKS
 from ordjax.core.predictors import Predictor, Term
 
 
-class Coordinates(NamedTuple, Generic[ArrayT]):
+class Coordinates[ArrayT: Any](NamedTuple):
     """A standard column j is the sum over i of (x[i] - centre[i]) * scale[i] * mix[i, j]."""
 
     centre: ArrayT
@@ -29,7 +29,7 @@ class Coordinates(NamedTuple, Generic[ArrayT]):
         x *= self.scale[..., None]
         return x if self.mix is None else matmul(self.mix.mT, x)
 
-    def inverse(self) -> "Coordinates":
+    def inverse(self) -> Coordinates:
         """Coordinates whose `restore` takes parameters to these, which must not mix."""
         return Coordinates(-self.centre * self.scale, 1 / self.scale)
 

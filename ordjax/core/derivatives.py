@@ -6,7 +6,7 @@ The intercepts' part is summed per cell instead, so that its cost does not grow 
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ _FEW_INTERCEPTS = 12
 """Up to so many, their Hessian with the other terms is cheaper by matrix products than per cell."""
 
 
-class Derivatives(NamedTuple, Generic[ArrayT]):
+class Derivatives[ArrayT: Any](NamedTuple):
     loglik: ArrayT
     gradient: ArrayT
     information: Information

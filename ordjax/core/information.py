@@ -4,7 +4,7 @@ With many levels, the intercepts' block is tridiagonal and is stored as a band. 
 is empty and `dense_block` is the whole matrix. Everything here is linear in the band's length.
 """
 
-from typing import Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,7 +13,7 @@ from ordjax.core.arrays import ArrayT, matmul
 from ordjax.core.lapack import cholesky, solve_lower
 
 
-class Information(NamedTuple, Generic[ArrayT]):
+class Information[ArrayT: Any](NamedTuple):
     """The symmetric matrix [[band, border], [border', dense_block]]."""
 
     diagonal: ArrayT
@@ -34,7 +34,7 @@ class Information(NamedTuple, Generic[ArrayT]):
         band = jnp.diag(self.diagonal) + above + above.T
         return jnp.block([[band, self.border], [self.border.T, self.dense_block]])
 
-    def factor(self, free: Array, ridge: Array) -> "Factor":
+    def factor(self, free: Array, ridge: Array) -> Factor:
         """Factor the matrix of the free parameters, with `ridge` added to its diagonal."""
         band = len(self.diagonal)
         in_band, in_block, added = free[:band], free[band:], jnp.where(free, ridge, 1)

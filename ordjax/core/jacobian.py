@@ -125,7 +125,7 @@ class Jacobian(NamedTuple):
     @classmethod
     def at(
         cls, likelihood: Likelihood, groups: list[TermGroup], x: AnyArray, places: list[Place]
-    ) -> "Jacobian":
+    ) -> Jacobian:
         cuts = likelihood.slot_cuts(places)
         return cls(groups, [group.designs(x, cuts) for group in groups])
 

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 
@@ -55,8 +54,7 @@ def reciprocal(x: Array) -> Array:
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
-    scalar = x.dtype == jnp.float64 and jax.__version_info__ < (0, 12)
-    return _vectorised_log(x) if scalar else jnp.log(x)
+    return jnp.log(x)
 
 
 @jax.custom_jvp
@@ -67,22 +65,6 @@ def sqrt(x: Array) -> Array:
 reciprocal.defjvps(lambda tangent, result, x: -result * tangent * result)
 log.defjvps(lambda tangent, result, x: reciprocal(x) * tangent)
 sqrt.defjvps(lambda tangent, result, x: 0.5 * reciprocal(result) * tangent)
-
-
-def _vectorised_log(x: Array) -> Array:
-    """Before JAX 0.12, XLA takes the logarithms of doubles one at a time. This is as exact."""
-    # With x = 2^k m and m within a factor sqrt(2) of one, log m is 2 artanh((m - 1) / (m + 1)).
-    bits = lax.bitcast_convert_type(x, jnp.int64)
-    k = (bits - np.sqrt(0.5).view(np.int64)) >> 52
-    m = lax.bitcast_convert_type(bits - (k << 52), x.dtype)
-    ratio = (m - 1) / (m + 1)
-    square = ratio * ratio
-    series: Any = 2 / 19
-    for odd in range(17, 0, -2):
-        series = series * square + 2 / odd
-    value = k.astype(jnp.int32).astype(x.dtype) * np.log(2) + ratio * series
-    beyond = jnp.where(x == 0, -jnp.inf, jnp.where(x < 0, jnp.nan, x))
-    return jnp.where((x > 0) & (x < jnp.inf), value, beyond)
 
 
 def variable(value: Array, number: int) -> Jet:

@@ -1,25 +1,18 @@
-"""Dense factorisations that are safe and quick under `vmap`.
+"""Dense factorisations that are quick under `vmap`.
 
 A library takes a batch of small matrices one at a time, so for those the loops are written out,
 and the batch fills the vectors.
-
-Before JAX 0.12, a batched LAPACK call of enough work queues its parts on XLA's thread pool, and
-waits for them on a thread of that pool. If every thread does so, the process hangs. So on a CPU
-a batch is taken in parts too small to be queued.
 """
 
 from collections.abc import Callable
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 _UNROLLED_TO = 8
 """The longest side for which the loops are written out."""
-_QUEUED_FROM = 200_000
-"""The batch's size times the cube of a matrix's side."""
 
 
 def cholesky(matrix: Array) -> Array:
@@ -54,23 +47,12 @@ def _by_substitution(lower: Array, matrix: Array, transpose: bool) -> Array:
 def _batched(
     function: Callable[..., Array], unrolled: Callable[..., Array]
 ) -> Callable[..., Array]:
-    """The same function of matrices, the first being square and the last shaped as the result."""
-
-    def by_parts(*matrices: Array) -> Array:
-        most = max(1, (_QUEUED_FROM - 1) // matrices[0].shape[-1] ** 3)
-        stacks = [matrix.reshape(-1, *matrix.shape[-2:]) for matrix in matrices]
-        if len(stacks[0]) <= most or jax.__version_info__ >= (0, 12):
-            return function(*matrices)
-        results = lax.map(lambda each: function(*each), stacks, batch_size=most)
-        return results.reshape(matrices[-1].shape)
+    """The same function of matrices, of which the first is square."""
 
     @custom_vmap
     def batched(*matrices: Array) -> Array:
-        if matrices[0].ndim == 2 or not matrices[0].size:
-            return function(*matrices)
-        if matrices[0].shape[-1] <= _UNROLLED_TO:
-            return unrolled(*matrices)
-        return lax.platform_dependent(*matrices, cpu=by_parts, default=function)
+        is_small_batch = matrices[0].ndim > 2 and 0 < matrices[0].shape[-1] <= _UNROLLED_TO
+        return (unrolled if is_small_batch else function)(*matrices)
 
     @batched.def_vmap
     def with_one_more_axis(size: int, mapped: list[bool], *matrices: Array) -> tuple[Array, bool]:

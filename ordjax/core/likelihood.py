@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise, repeat
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ LevelMaps = Sequence[AnyArray]
 """Each outcome's `level_map`."""
 
 
-class Place(NamedTuple, Generic[ArrayT]):
+class Place[ArrayT: Any](NamedTuple):
     """The cuts of one outcome between which each row's level lies. Cut i is that of P(Y > i)."""
 
     upper: ArrayT

@@ -6,7 +6,7 @@ them into the next state. `maximise` is that loop for `jit`.
 
 import enum
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ class Status(enum.IntEnum):
     """It converged, but some row has a negative probability at a level or cell."""
 
 
-class Criterion(NamedTuple, Generic[ArrayT]):
+class Criterion[ArrayT: Any](NamedTuple):
     """The objective, loglik + linear_term'b - b' penalty b / 2, and the scales of its tolerances.
 
     Here b holds the parameters past the band.
@@ -57,7 +57,7 @@ class Precision(NamedTuple):
     """How far the objective may fall in a step that is accepted."""
 
 
-class NewtonState(NamedTuple, Generic[ArrayT]):
+class NewtonState[ArrayT: Any](NamedTuple):
     params: ArrayT
     """The best point so far."""
     objective: ArrayT
@@ -84,7 +84,7 @@ class NewtonState(NamedTuple, Generic[ArrayT]):
         return ~self.converged & (self.stalled_steps < _PATIENCE) & (self.iterations < limit)
 
 
-class NewtonResult(NamedTuple, Generic[ArrayT]):
+class NewtonResult[ArrayT: Any](NamedTuple):
     """Where Newton's method stopped, which is a maximum only if `status` says so."""
 
     params: ArrayT

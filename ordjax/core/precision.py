@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 def widened(values: ArrayLike) -> Array:
@@ -20,7 +16,9 @@ def widened(values: ArrayLike) -> Array:
     return array.astype(jnp.float32) if narrow else array
 
 
-def full_precision(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def full_precision[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Keep an accelerator from rounding the inputs of the function's matrix products."""
 
     @wraps(function)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from ordjax.core.arrays import AnyArray, ArrayT, read_slice
 from ordjax.core.likelihood import Likelihood
 
 
-class Rows(NamedTuple, Generic[ArrayT]):
+class Rows[ArrayT: Any](NamedTuple):
     """Data with the rows on the last axis, and any data sets on the first."""
 
     x: Any

@@ -96,7 +96,7 @@ class Design:
                         "column before fitting."
                     )
 
-    def resampled(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Design":
+    def resampled(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Design:
         """Some rows, which may repeat, with these outcomes. They keep the coding of all rows."""
         outcomes, codes, columns = [], [], {}
         for outcome, drawn in zip(self.layout.outcomes, y, strict=True):

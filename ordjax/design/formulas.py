@@ -130,7 +130,7 @@ def linear_hypothesis(text: str, names: list[str]) -> tuple[np.ndarray, float]:
         (weights[named],), (value,) = parsed.constraint_matrix, parsed.constraint_values
     except KeyError as error:
         choose("parameter", error.args[0], names)
-    except (FormulaicError, ArithmeticError, RuntimeError, SyntaxError, ValueError):
+    except FormulaicError, ArithmeticError, RuntimeError, SyntaxError, ValueError:
         raise ModelError(
             f'Cannot read {text!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0". '
             "A name with a colon, a space or brackets goes in backticks."

@@ -19,7 +19,7 @@ class Numbers(NamedTuple):
     kind: str = "number"
     """"number", "boolean", "date" (days since 1970) or "duration" (days)."""
 
-    def take(self, rows: Any) -> "Numbers":
+    def take(self, rows: Any) -> Numbers:
         return Numbers(self.values[rows], self.kind)
 
     def missing(self) -> np.ndarray | None:
@@ -38,7 +38,7 @@ class Labels(NamedTuple):
     respelt: bool = False
     """Were labels merged that differed only in their Unicode form?"""
 
-    def take(self, rows: Any) -> "Labels":
+    def take(self, rows: Any) -> Labels:
         return self._replace(codes=self.codes[rows])
 
     def missing(self) -> np.ndarray | None:
@@ -47,7 +47,7 @@ class Labels(NamedTuple):
     def used(self) -> np.ndarray:
         return _occurring(self.codes, len(self.levels))
 
-    def recoded(self, levels: pd.Index) -> "Labels":
+    def recoded(self, levels: pd.Index) -> Labels:
         """The same values as codes into other levels; those not among them become missing."""
         if levels is self.levels or levels.equals(self.levels):
             return self
@@ -56,11 +56,11 @@ class Labels(NamedTuple):
     def as_categorical(self) -> pd.Categorical:
         return pd.Categorical.from_codes(self.codes, self.levels, ordered=self.kind == "ordered")
 
-    def merged(self, values: pd.Index, sort: bool = False) -> "Labels":
+    def merged(self, values: pd.Index, sort: bool = False) -> Labels:
         """With a new value for each level, of which equal ones become one level."""
         return self._moved(*values.factorize(sort=sort))
 
-    def _moved(self, positions: np.ndarray, levels: pd.Index) -> "Labels":
+    def _moved(self, positions: np.ndarray, levels: pd.Index) -> Labels:
         codes = np.append(positions, -1).astype(np.int32)[self.codes]
         return self._replace(codes=codes, levels=levels)
 
@@ -129,7 +129,7 @@ class Frame:
             return self.data.iloc[:, position]
         return _from_polars(self.data.to_series(position))
 
-    def take(self, names: Iterable[str], rows: np.ndarray, others: dict[str, Any]) -> "Frame":
+    def take(self, names: Iterable[str], rows: np.ndarray, others: dict[str, Any]) -> Frame:
         """Some rows of some columns, beside `others` that have just those rows."""
         columns = {name: self.series(name).array.take(rows) for name in names}
         return Frame(pd.DataFrame(columns | others, self.index[rows], copy=False))

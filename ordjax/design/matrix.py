@@ -82,7 +82,7 @@ class Matrix:
         each = (self.table.series_at(column) for column in which)
         return pd.concat(each, ignore_index=True)
 
-    def bundles(self, *others: "Matrix") -> Iterator[range]:
+    def bundles(self, *others: Matrix) -> Iterator[range]:
         """Runs of columns that are of one type in each of these matrices, and fit in memory."""
         step = max(1, _VALUES_PER_BUNDLE // len(self.values))
         runs = groupby(range(len(self.index)), lambda i: [m.type_of(i) for m in (self, *others)])

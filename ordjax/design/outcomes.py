@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
         return (self.declared if self.used.all() else self.declared[self.used]).rename(self.name)
 
     @property
-    def as_reported(self) -> "Outcome":
+    def as_reported(self) -> Outcome:
         return self if self.reported is None else Outcome(self.name, self.declared, self.reported)
 
     @property

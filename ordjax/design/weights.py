@@ -15,7 +15,7 @@ class Weights(NamedTuple):
     given: Any = None
 
     @classmethod
-    def of(cls, weights: Any, fractional_weights: Any, sampling_weights: Any) -> "Weights":
+    def of(cls, weights: Any, fractional_weights: Any, sampling_weights: Any) -> Weights:
         every = (
             cls("weights", weights),
             cls("fractional_weights", fractional_weights),

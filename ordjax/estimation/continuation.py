@@ -37,7 +37,7 @@ class Maximum(NamedTuple):
     constrained: np.ndarray
 
     @classmethod
-    def without_path(cls, result: SolveResult) -> "Maximum":
+    def without_path(cls, result: SolveResult) -> Maximum:
         return cls(result, result, result.endpoint.cov_factor, np.zeros(len(result.slack), bool))
 
 

@@ -43,7 +43,7 @@ class Estimator(NamedTuple):
     resident: Resident | None = None
     """What stays on the devices, if the plan is for replicates that are drawn there."""
 
-    def for_remainder(self, size: int, count: int) -> "Estimator":
+    def for_remainder(self, size: int, count: int) -> Estimator:
         """For that many data sets of that size, which a first pass has left over."""
         return self._replace(plan=self.plan.for_remainder(size, count), resident=None)
 

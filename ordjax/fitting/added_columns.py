@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,8 +19,6 @@ from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import as_matrix
 from ordjax.fitting.warm_start import OneMoreColumn
-
-Result = TypeVar("Result")
 
 
 class Moments(NamedTuple):
@@ -72,7 +70,7 @@ class AddedColumns:
         """(d, rows): what the weighted squares of r are expected to be."""
         return np.einsum("aan->an", self.curvature)
 
-    def map(self, function: Callable[[range, Any], Result], count: int) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[range, Any], Result], count: int) -> Iterator[Result]:
         """A function's result for each chunk of `count` candidates, and the device for it."""
         rows, threads = len(self.weights), resources.threads()
         devices = resources.devices(rows * count / 100)

@@ -25,7 +25,7 @@ class Stacked:
     """Where each row is in a `Sampling`."""
 
     @classmethod
-    def of(cls, batch: Batch, places: np.ndarray) -> "Stacked":
+    def of(cls, batch: Batch, places: np.ndarray) -> Stacked:
         def unshared(values: np.ndarray) -> np.ndarray:
             return values if values.shape[-1] == len(places) else np.tile(values, len(batch))
 
@@ -39,18 +39,18 @@ class Stacked:
     def frequencies(self) -> np.ndarray:
         return np.ones(len(self.places)) if self.weights is None else self.weights
 
-    def datasets(self, span: slice) -> "Stacked":
+    def datasets(self, span: slice) -> Stacked:
         first = self.sizes[: span.start].sum()
         return self._rows(slice(first, first + self.sizes[span].sum()), self.sizes[span])
 
-    def with_weight(self) -> "Stacked":
+    def with_weight(self) -> Stacked:
         """Without the rows of no weight."""
         if self.weights is None or self.weights.all():
             return self
         rows = np.flatnonzero(self.weights)
         return self._rows(rows, np.bincount(self.owner[rows], minlength=len(self.sizes)))
 
-    def _rows(self, rows: slice | np.ndarray, sizes: np.ndarray) -> "Stacked":
+    def _rows(self, rows: slice | np.ndarray, sizes: np.ndarray) -> Stacked:
         weights = None if self.weights is None else self.weights[rows]
         return Stacked(
             [x[rows] for x in self.x], self.y[:, rows], weights, sizes, self.places[rows]

@@ -26,7 +26,7 @@ class Carriers(NamedTuple):
     candidates: int
 
     @classmethod
-    def of(cls, candidates: np.ndarray, usual: np.ndarray) -> "Carriers":
+    def of(cls, candidates: np.ndarray, usual: np.ndarray) -> Carriers:
         """From candidates (count, rows). A missing value is no carrier."""
         differ = candidates != usual[:, None]
         owner, rows = np.divmod(np.flatnonzero(differ), candidates.shape[1])
@@ -34,7 +34,7 @@ class Carriers(NamedTuple):
         known = np.isfinite(values)
         return cls(owner[known], rows[known], values[known], len(candidates))
 
-    def take(self, chosen: np.ndarray) -> "Carriers":
+    def take(self, chosen: np.ndarray) -> Carriers:
         """Those of the candidates where `chosen` is true."""
         kept, numbers = chosen[self.owner], chosen.cumsum() - 1
         return Carriers(numbers[self.owner[kept]], self.rows[kept], self.values[kept], chosen.sum())
@@ -142,7 +142,7 @@ class _Terms(NamedTuple):
     """Their derivatives (d, slots, cells, carriers) in the new parameters."""
 
     @classmethod
-    def of(cls, fits: CarrierFits, carriers: Carriers, every: bool) -> "_Terms":
+    def of(cls, fits: CarrierFits, carriers: Carriers, every: bool) -> _Terms:
         (fit, wider, modifiers, _), rows = fits, carriers.rows
         likelihood, y = wider.likelihood, fit.design.y[:, None, rows]
         if every:
@@ -156,7 +156,7 @@ class _Terms(NamedTuple):
         slots, moves = (a.reshape(*a.shape[:-1], *y.shape[1:]) for a in (at.slots, moves))
         return cls(fit, carriers, y, slots, moves)
 
-    def take(self, chosen: np.ndarray) -> "_Terms":
+    def take(self, chosen: np.ndarray) -> _Terms:
         kept = chosen[self.carriers.owner]
         arrays = (array[..., kept] for array in (self.y, self.slots, self.moves))
         return _Terms(self.fit, self.carriers.take(chosen), *arrays)

@@ -64,7 +64,7 @@ class Covariance:
         intercepts = self.band.whiten(gradients[:, : len(self.band)].T)
         return np.concatenate([gradients @ self.factor, intercepts.T], axis=1)
 
-    def in_basis(self, basis: np.ndarray) -> "Covariance":
+    def in_basis(self, basis: np.ndarray) -> Covariance:
         """For gradients that are given as weights of the rows of a basis (count, parameters)."""
         directions = (self.unidentified, self.unbounded, self.unseen)
         moved = (None if each is None else basis @ each for each in directions)
@@ -111,7 +111,7 @@ class Covariance:
             share = ((gradients @ self.factor) ** 2).sum(1) / self.variances(gradients)
         return np.nan_to_num(share)
 
-    def mapped(self, forward: Map, backward: Map) -> "Covariance":
+    def mapped(self, forward: Map, backward: Map) -> Covariance:
         """In other coordinates, given the maps of directions there and back.
 
         They may only stretch a band's own directions, all alike.
@@ -131,7 +131,7 @@ class Covariance:
         factor = forward(self.factor)
         return Covariance(factor, band, meat, unidentified, unbounded, unseen, None, pooling)
 
-    def robust(self, scores: Matrix) -> "Covariance":
+    def robust(self, scores: Matrix) -> Covariance:
         """The sandwich, from the independent units' scores (units, parameters)."""
         if self.band is not None:
             return replace(self, meat=scipy.sparse.csr_array(scores))

@@ -1,7 +1,7 @@
 """From a call's weights, clusters or survey to the `Sampling` of a frame's rows."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError
 from ordjax.fitting.sandwich import Sampling
 from ordjax.models import Model
-
-if TYPE_CHECKING:
-    from ordjax.fitting.survey import Survey
+lazy from ordjax.fitting.survey import Survey
 
 
 class Drawn(NamedTuple):
@@ -33,8 +31,8 @@ class Drawn(NamedTuple):
         weights: Weights,
         robust: bool = False,
         cluster: Any = None,
-        survey: "Survey | None" = None,
-    ) -> "Drawn":
+        survey: Survey | None = None,
+    ) -> Drawn:
         if survey is not None:
             return cls._of_survey(frame, survey, weights.given is None and cluster is None)
         groups = {} if cluster is None else read_groups(frame, cluster, "cluster")
@@ -44,9 +42,7 @@ class Drawn(NamedTuple):
         return cls(weights.read(frame), dict(groups), sampling, [])
 
     @classmethod
-    def _of_survey(cls, frame: Frame, survey: Any, alone: bool) -> "Drawn":
-        from ordjax.fitting.survey import Survey
-
+    def _of_survey(cls, frame: Frame, survey: Any, alone: bool) -> Drawn:
         if not isinstance(survey, Survey):
             raise ModelError(f"survey must be an oj.Survey(weights, ...), not {survey!r}.")
         if not alone:

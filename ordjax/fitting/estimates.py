@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,7 @@ from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 from ordjax.models import Model
-
-if TYPE_CHECKING:
-    from ordjax.fitting.posterior import Posterior
+lazy from ordjax.fitting.posterior import Posterior
 
 
 class Working(NamedTuple):
@@ -33,7 +31,7 @@ class Working(NamedTuple):
     params: np.ndarray
 
     @classmethod
-    def at(cls, likelihood: Likelihood, coordinates: Coordinates, point: np.ndarray) -> "Working":
+    def at(cls, likelihood: Likelihood, coordinates: Coordinates, point: np.ndarray) -> Working:
         """From parameters in the user's units."""
         return cls(likelihood, coordinates, coordinates.inverse().restore(likelihood, point)[0])
 
@@ -175,7 +173,7 @@ class Estimates:
         return self.kept & (self.assess(self.each_parameter()).gap == Gap.NOT_ESTIMABLE)
 
     @property
-    def posterior(self) -> "Posterior":
+    def posterior(self) -> Posterior:
         """Of the groups' random effects."""
         raise ModelError(
             "The effects of known groups come from the fit's rows, and this model has none. Use "

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,7 @@ from ordjax.fitting.quantity import Matrix, Quantity
 from ordjax.fitting.response import Response
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling, row_scores
 from ordjax.fitting.settings import Settings
-
-if TYPE_CHECKING:
-    from ordjax.fitting.posterior import Posterior
+lazy from ordjax.fitting.posterior import Posterior
 
 
 class Maximum(NamedTuple):
@@ -74,9 +72,7 @@ class Fitted(Estimates):
         return Response(self, self.design.x, self.design.size, effects)
 
     @cached_property
-    def posterior(self) -> "Posterior":
-        from ordjax.fitting.posterior import Posterior
-
+    def posterior(self) -> Posterior:
         rows = Rows(self.working_x(), self.design.y, self.design.frequencies())
         return Posterior(self.likelihood, self.working.params, rows)
 
@@ -190,8 +186,6 @@ class Fitted(Estimates):
         if variant.effects is None:
             scores, factor = row_scores(variant, None, fit.point, x, y), fit.cov_factor
         else:
-            from ordjax.fitting.posterior import Posterior
-
             rows = Rows(stacked(x, self.design.size), y, self.design.frequencies())
             scores = Posterior(variant, fit.point, rows).row_scores()
             factor = in_terms_of_root(variant.effects, fit.point, fit.cov_factor)

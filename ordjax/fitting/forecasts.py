@@ -28,7 +28,7 @@ class Forecasts(NamedTuple):
     """Of the row's own level."""
 
     @classmethod
-    def of_table(cls, table: np.ndarray, y: np.ndarray, scores: np.ndarray) -> "Forecasts":
+    def of_table(cls, table: np.ndarray, y: np.ndarray, scores: np.ndarray) -> Forecasts:
         """From one model's probabilities (rows, levels)."""
         above = table[:, :0:-1].cumsum(1).T[None, ::-1]
         return cls(np.diff(scores) @ above, _rps(above, y), table[None, np.arange(len(y)), y])
@@ -55,7 +55,7 @@ class Models(NamedTuple):
         """Do the covariates move all the cuts alike, as under proportional odds?"""
         return self.margin.scale is None and not self.margin.can_cross
 
-    def some(self, models: Any) -> "Models":
+    def some(self, models: Any) -> Models:
         return self._replace(points=self.points[models], present=self.present[models])
 
     def linear(self) -> tuple[np.ndarray, np.ndarray]:

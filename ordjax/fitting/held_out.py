@@ -13,6 +13,7 @@ from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Solution
 from ordjax.fitting.mixing import mixing_of
+lazy from ordjax.fitting.many_groups import marginal_loglik
 
 
 def nearest_present(present: np.ndarray) -> np.ndarray:
@@ -60,8 +61,6 @@ def loglik_under_refit(
         maps.append(level_map(present))
     (working, x), y = _at_refit(fit, refit, rows), np.array(codes)
     if likelihood.effects:
-        from ordjax.fitting.many_groups import marginal_loglik
-
         value = marginal_loglik(likelihood, working.params, Rows(x, y, weights), tuple(maps))
     else:
         places = likelihood.places(y, tuple(maps))

@@ -23,7 +23,7 @@ class Hierarchy(NamedTuple):
     """Are the effects integrated exactly, and not by the Laplace approximation?"""
 
     @classmethod
-    def of(cls, design: Design) -> "Hierarchy":
+    def of(cls, design: Design) -> Hierarchy:
         codes = {name: labels.codes for name, labels in design.groups.items()}
         within = {
             name: [other for other in codes if other != name and lies_within(own, codes[other])]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -60,8 +59,6 @@ __all__ = [
     "map_chunks",
     "select",
 ]
-
-Result = TypeVar("Result")
 
 
 class Job:
@@ -160,12 +157,14 @@ class Job:
         resident = Resident(plan) if plan.route is Route.RESIDENT else None
         self.estimator = self.estimator._replace(plan=plan, resident=resident)
 
-    def map(self, function: Callable[[range], Result], numbers: range) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[range], Result], numbers: range) -> Iterator[Result]:
         """The function's result for each chunk of the data sets' numbers, in order."""
         return map_chunks([(self, function, numbers)])
 
 
-def map_chunks(work: Sequence[tuple[Job, Callable[[range], Result], range]]) -> Iterator[Result]:
+def map_chunks[Result](
+    work: Sequence[tuple[Job, Callable[[range], Result], range]],
+) -> Iterator[Result]:
     """`Job.map` for several jobs, whose chunks share the threads."""
     calls = []
     for job, function, numbers in work:

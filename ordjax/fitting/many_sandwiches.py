@@ -13,6 +13,7 @@ from ordjax.fitting.estimability import of_one_unit
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Solution, select
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.survey_variance import Replicates, Stages
+lazy from ordjax.fitting.many_groups import of_groups, whitened_group_scores
 
 _ROWS = 31_000
 """Taken at a time, to stay in the cache."""
@@ -34,8 +35,6 @@ def with_sandwiches(
     """
     band, every = likelihood.band, Stacked.of(batch, rows)
     if likelihood.effects:
-        from ordjax.fitting.many_groups import of_groups, whitened_group_scores
-
         sampling, every = of_groups(likelihood, sampling, every)
     whitened = whitened_group_scores if likelihood.effects else whitened_scores
     factor = np.nan_to_num(fits.cov_factor[..., : likelihood.size - band])

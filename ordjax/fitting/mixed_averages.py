@@ -17,7 +17,7 @@ from ordjax.fitting.quantity import Quantity
 
 def average_of(
     estimates: Estimates, events: Events, x: Any, shares: np.ndarray, effects: str = "average"
-) -> "Average | MixedAverage":
+) -> Average | MixedAverage:
     if estimates.likelihood.effects is None:
         mixing_of(estimates, x, effects)  # Refuses what such a model cannot give.
         return Average(estimates, events, x, shares)

@@ -78,7 +78,7 @@ class InGroups(NamedTuple):
 
     effects: Effects
     x: np.ndarray
-    given: Callable[[np.ndarray], "Sampler"]
+    given: Callable[[np.ndarray], Sampler]
     """From the x of a fixed model."""
     places: np.ndarray
     """(effects, rows): where each row's lie among a data set's uniform numbers."""
@@ -86,7 +86,7 @@ class InGroups(NamedTuple):
     """As in `Cells`."""
 
     @classmethod
-    def of(cls, effects: Effects, x: np.ndarray, given: Callable[[np.ndarray], "Sampler"]) -> Self:
+    def of(cls, effects: Effects, x: np.ndarray, given: Callable[[np.ndarray], Sampler]) -> Self:
         first, places = x.shape[1], []
         for factor in effects.factors:
             groups, codes = np.unique(x[effects.groups[factor]], return_inverse=True)

@@ -19,7 +19,7 @@ class Quantity(NamedTuple):
     value: np.ndarray
     gradient: Matrix
 
-    def minus(self, other: "Quantity") -> "Quantity":
+    def minus(self, other: Quantity) -> Quantity:
         return Quantity(self.value - other.value, self.gradient - other.gradient)
 
 
@@ -41,7 +41,7 @@ class Estimated(NamedTuple):
     se: np.ndarray
     gap: np.ndarray
 
-    def without(self, where: Any, gap: Gap) -> "Estimated":
+    def without(self, where: Any, gap: Gap) -> Estimated:
         """With NaN in some places, for a reason."""
         value, se = (np.where(where, np.nan, array) for array in (self.value, self.se))
         return Estimated(value, se, np.where(where, gap, self.gap))

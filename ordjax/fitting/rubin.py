@@ -16,7 +16,7 @@ def between(values: np.ndarray) -> np.ndarray:
 class Pooling(NamedTuple):
     """What the rules need beside the covariance between imputations."""
 
-    within: "tuple[Covariance, ...]"
+    within: tuple[Covariance, ...]
     """Their mean is the covariance within. With few levels there is just that mean."""
     imputations: int
     complete_df: float

@@ -24,13 +24,13 @@ class Sampling(NamedTuple):
     cluster_name: str = ""
     weighted: bool = False
     """Are the weights sampling weights, and not frequencies?"""
-    survey: "Stages | Replicates | None" = None
+    survey: Stages | Replicates | None = None
     """A survey's design, which takes the place of `clusters`."""
     stated: str = ""
     """The `description`, for a pooled or saved fit, where the other fields do not tell it."""
 
     @classmethod
-    def of_clusters(cls, codes: np.ndarray) -> "Sampling":
+    def of_clusters(cls, codes: np.ndarray) -> Sampling:
         return cls(True, pd.factorize(codes)[0])
 
     @property
@@ -57,7 +57,7 @@ class Sampling(NamedTuple):
             return self.survey.units
         return np.arange(size) if self.clusters is None else self.clusters
 
-    def of_rows(self, rows: np.ndarray | None) -> "Sampling":
+    def of_rows(self, rows: np.ndarray | None) -> Sampling:
         """For some of the rows. In a survey they are a domain, and the other rows still count."""
         if rows is not None and self.survey is not None:
             return self._replace(survey=self.survey.of_rows(rows))

@@ -1,7 +1,6 @@
 """Fitting one design: from the estimator's solution to estimates with their covariance."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 import scipy.linalg
@@ -25,11 +24,11 @@ from ordjax.fitting.sandwich import INDEPENDENT, Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.tridiagonal import Tridiagonal
 from ordjax.models import Model
+lazy from ordjax.fitting.replicate_weights import replicated
+lazy from ordjax.fitting.survey_variance import Replicates
 
-Result = TypeVar("Result", bound=Fitted)
 
-
-def fit_design(
+def fit_design[Result: Fitted](
     kind: type[Result], design: Design, settings: Settings, sampling: Sampling = INDEPENDENT
 ) -> Result:
     """Fit without warning. The notes past the design's are the ones to warn of."""
@@ -42,7 +41,7 @@ def fit_design(
     return from_solution(kind, design, distinct, settings, sampling, _solve(distinct, settings))
 
 
-def from_solution(
+def from_solution[Result: Fitted](
     kind: type[Result],
     design: Design,
     distinct: Design,
@@ -133,7 +132,7 @@ def _working(design: Design, solution: Solution) -> tuple[Working, Covariance]:
     return working, Covariance(factor, band, None, unidentified, flat if flat.size else None)
 
 
-def _with_laplace_error(fit: Result) -> Result:
+def _with_laplace_error[Result: Fitted](fit: Result) -> Result:
     value, gradient = fit.posterior.laplace_error()
     moves = fit.each_parameter().gradient @ fit.covariance.times(gradient[:, None])[:, 0]
     note, warnings = of_laplace(fit.layout, value, np.nan_to_num(moves / fit.errors))
@@ -142,11 +141,7 @@ def _with_laplace_error(fit: Result) -> Result:
     return replace(fit, design=design, distinct=design, notes=notes)
 
 
-def _with_sandwich(fit: Result) -> Result:
-    # Imported here, so that an ordinary fit does not wait for them.
-    from ordjax.fitting.replicate_weights import replicated
-    from ordjax.fitting.survey_variance import Replicates
-
+def _with_sandwich[Result: Fitted](fit: Result) -> Result:
     scores = fit.by_unit(fit.row_scores())
     covariance = replace(fit.bread.robust(scores), unseen=_unseen(fit, scores))
     lost, survey = np.zeros_like(fit.kept), fit.sampling.survey

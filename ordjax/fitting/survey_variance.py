@@ -83,7 +83,7 @@ class Stages(NamedTuple):
         noun = "rows" if units == len(self.stages[0].unit) else "clusters"
         return f"{units:,} {noun}" + f" in {strata:,} strata" * (strata > 1)
 
-    def of_rows(self, rows: np.ndarray) -> "Stages":
+    def of_rows(self, rows: np.ndarray) -> Stages:
         stages = (s._replace(unit=s.unit[rows], stratum=s.stratum[rows]) for s in self.stages)
         return self._replace(stages=tuple(stages))
 
@@ -121,7 +121,7 @@ class Replicates(NamedTuple):
     def description(self) -> str:
         return f"{len(self.scale):,} replicate weights"
 
-    def of_rows(self, rows: np.ndarray) -> "Replicates":
+    def of_rows(self, rows: np.ndarray) -> Replicates:
         return self._replace(factors=self.factors[rows])
 
     def by_unit(self, weights: np.ndarray, rows: Matrix) -> np.ndarray:

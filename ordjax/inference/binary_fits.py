@@ -31,7 +31,7 @@ class LoneOutcome(NamedTuple):
     effects: dict[str, CutEffects]
 
     @classmethod
-    def of(cls, fit: Fitted, outcome: str | None, purpose: str) -> "LoneOutcome":
+    def of(cls, fit: Fitted, outcome: str | None, purpose: str) -> LoneOutcome:
         fit.require_no_effects(purpose, "Use check_odds, or add a nominal term to the model.")
         part = fit.layout.part(outcome)
         fit = fit if len(fit.layout.outcomes) == 1 else refit(fit, fit.model.margins[part])

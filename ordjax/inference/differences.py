@@ -150,7 +150,7 @@ class Comparisons(NamedTuple):
         between: Any = None,
         by: By = None,
         at: Mapping[str, Any] | None = None,
-    ) -> "Comparisons":
+    ) -> Comparisons:
         """With the defaults of `odds_ratios`."""
         modifiers = list(dict.fromkeys(n for each in equations for n in each.modifiers(variable)))
         if by is None:

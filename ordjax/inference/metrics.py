@@ -35,7 +35,7 @@ class Observed(NamedTuple):
     """The value of each of the model's levels, for the mean."""
 
     @classmethod
-    def of(cls, y: np.ndarray, scores: np.ndarray, values: np.ndarray | None = None) -> "Observed":
+    def of(cls, y: np.ndarray, scores: np.ndarray, values: np.ndarray | None = None) -> Observed:
         ranks = np.unique(y if values is None else values, return_inverse=True)[1]
         scores = scores if (np.diff(scores) > 0).all() else np.arange(len(scores))
         return cls(y, ranks.astype(np.int32), scores)

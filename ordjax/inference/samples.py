@@ -58,10 +58,10 @@ class Sample(NamedTuple):
     """How averages treat random effects."""
 
     @classmethod
-    def of(cls, fit: Fitted, effects: str = "average") -> "Sample":
+    def of(cls, fit: Fitted, effects: str = "average") -> Sample:
         return cls(fit, fit.design.covariates, fit.design.x, effects)
 
-    def at(self, values: Mapping[str, Any] | None) -> "Sample":
+    def at(self, values: Mapping[str, Any] | None) -> Sample:
         """With some variables at the same value in every row."""
         if not values:
             return self
@@ -72,7 +72,7 @@ class Sample(NamedTuple):
             covariates[name] = as_column(self.fit, name, [value]).take(np.zeros(size, np.intp))
         return self._replace(covariates=covariates, x=self.fit.code(covariates, size))
 
-    def average(self, events: Events, rows: Any = slice(None)) -> "Average | MixedAverage":
+    def average(self, events: Events, rows: Any = slice(None)) -> Average | MixedAverage:
         """Over all rows, or some."""
         weights = self.fit.design.frequencies()[rows]
         x = [column[rows] for column in self.x]

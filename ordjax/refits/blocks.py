@@ -44,7 +44,7 @@ class Block(NamedTuple):
     @classmethod
     def of(
         cls, layout: Layout, fits: Solution, keys: pd.Index, shown: np.ndarray | None = None
-    ) -> "Block":
+    ) -> Block:
         """A parameter that also carries a lost column's effect has another meaning, and is NaN."""
         shown = np.ones(layout.likelihood.size, bool) if shown is None else shown
         table = {name: getattr(fits, name) for name in ("status", "loglik", "nobs", "df")}
@@ -52,7 +52,7 @@ class Block(NamedTuple):
         return cls(keys, table, layout, fits.params, fits.se, shown).without(fits.confounded)
 
     @classmethod
-    def of_fit(cls, fit: Fitted, key: pd.Index) -> "Block":
+    def of_fit(cls, fit: Fitted, key: pd.Index) -> Block:
         row = {"status": fit.maximum.status, "loglik": fit.loglik, "nobs": fit.nobs, "df": fit.df}
         table = {name: np.array([value]) for name, value in row.items()}
         table["dropped"] = (~fit.kept).sum(keepdims=True)
@@ -61,13 +61,13 @@ class Block(NamedTuple):
         return block._replace(df_residual=np.array([fit.df_residual]))
 
     @classmethod
-    def unfitted(cls, keys: pd.Index, status: int, nobs: Any = 0.0) -> "Block":
+    def unfitted(cls, keys: pd.Index, status: int, nobs: Any = 0.0) -> Block:
         row = {"status": status, "loglik": np.nan, "nobs": nobs, "df": 0.0, "dropped": 0}
         table = {name: np.full(len(keys), value) for name, value in row.items()}
         none = np.empty((len(keys), 0))
         return cls(keys, table, None, none, none, np.empty(0, bool))
 
-    def take(self, rows: np.ndarray) -> "Block":
+    def take(self, rows: np.ndarray) -> Block:
         return self._replace(
             keys=self.keys[rows],
             table={name: column[rows] for name, column in self.table.items()},
@@ -77,7 +77,7 @@ class Block(NamedTuple):
             df_residual=None if self.df_residual is None else self.df_residual[rows],
         )
 
-    def without(self, where: np.ndarray) -> "Block":
+    def without(self, where: np.ndarray) -> Block:
         """With NaN for some parameters."""
         if not where.any():
             return self

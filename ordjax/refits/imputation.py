@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,7 @@ from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.penalties import Penalty
 from ordjax.results import Fit
-
-if TYPE_CHECKING:
-    from ordjax.fitting.survey import Survey
+lazy from ordjax.fitting.survey import Survey
 
 
 class Pooled(PooledRows, Fit):
@@ -47,7 +45,7 @@ def fit_imputed(
     *,
     fractional_weights: Any = None,
     sampling_weights: Any = None,
-    survey: "Survey | None" = None,
+    survey: Survey | None = None,
 ) -> Fit:
     """Fit each of several completed copies of a frame, and pool the fits by Rubin's rules.
 

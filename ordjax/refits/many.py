@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,7 @@ from ordjax.refits.errors_of_many import Errors
 from ordjax.refits.fits import Fits
 from ordjax.refits.matrices import fit_outcome_columns, fit_weight_columns
 from ordjax.refits.progress import with_progress
-
-if TYPE_CHECKING:
-    from ordjax.fitting.survey import Survey
+lazy from ordjax.fitting.survey import Survey
 
 
 @checks_keywords
@@ -38,7 +36,7 @@ def fit_many(
     outcomes: Any = None,
     robust: bool = False,
     cluster: Any = None,
-    survey: "Survey | None" = None,
+    survey: Survey | None = None,
     constrain: bool = True,
     penalty: Penalty | None = None,
     chunked: bool = False,

@@ -1,12 +1,12 @@
 """A progress bar over the chunks of a long run."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
+lazy from tqdm import tqdm
 
 
-def with_progress(
+def with_progress[Item](
     items: Iterable[Item],
     total: int | None,
     progress: bool | None,
@@ -14,8 +14,6 @@ def with_progress(
     unit: str = "fits",
 ) -> Iterator[Item]:
     """Show a bar with the rate: always, never, or by default once the run has taken two seconds."""
-    from tqdm import tqdm
-
     with tqdm(
         total=total,
         unit=f" {unit}",

@@ -19,7 +19,7 @@ class Rare(NamedTuple):
     usual: np.ndarray
 
     @classmethod
-    def among(cls, model: ScanModel, candidates: np.ndarray) -> "Rare":
+    def among(cls, model: ScanModel, candidates: np.ndarray) -> Rare:
         (usual, chosen), design = usual_values(candidates), model.fit.design
         constant = np.zeros_like(chosen)
         if len(likely := np.flatnonzero(chosen)):
@@ -31,7 +31,7 @@ class Rare(NamedTuple):
             constant[likely] = carried == 0
         return cls(model, chosen, constant, usual)
 
-    def take(self, which: np.ndarray) -> "Rare":
+    def take(self, which: np.ndarray) -> Rare:
         return Rare(self.model, self.chosen[which], self.constant[which], self.usual[which])
 
     @property

@@ -24,12 +24,12 @@ class Sums(NamedTuple):
         weighted = self.scores * (self.probabilities * self.repeats)
         return self.carriers.sums(np.einsum("aci,bci->abi", weighted, self.scores)) + self.rest
 
-    def take(self, chosen: np.ndarray) -> "Sums":
+    def take(self, chosen: np.ndarray) -> Sums:
         kept = chosen[self.carriers.owner]
         arrays = (a.compress(kept, -1) for a in (self.scores, self.probabilities, self.repeats))
         return Sums(self.carriers.take(chosen), *arrays, self.rest[chosen])  # type: ignore[call-arg]
 
-    def along(self, directions: np.ndarray) -> "Sums":
+    def along(self, directions: np.ndarray) -> Sums:
         """The sums of one dimension in the directions (count, k, d), a direction after another."""
         (owner, rows, values, count), k = self.carriers, directions.shape[1]
         owners = (owner + count * np.arange(k)[:, None]).ravel()

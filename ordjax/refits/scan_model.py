@@ -13,6 +13,7 @@ from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import outer_factor
 from ordjax.fitting.null_fit import null_fit
+lazy from ordjax.fitting.added_to_mixed import InCrossedGroups, InGroups
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class ScanModel:
     """The table's columns for the estimate and the error of each tested parameter."""
 
     @classmethod
-    def of(cls, fit: Fitted, part: str | None, term: str, interaction: str | None) -> "ScanModel":
+    def of(cls, fit: Fitted, part: str | None, term: str, interaction: str | None) -> ScanModel:
         number = fit.layout.part(part, association=True)
         if term == "trend" and number < 2 and fit.likelihood.levels[number] < 3:
             raise ModelError("A trend needs an outcome with three levels or more.")
@@ -57,8 +58,6 @@ class ScanModel:
     def added(self) -> AddedColumns:
         if not self.fit.design.groups:
             return AddedColumns(self.fit, self.wider, self.modifiers)
-        from ordjax.fitting.added_to_mixed import InCrossedGroups, InGroups
-
         kind = InCrossedGroups if outer_factor(self.fit.design) is None else InGroups
         return kind(self.fit, self.wider, self.modifiers)
 

@@ -44,7 +44,7 @@ class GroupedDesign(NamedTuple):
             )
         return self.rows
 
-    def assignment(self, rows: pd.DataFrame) -> "Assignment | None":
+    def assignment(self, rows: pd.DataFrame) -> Assignment | None:
         """Those units get an arm that had one arm in the pilot: the largest groups, or the rows."""
         if (randomisation := self.randomisation) is None:
             return None

@@ -40,7 +40,7 @@ class Null(NamedTuple):
     """The sign of the departures that count against it, or zero for both."""
 
     @classmethod
-    def of(cls, margin: float, alternative: str) -> "Null":
+    def of(cls, margin: float, alternative: str) -> Null:
         choose("alternative", alternative, _SIDES)
         if not (isinstance(margin, Real) and 0 < float(margin) < np.inf):
             raise ModelError(f"margin must be an odds ratio, such as 0.8, and not {margin!r}.")

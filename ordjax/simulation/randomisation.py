@@ -21,7 +21,7 @@ class Randomisation(NamedTuple):
     @classmethod
     def of(
         cls, subjects: pd.DataFrame, shares: np.ndarray, name: str, allocation: Mapping | None
-    ) -> "Randomisation":
+    ) -> Randomisation:
         """The arms are the values in the column `name`, by default of equal size."""
         choose("covariate", name, subjects.columns)
         codes, first = np.unique(read_labels(name, subjects[name]).codes, return_index=True)

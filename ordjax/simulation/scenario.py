@@ -131,7 +131,7 @@ class Scenario:
         params: Mapping[str, float] | pd.Series | None = None,
         randomize: str | None = None,
         allocation: Mapping[Any, float] | None = None,
-    ) -> "Scenario":
+    ) -> Scenario:
         """A fit's estimates as the truth, and its covariates and group sizes as the design.
 
         Args:
@@ -179,7 +179,7 @@ class Scenario:
         trend: Any = None,
         global_odds_ratio: Any = 1.0,
         n: int | Sequence[int] = 100,
-    ) -> "Scenario":
+    ) -> Scenario:
         """Two groups, x = 0 and 1, with an outcome y, or outcomes y and z, of levels 0, 1, ...
 
         Args:
@@ -230,7 +230,7 @@ class Scenario:
         codes = outer_groups(self.truth.layout, self.draw_covariates(np.random.default_rng(0)))
         return None if codes is None else np.bincount(codes)
 
-    def resized(self, n: int) -> "Scenario":
+    def resized(self, n: int) -> Scenario:
         """The same scenario with n subjects in all, or with as many groups as have about n rows."""
         scenario = object.__new__(type(self))
         parts = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,7 @@ from ordjax.simulation.of_scenario import OfScenario
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study_plan import Plan
 from ordjax.simulation.study_results import Study
-
-if TYPE_CHECKING:
-    from ordjax.fitting.survey import Survey
+lazy from ordjax.fitting.survey import Survey
 
 
 def as_scenario(scenario: Scenario | Fitted) -> Scenario:
@@ -69,7 +67,7 @@ def study(
     alpha: float | None = None,
     robust: bool = False,
     cluster: str | None = None,
-    survey: "Survey | None" = None,
+    survey: Survey | None = None,
     constrain: bool = True,
     penalty: Penalty | None = None,
     progress: bool | None = None,

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ordjax import core
-from ordjax.core import cells, jets
+from ordjax.core import cells
 from ordjax.core.derivatives import derivatives
 from ordjax.core.links import LINKS
 from ordjax.core.rows import Rows
@@ -202,23 +202,6 @@ def test_two_crossed_margins_do_not_make_a_possible_cell():
     assert core.probabilities(family, np.array([-1.0, 1, -1, 1, 0]), np.empty((1, 0)))[0, 4] < 0
 
 
-def test_the_vectorised_logarithm_is_as_exact_as_numpys():
-    rng = np.random.default_rng(0)
-    x = np.concatenate(
-        [
-            np.exp(rng.uniform(-700, 700, 20_000)),
-            rng.uniform(0.5, 2, 20_000),
-            1 + rng.normal(size=1000) * 1e-12,
-            [1, 0.5**0.5, 2**0.5, np.finfo(float).tiny, np.finfo(float).max],
-            [0, -0.0, -1, np.inf, -np.inf, np.nan],
-        ]
-    )
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        assert_allclose(jax.jit(jets.log)(x), np.log(x), rtol=5e-16)
-
-
-@pytest.mark.parametrize("link", LINKS)
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_crossed_cuts_never_give_a_level_or_cell_a_probability(link, dtype, x64):
     sizes = np.array([0.1, 1, 3, 5, 10, 17, 37, 50, 300, 1e4])
     upper, lower = np.array(list(combinations([*-sizes[::-1], *sizes], 2)), dtype).T

@@ -47,7 +47,7 @@ class Crossed:
             rest.reshape(self.tail, self.tail).astype(float),
         )
 
-    def factor(self, by_row: np.ndarray) -> "CrossedCurvature":
+    def factor(self, by_row: np.ndarray) -> CrossedCurvature:
         try:
             return CrossedCurvature(self, self.blocks(by_row))
         except np.linalg.LinAlgError:  # Away from the mode, a heavy tail can curve upward.

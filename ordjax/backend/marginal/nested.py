@@ -37,7 +37,7 @@ class Nested:
     def by_unit(self, by_group: np.ndarray) -> np.ndarray:
         return np.add.reduceat(by_group, self.firsts[:-1]) if self.outer else by_group
 
-    def factor(self, by_row: np.ndarray) -> "NestedCurvature":
+    def factor(self, by_row: np.ndarray) -> NestedCurvature:
         """No variance exceeds the prior's, as it might where the likelihood is not log-concave."""
         size, o = len(by_row), self.outer
         blocks = (self._by_group @ by_row.reshape(size * size, -1).T).reshape(-1, size, size)

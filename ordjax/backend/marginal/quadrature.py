@@ -127,13 +127,13 @@ class Quadrature:
         affine[:, 1:, 0] += root[..., 0] * self._lag[pattern.unit, None]
         return _Placed(at, affine, mode.curvature.log_volume)
 
-    def blocks(self, params: np.ndarray, counts: Counts) -> Iterator["Block"]:
+    def blocks(self, params: np.ndarray, counts: Counts) -> Iterator[Block]:
         """The units, some at a time."""
         placed = self._place(params)
         assert placed is not None
         return (block() for block in self._blocks(placed, counts))
 
-    def _blocks(self, placed: _Placed, counts: Counts) -> list[Callable[[], "Block"]]:
+    def _blocks(self, placed: _Placed, counts: Counts) -> list[Callable[[], Block]]:
         pattern = self.pattern
         rule = _rule(counts * (len(self.rows.index) // len(counts)), pattern.outer)
         ends = pattern.starts[pattern.firsts]
