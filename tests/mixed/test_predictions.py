@@ -219,6 +219,7 @@ def test_two_outcomes():
     assert_agrees(fit.marginal_effects("x", "cumulative", outcome="z"), *delta(fit, slope))
 
 
+@slow
 def test_residuals_and_metrics_average_over_the_effects():
     fit, rows = fitted("slope"), np.arange(len(DATA))
     cumulative = np.pad(
