@@ -27,7 +27,7 @@ def confint(
     intercepts of an outcome with 32 levels or more are not profiled, and are NaN.
 
     Wald intervals of standard deviations and correlations are symmetric on the log and the atanh
-    scale, and NaN on the boundary. Profile intervals may end on it, and are better with few groups.
+    scale, and NaN on the boundary. Profile intervals may end on it.
     """
     choose("method", method, ["wald", "profile"])
     positions = _positions(fit, parameters)
