@@ -14,6 +14,7 @@ from ordjax.backend.plan import Route, plan_for, row_order
 from ordjax.backend.problem import Problem
 from ordjax.backend.rowwise import RowJets
 from ordjax.backend.sharded import ShardedBackend
+from ordjax.core.effects import Entry
 from ordjax.core.likelihood import level_map
 from ordjax.core.newton import Criterion
 
@@ -25,6 +26,7 @@ MODELS = {
     "scale": C(4, scale=[0]).bind(5)[0],
     "band": C(200).bind(5)[0],
     "long band": C(50_000).bind(5)[0],
+    "mixed": C(4, columns=[0]).bind(3, [Entry(0, 1, 2, 0, 0, True)])[0],
     "pair": core.GlobalOddsFamily(C(3), C(3)).bind(5)[0],
 }
 REFITS, ONE_OFF = {"varying": ()}, {"one_off": True}
@@ -48,6 +50,7 @@ JOBS = [
     ("pair", 50, 10_000, {}, Route.IN_STEP),
     ("proportional", 2000, 2000, REFITS, Route.RESIDENT),
     ("trend", 100, 256, {"varying": (1,)}, Route.RESIDENT),
+    ("mixed", 100, 1000, REFITS, Route.MARGINAL),
     ("proportional", 16_000, 1, {}, Route.SHARDED),
     ("pair", 1_000_000, 3, {}, Route.SHARDED),
     ("trend", 2_000_000, 1, ONE_OFF, Route.SHARDED),
@@ -66,6 +69,7 @@ def test_each_job_takes_its_route(model, size, count, options, route, monkeypatc
     monkeypatch.setattr(plan, "are_cpus", lambda _: False)
     resides = "varying" in options and count >= 64 and model != "scale"
     expected = Route.RESIDENT if resides else Route.ACCELERATOR
+    expected = route if model == "mixed" else expected
     assert plan_for(MODELS[model], size, count, **options).route is expected
 
 
@@ -136,7 +140,7 @@ def test_each_of_numpys_products_is_the_sum_over_the_rows(columns, size, count):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "routes"),
-    [("one outcome", list(Route)[1:]), ("two", [Route.NUMPY, Route.SHARDED, Route.ACCELERATOR])],
+    [("one outcome", list(Route)[2:]), ("two", [Route.NUMPY, Route.SHARDED, Route.ACCELERATOR])],
 )
 def test_every_backend_gives_the_derivatives_of_the_plain_loglik(name, routes, x64):
     family, rng, count, size = FAMILIES[name], np.random.default_rng(0), 3, 600

@@ -202,6 +202,8 @@ def test_two_crossed_margins_do_not_make_a_possible_cell():
     assert core.probabilities(family, np.array([-1.0, 1, -1, 1, 0]), np.empty((1, 0)))[0, 4] < 0
 
 
+@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_crossed_cuts_never_give_a_level_or_cell_a_probability(link, dtype, x64):
     sizes = np.array([0.1, 1, 3, 5, 10, 17, 37, 50, 300, 1e4])
     upper, lower = np.array(list(combinations([*-sizes[::-1], *sizes], 2)), dtype).T
