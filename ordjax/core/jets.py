@@ -33,14 +33,7 @@ Number = Array | Jet
 @jax.custom_jvp
 def pin(arrays: Any) -> Any:
     """Make XLA store these arrays instead of recomputing them wherever they are used."""
-
-    def through_loop(arrays: Any) -> Any:
-        # JAX 0.10 drops barriers before it fuses for a CPU, but never fuses across a loop. This
-        # one runs zero times, which the barriers hide from the compiler.
-        start = lax.optimization_barrier(jnp.array(False)), arrays
-        return lax.while_loop(lambda state: state[0], lax.optimization_barrier, start)[1]
-
-    return lax.platform_dependent(arrays, cpu=through_loop, default=lambda arrays: arrays)
+    return lax.platform_dependent(arrays, cpu=lax.optimization_barrier, default=lambda same: same)
 
 
 pin.defjvp(lambda arrays, tangents: (pin(*arrays), *tangents))
