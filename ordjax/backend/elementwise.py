@@ -202,15 +202,15 @@ def _apply(function: _Function, static: Hashable, arrays: _Arrays, capacity: int
     """
     shape, compiled = np.broadcast(*arrays).shape, _compiled(function, static)
     flat = [(a if a.shape == shape else np.broadcast_to(a, shape)).ravel() for a in arrays]
-    firsts = range(0, max(len(flat[0]), 1), capacity)
-    calls = []
+    size, buffer, results = len(flat[0]), aligned(1, (len(flat), capacity))[0], None
     with resources.locally():
-        for first, buffer in zip(firsts, aligned(len(firsts), (len(flat), capacity)), strict=True):
-            count = min(capacity, len(flat[0]) - first)
+        for first in range(0, max(size, 1), capacity):
+            count = min(capacity, size - first)
             buffer[:, count : count + CPU_BLOCK] = 0
             for row, values in zip(buffer[:, :count], flat, strict=True):
                 row[:] = values[first : first + count]
-            # The call runs while the next buffer is filled.
-            calls.append((compiled(buffer, -(-count // CPU_BLOCK)), count))
-    parts = [np.asarray(results)[:, :count] for results, count in calls]
-    return np.concatenate(parts, 1).reshape(len(parts[0]), *shape)
+            part = np.asarray(compiled(buffer, -(-count // CPU_BLOCK)))
+            results = np.empty((len(part), size)) if results is None else results
+            results[:, first : first + count] = part[:, :count]
+    assert results is not None
+    return results.reshape(len(results), *shape)

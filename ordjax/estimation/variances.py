@@ -16,7 +16,7 @@ def from_fixed_fit(likelihood: Likelihood, backend: Any, problems: Problem) -> P
     """Guess from the fit without effects, and then from a rough fit with them."""
     criterion, datasets = problems.criterion, np.arange(len(problems.start))
     fixed = criterion._replace(free=criterion.free & ~likelihood.having("effect"))
-    end = backend.rough().maximise(datasets, problems._replace(criterion=fixed), 3, False).endpoint
+    end = backend.maximise(datasets, problems._replace(criterion=fixed), 2, False).endpoint
     # The effects take a part of the latent variance, which stretches the rest.
     stretch = np.where(likelihood.marginal & ~likelihood.having("scale"), np.hypot(1, _SHARE), 1)
     guess = off_zero(likelihood, (end.params + np.nan_to_num(end.step)) * stretch, _SHARE)
@@ -33,8 +33,13 @@ def off_zero(likelihood: Likelihood, params: np.ndarray, least: float = 0.02) ->
     if (effects := likelihood.effects) is None:
         return params
     params = params.copy()
-    for param, part in np.transpose([effects.params, effects.parts])[effects.is_sd]:
+    seen = set()
+    for param, part, effect in np.transpose([effects.params, effects.parts, effects.effect])[
+        effects.is_sd
+    ]:
         floor = least * LINKS[likelihood.margins[part].link].quantile(np.array(0.84), np)
+        floor /= 3 if (part, effects.factors[effect]) in seen else 1  # Slopes tend to vary less.
+        seen.add((part, effects.factors[effect]))
         params[:, param] = np.copysign(np.maximum(abs(params[:, param]), floor), params[:, param])
     return params
 

@@ -119,7 +119,8 @@ class GroupedRows:
             return [_sparse(each.T.copy()) for each in dense]
 
         blocks = in_blocks(block, self.x, y, per_row=slots * likelihood.size)
-        return [scipy.sparse.vstack(parts, "csr") for parts in zip(*blocks, strict=True)]
+        each = zip(*blocks, strict=True)
+        return [scipy.sparse.vstack(parts, "csr") if parts[1:] else parts[0] for parts in each]
 
 
 def _renumbered(codes: np.ndarray) -> np.ndarray:
@@ -130,7 +131,9 @@ def _renumbered(codes: np.ndarray) -> np.ndarray:
 def _sparse(dense: np.ndarray) -> Any:
     """SciPy's own conversion takes three times as long."""
     entries = np.flatnonzero(dense != 0)
-    pointers = np.searchsorted(entries, np.arange(0, dense.size + 1, dense.shape[1]))
+    pointers = np.searchsorted(entries, np.arange(0, dense.size + 1, dense.shape[1])).astype(
+        np.int32
+    )
     columns = entries.astype(np.int32) % np.int32(dense.shape[1])
     return scipy.sparse.csr_array((dense.ravel()[entries], columns, pointers), dense.shape)
 

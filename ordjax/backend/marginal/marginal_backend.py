@@ -22,6 +22,7 @@ from ordjax.backend.marginal.pivoting import (
     restored,
 )
 from ordjax.backend.marginal.quadrature import ROUGH, Counts, Quadrature
+from ordjax.backend.numpy_backend import NumpyBackend
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.backend.rounds import maximise_in_rounds
 from ordjax.backend.rowwise import slack_by_part
@@ -48,7 +49,7 @@ class MarginalBackend:
         ends = np.array([[column.min(), column.max()] for column in batch.x], float)
         self.max_abs_columns = abs(coordinates.apply(ends) if coordinates else ends).max(1)
         self._is_rough = False
-        self._latest: dict[Any, tuple[GroupedRows, Any]] = {}
+        self._latest: dict[Any, Any] = {}
 
     def rough(self) -> Self:
         """The same with few nodes, which serves to come near the maximum."""
@@ -59,23 +60,34 @@ class MarginalBackend:
     def maximise(
         self, datasets: np.ndarray, problems: Problem, limit: int, measure: bool = True
     ) -> SolveResult:
+        # An integral remembers its modes, so only a lone problem may take over the last one.
+        integral = partial(self._integral, fresh=len(datasets) > 1)
+
         def solve(i: int) -> SolveResult:
             with np.errstate(all="ignore"):
-                return self._maximise(datasets[i], select(problems, [i]), limit, measure)
+                return self._maximise(integral, datasets[i], select(problems, [i]), limit, measure)
 
         return joined(resources.spread(solve, range(len(datasets))))
 
-    def _maximise(self, dataset: int, problem: Problem, limit: int, measure: bool) -> SolveResult:
+    def _maximise(
+        self,
+        integral: Callable[..., Any],
+        dataset: int,
+        problem: Problem,
+        limit: int,
+        measure: bool,
+    ) -> SolveResult:
         likelihood, level_maps = self._likelihood, select(problem.level_maps, 0)
         held = likelihood.having("effect") & ~problem.criterion.free
         problem = problem._replace(start=problem.start * ~held, guess=problem.guess * ~held)
-        search = _Search(likelihood, partial(self._grouped, dataset, level_maps), problem, limit)
+        if held.sum() == likelihood.having("effect").sum():  # Then there is nothing to integrate.
+            plain = NumpyBackend(likelihood, self._batch.dataset(dataset), self._coordinates)
+            return plain.maximise(np.arange(1), problem, limit, measure)
+        search = _Search(likelihood, partial(integral, dataset, level_maps), problem, limit)
         # Near the edge of the valid region, a short step is no sign of a maximum.
         precision = _FINE._replace(step=Precision().step) if likelihood.can_be_invalid else _FINE
         precision = _ROUGH if self._is_rough else precision
-        if held.sum() == likelihood.having("effect").sum():  # Without effects, one node is exact.
-            endpoint, derivatives = search.run((1,), limit, precision)
-        elif self._is_rough:
+        if self._is_rough:
             endpoint, derivatives = search.run((ROUGH,), limit, precision)
         else:
             endpoint, derivatives = search.refined(limit, precision)
@@ -85,27 +97,30 @@ class MarginalBackend:
             slack[0] = slack_by_part(likelihood, endpoint.params[0], x, level_maps).min(1)
         return SolveResult(endpoint, derivatives, slack)
 
-    def _grouped(self, dataset: int, level_maps: Any, order: Order) -> tuple[GroupedRows, Any]:
+    def _integral(self, dataset: int, level_maps: Any, order: Order, fresh: bool) -> Any:
         """Only the latest is kept, which is enough for the many searches of a single data set."""
         key = dataset if self._batch.starts.any() else 0, order
-        if (grouped := self._latest.get(key)) is None:
-            rows = select(self._batch.dataset(dataset).rectangle(np.arange(1)), 0)
+        if (latest := self._latest.get(key)) is None:
+            given = select(self._batch.dataset(dataset).rectangle(np.arange(1)), 0)
             if self._coordinates is not None:
-                rows = rows._replace(x=self._coordinates.apply(rows.x))
-            grouped = with_pattern(GroupedRows(pivoted(self._likelihood, order), rows, level_maps))
+                given = given._replace(x=self._coordinates.apply(given.x))
+            rows, pattern = with_pattern(
+                GroupedRows(pivoted(self._likelihood, order), given, level_maps)
+            )
+            latest = (Quadrature if rows.is_nested else Laplace)(rows, pattern)
             self._latest.clear()
-            self._latest[key] = grouped
-        return grouped
+            self._latest[key] = latest
+        return type(latest)(latest.rows, latest.pattern) if fresh else latest
 
 
 class _Search:
     """Newton's method on one problem. Its pivots and its rule follow the parameters."""
 
     def __init__(
-        self, likelihood: Likelihood, grouped: Callable[[Order], Any], problem: Problem, limit: int
+        self, likelihood: Likelihood, integral: Callable[[Order], Any], problem: Problem, limit: int
     ) -> None:
         assert likelihood.effects is not None
-        self._effects, self._grouped, self._problem = likelihood.effects, grouped, problem
+        self._effects, self._integral_for, self._problem = likelihood.effects, integral, problem
         params, (free, _, _, penalty, *_) = self._effects.params, problem.criterion
         self._can_pivot = limit > 1 and free[0, params].all() and not penalty[0, params].any()
         self._order: Order = ()
@@ -142,8 +157,7 @@ class _Search:
         effects = self._effects
         order = best_order(effects, params[0]) if self._can_pivot else own_order(effects)
         if order != self._order:
-            (rows, pattern), self._order = self._grouped(order), order
-            self.integral: Any = (Quadrature if rows.is_nested else Laplace)(rows, pattern)
+            self.integral, self._order = self._integral_for(order), order
         self._start, self._guess = (
             converted(each, effects, self.integral.rows.effects, order)
             for each in (self._problem.start, params)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ordjax.backend import resources
 from ordjax.backend.marginal.grouped import GroupedRows, summed
+from ordjax.backend.marginal.pieces import Piece
 
 
 class Nested:
@@ -30,6 +31,16 @@ class Nested:
         self.units = np.empty(rows.size, int)
         self.units[self.members] = self.unit[:, None]
         self._by_group = summed(self.group, np.ones(len(self.group)), len(self.members))
+        self._rows, self._pieces = rows, dict[tuple[slice, slice], Piece]()
+
+    def piece(self, span: slice, groups: slice) -> Piece:
+        """Some rows of a block of groups. A small data set keeps its pieces between passes."""
+        if (piece := self._pieces.get((span, groups))) is None:
+            group, count = self.group[span] - groups.start, groups.stop - groups.start
+            piece = Piece(self._rows, span, group, count)
+            if len(self.group) * len(self._rows.multiplier) <= 1_000_000:
+                self._pieces[span, groups] = piece
+        return piece
 
     def threads(self) -> AbstractContextManager[None]:
         return resources.one_blas_thread()

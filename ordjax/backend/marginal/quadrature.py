@@ -7,22 +7,22 @@ effects, and its Hessian is the mean of those Hessians plus the covariance of th
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial, reduce
-from itertools import combinations_with_replacement, pairwise
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from ordjax.backend import elementwise, resources
-from ordjax.backend.marginal.grouped import GroupedRows, Predictors, summed
+from ordjax.backend.marginal.grouped import GroupedRows, Predictors
 from ordjax.backend.marginal.modes import find_mode
 from ordjax.backend.marginal.nested import Nested
+from ordjax.backend.marginal.pieces import Piece
 from ordjax.core.hermite import ERROR, RULES, hermite
 
 ROUGH = 5
 """Nodes per effect. Fewer would not give the Hessian of a large group."""
 MOST_NODES = 70_000
-_AT_ONCE = 60_000
+_AT_ONCE = 130_000
 """Rows times nodes: enough to outweigh Python's share of the time."""
 
 Counts = tuple[int, ...]
@@ -85,6 +85,7 @@ class Quadrature:
     def __init__(self, rows: GroupedRows, pattern: Nested) -> None:
         self.rows, self.pattern = rows, pattern
         self._z, self._lag = np.zeros(rows.size), np.zeros(len(pattern.firsts) - 1)
+        self._checked: tuple[np.ndarray, _Placed] | None = None
 
     def derivatives(self, params: np.ndarray, rule: Counts) -> tuple[float, np.ndarray, np.ndarray]:
         """The log-likelihood, its gradient and its Hessian."""
@@ -103,6 +104,7 @@ class Quadrature:
         """
         if (placed := self._place(params)) is None:
             return (max(least, RULES[0]),)
+        self._checked = params.copy(), placed
         root = placed.affine[self.pattern.group, 1:, 1:]
         rates = abs(np.einsum("man,nab->bmn", placed.at.loadings, root)).max((1, 2)) + 1e-300
         # An outer effect moves each row a little, but all of its groups at once.
@@ -117,6 +119,9 @@ class Quadrature:
 
     def _place(self, params: np.ndarray) -> _Placed | None:
         """Centre and scale the nodes on each group's posterior."""
+        if self._checked is not None and np.array_equal(params, self._checked[0]):
+            (_, placed), self._checked = self._checked, None
+            return placed
         at, pattern = self.rows.predictors(params), self.pattern
         if (mode := find_mode(self.rows, pattern, at, self._z, 0.3)) is None:
             return None
@@ -137,7 +142,9 @@ class Quadrature:
         pattern = self.pattern
         rule = _rule(counts * (len(self.rows.index) // len(counts)), pattern.outer)
         ends = pattern.starts[pattern.firsts]
-        cuts = np.flatnonzero(np.diff(ends[:-1] * rule.nodes.shape[1] // _AT_ONCE, prepend=-1))
+        # By a power of two, so that similar rules have the same pieces.
+        rows = 1 << max(_AT_ONCE // rule.nodes.shape[1], 1).bit_length() >> 1
+        cuts = np.flatnonzero(np.diff(ends[:-1] // rows, prepend=-1))
         spans = (slice(*each) for each in pairwise([*cuts, len(ends) - 1]))
         return [partial(Block, self.rows, pattern, placed, rule, units) for units in spans]
 
@@ -175,17 +182,14 @@ class Block:
         self.shape = len(self.affine), len(rule.outer), len(rule.inner)
         first, last = pattern.starts[groups.start], pattern.starts[groups.stop]
         # Only a unit that is long by itself is cut into pieces, which are then evaluated twice.
-        step = max(3 * _AT_ONCE // rule.nodes.shape[1], 1)
+        step = max(2 * _AT_ONCE // rule.nodes.shape[1], 1)
         spans = [slice(start, min(start + step, last)) for start in range(first, last, step)]
-        self.pieces = [(span, pattern.group[span] - groups.start) for span in spans]
+        self.pieces = [pattern.piece(span, groups) for span in spans]
 
     def sums(self, derivatives: bool) -> tuple[Sums, Nodes | None]:
         kept = [*self.jets()] if derivatives and len(self.pieces) == 1 else None
         by_row = (jet.value for jet in kept) if kept else self._each(elementwise.log_value)
-        loglik = sum(
-            summed(group, self.rows.weights[span], self.shape[0]) @ values
-            for (span, group), values in zip(self.pieces, by_row, strict=True)
-        )
+        loglik = sum(p.by_group @ values for p, values in zip(self.pieces, by_row, strict=True))
         factors = (self.affine.reshape(-1, len(self.rule.nodes)) @ self.rule.nodes).reshape(
             self.shape[0], -1, self.shape[1] * self.shape[2]
         )
@@ -203,10 +207,9 @@ class Block:
         posterior = (inner * outer[self.unit, :, None]).reshape(self.shape[0], -1)
         gradients: Any = 0
         hessian: Any = 0
-        for (span, group), jet in zip(self.pieces, kept or self.jets(), strict=True):
-            jacobians = [jacobian[span] for jacobian in self.rows.jacobians]
-            gradients += self._gradients(span, group, jacobians, jet.first)
-            hessian += self._mean_hessian(span, group, jacobians, jet, posterior)
+        for piece, jet in zip(self.pieces, kept or self.jets(), strict=True):
+            gradients += piece.gradients(jet.first)
+            hessian += piece.hessian(self._moments(piece, jet, posterior))
         gradients = np.reshape(gradients, (-1, *posterior.shape))
         for param in np.flatnonzero(self.rows.multiplier):
             gradients[param] *= factors[:, self.rows.multiplier[param]]
@@ -221,57 +224,28 @@ class Block:
 
     def _each(self, function: Callable[..., Any]) -> Iterator[Any]:
         """The row function for each piece, as (rows, nodes)."""
-        for span, group in self.pieces:
-            rates = np.einsum("man,nab->mnb", self.at.loadings[..., span], self.affine[group, 1:])
-            yield function(*self.rows.moved(self.at, rates @ self.rule.nodes, span))
+        for piece in self.pieces:
+            loadings, affine = self.at.loadings[..., piece.span], self._affine_by_row(piece)
+            rates = np.einsum("man,abn->mbn", loadings, affine[1:])
+            yield function(*self.rows.moved(self.at, rates.mT @ self.rule.nodes, piece.span))
 
     def jets(self) -> Iterator[elementwise.StackedJet]:
         return self._each(elementwise.log_probability)
 
-    def _gradients(
-        self, span: slice, group: np.ndarray, jacobians: list[Any], first: np.ndarray
+    def _moments(
+        self, piece: Piece, jet: elementwise.StackedJet, posterior: np.ndarray
     ) -> np.ndarray:
-        """(parameters * groups, nodes): each group's sum of J'g, where all effects are one."""
-        total: Any = 0
-        for jacobian, slopes in zip(jacobians, first, strict=True):
-            spread = partial(np.repeat, repeats=np.diff(jacobian.indptr))
-            data = jacobian.data * spread(self.rows.weights[span])
-            targets = jacobian.indices * self.shape[0] + spread(group)
-            shape = jacobian.shape[1] * self.shape[0], len(group)
-            total += scipy.sparse.csc_array((data, targets, jacobian.indptr), shape) @ slopes
-        return total
-
-    def _mean_hessian(
-        self,
-        span: slice,
-        group: np.ndarray,
-        jacobians: list[Any],
-        jet: elementwise.StackedJet,
-        posterior: np.ndarray,
-    ) -> np.ndarray:
-        """The sum of J' E(H f f') J, for the factors f = (1, z) of the parameters' columns.
-
-        The nodes are summed first, so that the products with the design are taken once.
-        """
-        nodes, slots, width = self.rule.nodes, len(jacobians), len(self.rule.nodes)
-        second = jet.stacked[1 + slots :]
-        second *= posterior[group]
+        """For `Piece.hessian`. So the nodes are summed before any product with the design."""
+        nodes, slots, width = self.rule.nodes, len(jet.first), len(self.rule.nodes)
+        second, affine = jet.stacked[1 + slots :], self._affine_by_row(piece)
+        second *= posterior.take(piece.group, 0)
         moments = (nodes[:, None] * nodes).reshape(width**2, -1) @ second.mT
-        moments = moments.reshape(-1, width, width, len(group))
-        affine = np.ascontiguousarray(self.affine[group].transpose(1, 2, 0))
-        moments = np.einsum("acn,hcdn->hadn", affine * self.rows.weights[span], moments)
-        moments = np.einsum("bdn,hadn->habn", affine, moments)[elementwise.pair_index(slots)]
-        dense = np.array([jacobian.toarray().T for jacobian in jacobians], order="C")
-        params = [np.flatnonzero(self.rows.multiplier == a) for a in range(width)]
-        designs, hessian = [dense[:, each] for each in params], np.empty((dense.shape[1],) * 2)
-        for a, b in combinations_with_replacement(range(width), 2):
-            weighted = np.einsum("stn,tpn->spn", moments[:, :, a, b], designs[b])
-            block = (designs[a] @ weighted.mT).sum(0)
-            hessian[np.ix_(params[a], params[b])], hessian[np.ix_(params[b], params[a])] = (
-                block,
-                block.T,
-            )
-        return hessian
+        moments = moments.reshape(-1, width, width, len(piece.group))
+        moments = np.einsum("acn,hcdn->hadn", affine * self.rows.weights[piece.span], moments)
+        return np.einsum("bdn,hadn->habn", affine, moments)[elementwise.pair_index(slots)]
+
+    def _affine_by_row(self, piece: Piece) -> np.ndarray:
+        return np.ascontiguousarray(self.affine.transpose(1, 2, 0)).take(piece.group, 2)
 
 
 def _normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -56,7 +56,8 @@ def _of_block(block: Block, added: np.ndarray) -> RowMoments:
     posterior = (inner * outer[..., None]).reshape(len(inner), -1)
     deviations = _unit_deviations(block, nodes, sums.scores) * posterior
     residuals, slopes, covariances = [], [], []
-    for (span, group), jet in zip(block.pieces, block.jets(), strict=True):
+    for piece, jet in zip(block.pieces, block.jets(), strict=True):
+        span, group = piece.span, piece.group
         jacobian = np.array([each[span].toarray() for each in rows.jacobians])
         along = jacobian[..., added] * rows.weights[span, None]
         residuals.append(r := np.einsum("snd,snk->dnk", along, jet.first))
@@ -66,7 +67,7 @@ def _of_block(block: Block, added: np.ndarray) -> RowMoments:
             np.einsum("snd,snp->dnp", along, np.einsum("stnp,tnp->snp", second, jacobian))
         )
         covariances.append(np.stack([np.vecdot(r, each[group]) for each in deviations], 2))
-    group = np.concatenate([group for _, group in block.pieces])
+    group = np.concatenate([piece.group for piece in block.pieces])
     r = np.concatenate(residuals, 1).reshape(len(added), len(group), *inner.shape[1:])
     means = np.vecdot(r, inner[group])
     scores = np.vecdot(means, outer[group])
