@@ -17,7 +17,7 @@ from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.diagnosis import diagnose, of_laplace, of_lone_clusters
 from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.group_checks import check_groups, outer_factor, with_groups
+from ordjax.fitting.group_checks import check_groups, of_few_groups, outer_factor, with_groups
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
 from ordjax.fitting.quantity import Gap, Matrix
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling
@@ -35,6 +35,7 @@ def fit_design[Result: Fitted](
     if design.groups:
         sampling = with_groups(design, sampling)
         check_groups(design)
+        design = replace(design, notes=[*design.notes, *of_few_groups(design)])
     if sampling.weighted:
         design = replace(design, weights=design.frequencies() / design.frequencies().mean())
     distinct = merged(design)

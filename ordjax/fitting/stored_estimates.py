@@ -66,7 +66,7 @@ def restored_estimates(stored: Json, layout: Layout) -> dict[str, Any]:
     choose("status", stored["status"], STATUS_NAMES)
     values, infinite = _array(stored["estimates"], size), np.isin(range(size), stored["infinite"])
     point = np.nan_to_num(values)
-    point[infinite] = _array(stored["last_values"], infinite.sum())
+    point[infinite] = _array(stored["last_values"], int(infinite.sum()))
     effects = likelihood.having("effect")
     point[effects] = _array(stored.get("cholesky", []), effects.sum())
     centre, spread = np.zeros(likelihood.columns), np.ones(likelihood.columns)

@@ -5,6 +5,7 @@ r where L_ab sqrt(1 - r^2) = L_aa r. Both are linear in L, so a stiff spring hol
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
@@ -37,11 +38,12 @@ class VarianceProfile:
         assert own is not None
         entry = own.params.index(position)
         wanted = list(dict.fromkeys([own.effect[entry], own.normal[entry]]))
-        pattern = own.root(np.ones(len(fit.kept)))
+        pattern: Any = own.root(np.ones(len(fit.kept)))
         block = np.flatnonzero((pattern @ pattern.T)[wanted[0]])
         order = np.arange(own.size)
         order[block] = np.append(np.setdiff1d(block, wanted), wanted)
-        self._fit, self._is_sd, self._last = fit, len(wanted) == 1, block[-len(wanted) :]
+        self._fit, self._is_sd = fit, len(wanted) == 1
+        self._last: list[int] = block[-len(wanted) :].tolist()
         self._reorder(order)
         self.estimate = float(np.nan_to_num(fit.values[position]))
         self._step = fit.errors[position]

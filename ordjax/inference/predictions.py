@@ -109,7 +109,8 @@ def _linear_predictor(
     at.explain(gaps)
     values = margin.at_every_cut(fit.point, x).T
     if averaged:
-        values = at.response.link_arguments(part, np.indices(values.shape)[1].T).value
+        cuts = np.tile(np.arange(values.shape[1])[:, None], len(values))
+        values = at.response.link_arguments(part, cuts).value
     return pd.DataFrame(at.among_all(np.where(gaps > 0, np.nan, values)), at.index, labels)
 
 

@@ -104,5 +104,5 @@ def _mean_odds_ratios(
         return table.assign(p_interaction=np.nan)
     dense = gradient if isinstance(gradient, np.ndarray) else gradient.toarray()
     changes = Quantity(np.diff(value), np.diff(dense, axis=0))
-    test = wald_of_known(fit, changes, np.isnan(se).any())
+    test = wald_of_known(fit, changes, np.array(np.isnan(se).any()))
     return table.assign(p_interaction=test.columns(fit.df_residual)["p"])

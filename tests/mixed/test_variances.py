@@ -59,8 +59,9 @@ def test_profile_limits(name, side):
 def test_profiles_have_the_curvature_of_the_errors(bars):
     outcome = "nested" if "site" in bars else "crossed" if "item" in bars else "y"
     fit = oj.fit(f"{outcome} ~ x + {bars}", DATA)
-    limits = fit.confint(0.1, "profile", fit.index[4:])
-    assert_allclose(limits["upper"] - limits["lower"], 2 * 0.12566 * fit.se[4:], rtol=0.03)
+    # Nearer than this, the deviance would be as small as the integration's own error.
+    limits = fit.confint(0.25, "profile", fit.index[4:])
+    assert_allclose(limits["upper"] - limits["lower"], 2 * 0.31864 * fit.se[4:], rtol=0.03)
 
 
 @slow

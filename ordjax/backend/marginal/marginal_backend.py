@@ -107,7 +107,8 @@ class MarginalBackend:
             rows, pattern = with_pattern(
                 GroupedRows(pivoted(self._likelihood, order), given, level_maps)
             )
-            latest = (Quadrature if rows.is_nested else Laplace)(rows, pattern)
+            kind: Any = Quadrature if rows.is_nested else Laplace
+            latest = kind(rows, pattern)
             self._latest.clear()
             self._latest[key] = latest
         return type(latest)(latest.rows, latest.pattern) if fresh else latest

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from ordjax.backend.marginal.grouped import GroupedRows, summed
+from ordjax.core.jets import total_of
 
 
 class Piece:
@@ -20,7 +21,8 @@ class Piece:
 
     def gradients(self, first: np.ndarray) -> np.ndarray:
         """(parameters * groups, nodes): each group's sum of J'g, where all effects are one."""
-        return sum(matrix @ slopes for matrix, slopes in zip(self._to_groups, first, strict=True))
+        each = zip(self._to_groups, first, strict=True)
+        return total_of(matrix @ slopes for matrix, slopes in each)
 
     def hessian(self, moments: np.ndarray) -> np.ndarray:
         """The sum of J' E(H f f') J, for the factors f = (1, z) of the parameters' columns.
