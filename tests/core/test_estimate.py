@@ -127,6 +127,7 @@ def test_absent_levels_leave_the_other_estimates_as_they_are(x64, model, lacking
 
 
 @pytest.mark.parametrize("levels", [4, 40])
+@pytest.mark.slow
 def test_gradients_when_a_minibatch_lacks_levels(x64, levels):
     y, rng = sample(120, levels=levels)["y"].to_numpy(), np.random.default_rng(0)
     rows, family = np.flatnonzero((y != 1) & (y != levels - 1))[:40], core.CumulativeFamily(levels)

@@ -52,6 +52,7 @@ def test_distributions_compute_in_float32(dtype):
 
 
 @NARROW
+@pytest.mark.slow
 def test_likelihoods_and_fits_compute_in_float32(dtype):
     params, x, weights = narrow = cast((PARAMS, X, DATA["b"].to_numpy()), dtype)
     b, rows, w = exact(narrow)
@@ -106,6 +107,7 @@ def test_every_matrix_product_asks_for_full_precision(name):
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_ordinary_data_pass_the_checks_for_nan_and_infinity(name):
     with jax.debug_nans(True), jax.debug_infs(True):
         value = FUNCTIONS[name](X)

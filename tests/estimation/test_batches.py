@@ -10,6 +10,7 @@ from tests.support import quietly, sample
 
 
 @pytest.mark.parametrize("kind", ["logit", "nominal", "cauchit", "scale", "pair", "free"])
+@pytest.mark.slow
 def test_unlike_data_sets_in_one_batch_equal_their_single_fits(kind):
     cases = (fuzz.draw(kind, seed) for seed in range(100))
     sparse = [case for case in cases if case.column == "b" and case.frame["y"].max() == 2][:6]

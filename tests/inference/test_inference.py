@@ -237,6 +237,7 @@ def test_firth_adds_a_half_to_a_separated_table():
     assert fit_case("complete-separation", "hard", penalty=oj.Firth()).status == "converged"
 
 
+@pytest.mark.slow
 def test_firth_removes_most_of_the_bias():
     covariates = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=[*"abc"])
     truth = {"Intercept[>=1]": 0.8, "Intercept[>=2]": -0.8, "a": 1, "b": 0, "c": -0.5}

@@ -133,6 +133,7 @@ def test_a_fold_that_the_others_cannot_estimate_is_nan():
     assert folds["loglik"].isna().all()
 
 
+@pytest.mark.slow
 def test_a_term_means_the_same_in_every_call():
     model = oj.Cumulative("y ~ t", scale="t", levels=range(4))
     fit = oj.fit(model, DATA)

@@ -38,6 +38,7 @@ def test_table_5_true_probabilities():
         ]
 
 
+@pytest.mark.slow
 def test_table_4_within_monte_carlo_error():
     models = {"GOM": oj.GlobalOdds("y ~ x", "z ~ x", "x"), "POM": "y ~ x", "POMc": "y ~ x + z"}
     found = oj.study(paper_scenarios(), 2000, 0, models=models)
