@@ -15,7 +15,7 @@ from benchmarks import data, peers
 from benchmarks.data import frame, groups, matrix, terms
 from ordjax import core
 from ordjax.refits import resampling
-from ordjax.simulation.samplers import Tables
+from ordjax.simulation.samplers import replicates_of
 
 R_FITTERS = ("orm.fit", "lrm.fit", "clm.fit")
 
@@ -92,7 +92,8 @@ def study(scenario, count, **keywords):
 
 
 def tables(scenario, count):
-    return Tables(scenario, 0).analysis(scenario.model).batch(range(count), count).changes().weights
+    analysis = replicates_of(scenario, 0).analysis(scenario.model)
+    return analysis.batch(range(count), count).changes().weights
 
 
 def paper_study(count):
