@@ -206,8 +206,10 @@ class Subjects:
             return whole
 
         def places(draw: Draw) -> np.ndarray:
-            rows = self._rows(draw, look)
-            return rows % n if self._scenario.generator is None else rows
+            if self._scenario.generator is not None:
+                return self._rows(draw, look)
+            every = np.tile(np.arange(n), len(draw.numbers))
+            return every if look is None else every[self._rows(draw, look)]
 
         def weights(draw: Draw, places: np.ndarray) -> np.ndarray | None:
             if self._errors.survey is None:
