@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, cast
+from typing import Any, SupportsInt, cast
 
 _OF_THE_MODEL = ("link", "trend", "scores", "nominal", "scale", "levels")
 _silenced = ContextVar("silenced", default=False)
@@ -42,6 +42,11 @@ def listed(names: Iterable[object], most: int = 6) -> str:
     quoted = [repr(name) if isinstance(name, str) else str(name) for name in names]
     rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + rest
+
+
+def counted(count: SupportsInt, one: str = "row", several: str | None = None) -> str:
+    """A count for a message, with the words that agree with it."""
+    return f"{int(count):,} {one if count == 1 else several or one + 's'}"
 
 
 def suggestion(name: object, options: Iterable[object]) -> str:

@@ -15,7 +15,7 @@ from ordjax.design import limits
 from ordjax.design.formulas import Side, check_names_differ, is_lookup, label
 from ordjax.design.frames import Column, Numbers
 from ordjax.design.materialiser import check_seen, count_columns, materialise
-from ordjax.errors import DataError
+from ordjax.errors import DataError, counted
 
 __all__ = ["Coding", "UndefinedRowsError", "check_seen", "check_size", "code", "widths"]
 
@@ -33,8 +33,8 @@ class UndefinedRowsError(DataError):
         if re.search(r"\b(bs|cr|cs|cc)\(", term):
             cause = 'as a spline is outside its range. Give it extrapolation="extend" or "clip"'
         return (
-            f"{term!r} is infinite or undefined in {self.rows.sum():,} rows, {cause}, or leave "
-            "those rows out."
+            f"{term!r} is infinite or undefined in {counted(self.rows.sum())}, {cause}, or "
+            "leave those rows out."
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ordjax.design import limits
 from ordjax.design.frames import Column, Frame, Labels, Numbers, read
 from ordjax.design.text import check_not_numbers, check_spelling
-from ordjax.errors import DataError, NothingToFitError, listed
+from ordjax.errors import DataError, NothingToFitError, counted, listed
 
 
 class CompleteCases(NamedTuple):
@@ -38,12 +38,15 @@ def complete_cases(
     notes = []
     if dropped.any():
         counts = ", ".join(f"{name}: {rows.sum():,}" for name, rows in gaps.items() if rows.any())
-        notes.append(
-            f"{dropped.sum():,} of {len(frame):,} rows were dropped for missing values ({counts})."
-        )
+        were = "were" if dropped.sum() > 1 else "was"
+        share = f"{dropped.sum():,} of {counted(len(frame))} {were}"
+        notes.append(f"{share} dropped for missing values ({counts}).")
     weight = next((column.values for column in weights.values()), None)
     if weight is not None and (weightless := (weight == 0) & ~dropped).any():
-        notes.append(f"{weightless.sum():,} rows have zero weight and were left out.")
+        which = counted(
+            weightless.sum(), "row has zero weight and was", "rows have zero weight and were"
+        )
+        notes.append(f"{which} left out.")
         dropped = dropped | weightless
     rows = np.flatnonzero(~dropped) if dropped.any() else None
     count = len(frame) if rows is None else len(rows)
@@ -65,9 +68,9 @@ def complete_cases(
     labels = [labels.take(kept) for labels in outcomes.values()]
     for name, outcome in zip(outcomes, labels, strict=True):
         if len(labels) > 1 and (partial := outcome.missing()) is not None:
-            notes.append(
-                f"{partial.sum():,} rows lack {name!r} and contribute only their other outcome."
-            )
+            one = f"row lacks {name!r} and contributes only its other outcome."
+            several = f"rows lack {name!r} and contribute only their other outcome."
+            notes.append(counted(partial.sum(), one, several))
     return CompleteCases(
         covariates, labels, None if weight is None else weight[kept], rows, count, notes
     )
@@ -85,8 +88,8 @@ def _gaps(outcomes: Mapping[str, Labels], columns: Mapping[str, Column]) -> dict
 def check_finite(name: str, values: np.ndarray) -> None:
     if count := np.count_nonzero(np.isinf(values)):
         raise DataError(
-            f"Column {name!r} is infinite in {count:,} rows. Correct them, or make them missing "
-            "to leave them out."
+            f"Column {name!r} is infinite in {counted(count)}. Correct them, or make them "
+            "missing to leave them out."
         )
 
 

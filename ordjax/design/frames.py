@@ -94,10 +94,12 @@ class Frame:
             data = data.set_axis(labels, axis=1)
         else:
             library = type(data).__module__.partition(".")[0].replace("builtins", "Python")
+            remedy = "Convert it to pandas; for arrays, see ordjax.core."
+            if isinstance(data, pd.Series):
+                remedy = "For one row, pass row.to_dict()."
             raise DataError(
                 "data must be a pandas or polars DataFrame, a polars LazyFrame or a mapping of "
-                f"columns, not {library}'s {type(data).__name__}. Convert it to pandas; for "
-                "arrays, see ordjax.core."
+                f"columns, not {library}'s {type(data).__name__}. {remedy}"
             )
         self.data = data
         keys = data.columns.tolist() if isinstance(data, pd.DataFrame) else data.columns

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ordjax.design.frames import Frame, Numbers, read_numbers
-from ordjax.errors import DataError, ModelError, listed
+from ordjax.errors import DataError, ModelError, counted, listed
 
 
 class Weights(NamedTuple):
@@ -43,7 +43,7 @@ class Weights(NamedTuple):
         for fault, wrong in (("negative", values < 0), ("infinite", values == np.inf)):
             if wrong.any():
                 raise DataError(
-                    f"The weights {name!r} are {fault} in {np.count_nonzero(wrong):,} rows. "
+                    f"The weights {name!r} are {fault} in {counted(wrong.sum())}. "
                     "Correct them, or set them to zero to leave those rows out."
                 )
         if self.keyword != "weights":

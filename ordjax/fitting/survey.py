@@ -12,7 +12,7 @@ import pandas as pd
 from ordjax.design.frames import Frame, Labels, Numbers, read_numbers
 from ordjax.design.grouping import names_columns, read_groups
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, checks_keywords, choose, listed
+from ordjax.errors import DataError, ModelError, checks_keywords, choose, counted, listed
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.survey_variance import Replicates, Stage, Stages
 
@@ -173,7 +173,8 @@ class Survey:
             if wrong.any():
                 raise DataError(
                     f"The replicate weights {name!r} are missing or infinite where the weights are "
-                    f"positive, or not zero where those are, in {wrong.sum():,} rows. Correct them."
+                    f"positive, or not zero where those are, in {counted(wrong.sum())}. "
+                    "Correct them."
                 )
             np.divide(values, weights, out=factor, where=weights > 0)
         if not 0.7 < (ratio := np.average(factors.mean(1), weights=np.nan_to_num(weights))) < 1.4:
@@ -213,7 +214,7 @@ def _labels(
     ((name, labels),) = read_groups(frame, given, role).items()
     if missing := np.count_nonzero(weighted & (labels.codes < 0)):
         raise DataError(
-            f"{name!r} is missing in {missing:,} rows that have weight, so the design is unknown. "
+            f"{name!r} is missing in {counted(missing)} with weight, so the design is unknown. "
             "Fill it in, or drop those rows."
         )
     return name, labels

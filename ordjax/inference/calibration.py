@@ -11,7 +11,7 @@ import pandas as pd
 from ordjax.design.frames import Frame
 from ordjax.design.outcomes import Outcome
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, warn
+from ordjax.errors import DataError, ModelError, counted, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import Sampling
 from ordjax.inference.metrics import read_observed
@@ -51,8 +51,8 @@ def calibration_table(
         raise DataError(f"No row has both a prediction and a value of {chosen.name!r}.")
     if data is not None and (lost := np.count_nonzero(~known & (weights != 0))):
         warn(
-            f"{lost:,} of {len(y):,} rows lack an outcome, a weight or a prediction, and are left "
-            "out of the plot."
+            f"The plot leaves out {lost:,} of {counted(len(y))}, for lack of an outcome, a weight "
+            "or a prediction."
         )
     weights_used, z = np.where(known, weights, 0), critical(level, df)
     tables = {

@@ -10,7 +10,7 @@ from ordjax.design.frames import Frame, read_labels
 from ordjax.design.names import cell_names
 from ordjax.design.outcomes import Outcome, in_order, numeric_levels
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, listed, warn, without_warnings
+from ordjax.errors import DataError, ModelError, counted, listed, warn, without_warnings
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.forecasts import Forecasts, Models
 from ordjax.inference.calibration_slope import common_slopes, slopes_by_cut
@@ -133,7 +133,7 @@ def metrics(
         else:
             table = _margin_of(fit, part, frame, predictions)[positions]
         if (unknown := np.isnan(table).any(1)).any():
-            warn(f"{unknown.sum():,} rows have no prediction, and are left out of the metrics.")
+            warn(f"The metrics leave out {counted(unknown.sum())} with no prediction.")
         observed = Observed.of(observed.y[~unknown], observed.scores, observed.ranks[~unknown])
         result = metrics_of_table(table[~unknown], observed, counts[~unknown])
     else:
@@ -175,8 +175,8 @@ def _other_rows(
     rows = at.complete[usable]
     if len(left := np.setdiff1d(np.flatnonzero(counts != 0), rows)):
         warn(
-            f"{len(left):,} of {len(frame):,} rows lack an outcome, a weight or a prediction, and "
-            f"are left out of the metrics: {listed(frame.index[left], 10)}."
+            f"The metrics leave out {len(left):,} of {counted(len(frame))}, for lack of an "
+            f"outcome, a weight or a prediction: {listed(frame.index[left], 10)}."
         )
     if unseen[rows].any() and not fit.layout.many_levels:
         levels = frame.series(chosen.name).iloc[rows[unseen[rows]]].unique()

@@ -12,7 +12,7 @@ from ordjax.design.coding import UndefinedRowsError
 from ordjax.design.design import among
 from ordjax.design.frames import Column, Frame
 from ordjax.design.variables import Equation, equations_with_bars
-from ordjax.errors import ModelError, listed, warn
+from ordjax.errors import ModelError, counted, listed, warn
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.hierarchy import known_groups
 from ordjax.fitting.response import Response
@@ -87,8 +87,8 @@ def _in_known_groups(
     if warns and not known.all():
         lacking = [name for name, own in zip(design.groups, codes, strict=True) if (own < 0).any()]
         warn(
-            f"{(~known).sum():,} rows are NaN: their group of {listed(lacking)} is missing, or is "
-            'not one of the fit\'s. For new groups, use effects="average". The rows are '
+            f"{counted((~known).sum(), 'row is', 'rows are')} NaN: the group of {listed(lacking)} "
+            'is missing, or is not one of the fit\'s. For new groups, use effects="average". Rows: '
             f"{listed(frame.index[complete[~known]], 10)}."
         )
     x = [*x[: effects.groups.start], *codes, *x[effects.groups.stop :]]

@@ -11,14 +11,14 @@ from ordjax.errors import ModelError, listed, warn
 from ordjax.fitting.quantity import Estimated, Gap
 
 _REASONS = {
-    Gap.LONE_CLUSTER: "have no standard error: a single cluster determines them, so robust errors "
-    "cannot see how they vary",
-    Gap.SEPARATED: "are NaN: the data are separated, and leave them undetermined",
-    Gap.NOT_ESTIMABLE: "are NaN: the data cannot estimate them, since they rest on an empty cell "
+    Gap.LONE_CLUSTER: "without a standard error: a single cluster determines the value, so robust "
+    "errors cannot see how it varies",
+    Gap.SEPARATED: "NaN: the data are separated, and leave the value undetermined",
+    Gap.NOT_ESTIMABLE: "NaN: the data cannot estimate a value that rests on an empty cell "
     "or an aliased column",
-    Gap.INVALID: "are NaN: at their covariates, the model's trend, nominal or association terms "
+    Gap.INVALID: "NaN: at those covariates, the model's trend, nominal or association terms "
     "would give a negative probability",
-    Gap.NO_DERIVATIVE: "are NaN: the variable acts only in steps, or has no finite derivative in "
+    Gap.NO_DERIVATIVE: "NaN: the variable acts only in steps, or has no finite derivative in "
     "some rows. Compare two of its values with treatment_effect",
 }
 
@@ -29,8 +29,10 @@ def explain(gaps: np.ndarray, labels: pd.Index, noun: str = "results") -> None:
         return
     for gap, reason in _REASONS.items():
         if (affected := (gaps == gap).reshape(len(labels), -1).any(1)).any():
-            names = listed(labels[affected], 10)
-            warn(f"{affected.sum():,} {noun} {reason}. The {noun} are {names}.")
+            which = f"{noun.removesuffix('s')} is" if affected.sum() == 1 else f"{noun} are"
+            warn(
+                f"{affected.sum():,} {which} {reason}. The {which} {listed(labels[affected], 10)}."
+            )
 
 
 def critical(level: float, df_residual: Any = np.inf) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.names import cell_names
-from ordjax.errors import ModelError, checks_keywords, choose, warn
+from ordjax.errors import ModelError, checks_keywords, choose, counted, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.held_out import loglik_under_refit, probabilities_under_refit
 from ordjax.fitting.jobs import BOUNDARY, Batch, Job, Quadratic, Solution, joined, select
@@ -71,8 +71,9 @@ def _usable(fit: Fitted, refits: Solution) -> list[int]:
     """The refits that can predict their folds."""
     if (lost := (refits.aliased & fit.kept).any(1)).any():
         warn(
-            f"{lost.sum():,} folds are NaN: they hold rows that the other folds cannot estimate, "
-            "such as all the rows of a factor's level. Merge rare levels, or add a ridge penalty."
+            f"{counted(lost.sum(), 'fold is', 'folds are')} NaN, for rows that the other folds "
+            "cannot estimate, such as all the rows of a factor's level. Merge rare levels, or add "
+            "a ridge penalty."
         )
     return np.flatnonzero((refits.status <= BOUNDARY) & ~lost).tolist()
 

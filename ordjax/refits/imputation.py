@@ -78,12 +78,14 @@ def fit_imputed(
 
 
 def _frames(given: Any) -> list[Frame]:
+    if isinstance(given, pd.api.typing.DataFrameGroupBy):
+        given = [part for _, part in given]
     given = list(given.values()) if isinstance(given, Mapping) else given
     several = isinstance(given, Iterable) and not hasattr(given, "columns")
     if not several or len(frames := [Frame(one) for one in given]) < 2:
         raise DataError(
             "frames must be a list of two completed frames or more. For imputations stacked in one "
-            'frame, pass [part for _, part in data.groupby("imputation")].'
+            'frame, pass data.groupby("imputation").'
         )
     for number, frame in enumerate(frames):
         odd = sorted(set(frame.names) ^ set(frames[0].names))

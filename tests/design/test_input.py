@@ -263,7 +263,7 @@ def test_prediction_refuses_other_levels_and_types(formula, change, words):
 
 def test_prediction_outside_the_valid_region():
     fit = quietly(oj.fit, oj.Cumulative("y ~ a", trend="a"), DATA)
-    with pytest.warns(oj.OrdjaxWarning, match="1 rows are NaN.*negative") as caught:
+    with pytest.warns(oj.OrdjaxWarning, match="1 row is NaN.*negative") as caught:
         found = fit.predict({"a": [0, 1e3 * np.sign(fit.params["a[trend]"]), 1]})
     assert (len(caught), found.isna().all(axis=1).tolist()) == (1, [False, True, False])
 

@@ -167,7 +167,7 @@ def test_known_groups():
 
 def test_unknown_groups():
     fit, new = fitted("slope"), NEW.assign(name=["p3", "stranger", None])
-    with pytest.warns(oj.OrdjaxWarning, match="2 rows are NaN: their group of 'name'"):
+    with pytest.warns(oj.OrdjaxWarning, match="2 rows are NaN: the group of 'name'"):
         table = fit.mean(new, effects="groups")
     assert table["estimate"].isna().tolist() == [False, True, True]
     assert quietly(fit.probabilities, new[1:], effects="groups").isna().all(axis=None)

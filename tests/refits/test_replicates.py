@@ -128,7 +128,7 @@ def test_cross_validation_of_a_continuous_outcome():
 
 
 def test_a_fold_that_the_others_cannot_estimate_is_nan():
-    with pytest.warns(oj.OrdjaxWarning, match="folds are NaN"):
+    with pytest.warns(oj.OrdjaxWarning, match="folds? (is|are) NaN"):
         folds = oj.cross_validate(oj.fit("y ~ a + g", DATA), 3, 0, cluster="g")
     assert folds["loglik"].isna().all()
 
