@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ordjax.backend import resources
-from ordjax.backend.compiling import jit
-from ordjax.core.cells import dependence
 from ordjax.errors import ModelError
+from ordjax.fitting.response import joint_probability
 
 
 def log_odds_ratio(cuts: ArrayLike, exposed: Any, unexposed: Any) -> np.ndarray:
@@ -70,9 +68,6 @@ def valid_range(gamma: float, scale: float) -> tuple[float, float]:
     return low, high
 
 
-_dependence = jit(dependence)
-
-
 def plackett(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.ndarray:
     """The probability of both of two events under a global odds ratio, from each one's own.
 
@@ -83,8 +78,7 @@ def plackett(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.n
         raise ModelError(
             "The probabilities must lie between 0 and 1, and the odds ratio must be positive."
         )
-    with resources.locally():
-        return u * v * np.asarray(_dependence(u, 1 - u, v, 1 - v, np.log(ratio)))
+    return joint_probability(u, v, np.log(ratio))
 
 
 def departure(first: ArrayLike, second: ArrayLike, odds_ratio: ArrayLike) -> np.ndarray:

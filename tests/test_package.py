@@ -30,6 +30,11 @@ LAYERS = [
     "refits",
     "loading",
     "simulation",
+    "plot",
+    "latent",
+    "sklearn",
+    "nn",
+    "numpyro",
 ]
 PACKAGE = Path(ordjax.__file__).parent
 
@@ -45,7 +50,7 @@ def imports(path):
 
 def files():
     for path in PACKAGE.rglob("*.py"):
-        if (layer := path.relative_to(PACKAGE).parts[0].removesuffix(".py")) in LAYERS:
+        if not (layer := path.relative_to(PACKAGE).parts[0].removesuffix(".py")).startswith("__"):
             yield layer, path
 
 
@@ -75,7 +80,8 @@ def test_only_fitting_sees_the_engine():
     }
     for layer, path in files():
         if LAYERS.index(layer) > LAYERS.index("fitting"):
-            hidden = ("ordjax.backend", "ordjax.estimation", "ordjax.fitting.covariance", "jax")
+            hidden = ("ordjax.backend", "ordjax.estimation", "ordjax.fitting.covariance")
+            hidden += () if layer in ("nn", "numpyro") else ("jax",)
             assert not [name for name in imports(path) if name.startswith(hidden)], path
             nodes = ast.walk(ast.parse(path.read_text()))
             assert not storage & {n.attr for n in nodes if isinstance(n, ast.Attribute)}, path

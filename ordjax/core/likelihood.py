@@ -220,6 +220,10 @@ class Likelihood:
         """Which parameters belong to terms of one kind."""
         return np.concatenate([np.full(len(t.params), t.role == role) for t in self.terms])
 
+    def by_outcome(self, values: np.ndarray) -> list[np.ndarray]:
+        """Each outcome's part of an array (..., levels of all the outcomes)."""
+        return np.split(values, np.cumsum(self.levels)[:-1], axis=-1)
+
     def places(self, y: AnyArray, level_maps: LevelMaps | None = None) -> list[Place]:
         """Place the rows among the cuts, with `level_map` where data lack some levels."""
         return list(map(place_of, y, self.levels, level_maps or repeat(None)))

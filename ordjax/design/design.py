@@ -96,6 +96,19 @@ class Design:
                         "column before fitting."
                     )
 
+    def take(self, rows: np.ndarray | slice) -> Design:
+        """Some of the rows, with the same frame and layout, and no notes."""
+        return replace(
+            self,
+            rows=self.positions[rows],
+            covariates={name: column.take(rows) for name, column in self.covariates.items()},
+            x=[column[rows] for column in self.x],
+            y=self.y[:, rows],
+            weights=None if self.weights is None else self.weights[rows],
+            notes=[],
+            groups={name: labels.take(rows) for name, labels in self.groups.items()},
+        )
+
     def resampled(self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Design:
         """Some rows, which may repeat, with these outcomes. They keep the coding of all rows."""
         outcomes, codes, columns = [], [], {}

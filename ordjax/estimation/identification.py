@@ -33,7 +33,7 @@ def observed_levels(
         keys = np.packbits(present, axis=1)
         _, first, which = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], True, True)
         patterns = present[first]
-    by_outcome = np.split(patterns, np.cumsum(likelihood.levels)[:-1], axis=1)
+    by_outcome = likelihood.by_outcome(patterns)
     usable = np.all([levels.sum(1) > 1 for levels in by_outcome], axis=0)
     free = (_identified(likelihood, by_outcome) & usable[:, None])[which]
     return ObservedLevels(

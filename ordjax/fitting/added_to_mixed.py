@@ -25,7 +25,7 @@ def _factor(fit: Fitted, information: np.ndarray) -> np.ndarray:
     return fit.bread.factor @ axes[:, ratios > 0.01] / np.sqrt(ratios[ratios > 0.01])
 
 
-class InGroups(AddedColumns):
+class InNestedGroups(AddedColumns):
     """For one factor or two nested ones, exactly.
 
     The rows' derivatives are posterior means, and the information also loses |K g|^2, the posterior

@@ -84,7 +84,7 @@ def whitened_scores(
 def _places(likelihood: Likelihood, rows: Stacked, present: np.ndarray) -> list[Place]:
     if present.all():
         return likelihood.places(rows.y)
-    each, places = np.split(present, np.cumsum(likelihood.levels)[:-1], axis=1), []
+    each, places = likelihood.by_outcome(present), []
     for y, levels, merged in zip(rows.y, likelihood.levels, map(level_map, each), strict=True):
         floor, ceiling = (merged[:, i].take(rows.owner * (levels + 1) + y) for i in range(2))
         places.append(place_between(floor, ceiling, levels))

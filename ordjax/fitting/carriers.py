@@ -78,10 +78,8 @@ class CarrierFits(NamedTuple):
         """
         if self.part >= len(self.fit.likelihood.levels):
             return np.zeros(carriers.candidates, bool)
-        levels, y = (
-            self.fit.likelihood.levels[self.part],
-            self.fit.design.y[self.part, carriers.rows],
-        )
+        levels = self.fit.likelihood.levels[self.part]
+        y = self.fit.design.y[self.part, carriers.rows]
         pull = np.sign(carriers.values) * ((y == levels - 1).astype(int) - (y == 0))
         count = carriers.sums(y < levels)
         return (abs(carriers.sums(pull)) == count) & (count > 0)

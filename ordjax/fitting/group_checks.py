@@ -6,8 +6,8 @@ import numpy as np
 
 from ordjax.backend.marginal.grouped import nesting
 from ordjax.design.design import Design
-from ordjax.design.grouping import patterns
 from ordjax.errors import DataError, ModelError, listed
+from ordjax.fitting.hierarchy import lies_within
 from ordjax.fitting.sandwich import Sampling, sum_by
 
 CROSSED_LEVELS = 4000
@@ -37,7 +37,7 @@ def with_groups(design: Design, sampling: Sampling) -> Sampling:
     codes = design.groups[name].codes
     if sampling.clusters is None:
         return sampling._replace(clusters=codes, cluster_name=name)
-    if len(patterns([codes, sampling.clusters], design.size)[1]) > codes.max() + 1:
+    if not lies_within(codes, sampling.clusters):
         raise DataError(
             f"Some groups of {name!r} lie in several clusters of {sampling.cluster_name!r}. Each "
             "must lie in one."
@@ -56,8 +56,8 @@ def check_groups(design: Design) -> None:
     for name in counts:
         _check_factor(design, name)
     for one, other in combinations(counts, 2):
-        both = patterns([design.groups[one].codes, design.groups[other].codes], design.size)[1]
-        if len(both) == counts[one] == counts[other]:
+        codes = design.groups[one].codes, design.groups[other].codes
+        if counts[one] == counts[other] and lies_within(*codes):
             raise DataError(
                 f"{one!r} and {other!r} form the same groups, so their variances cannot be told "
                 "apart. Keep one."
@@ -92,7 +92,7 @@ def _check_factor(design: Design, name: str) -> None:
                 f"Every group of {name!r} has a single row, so its effect cannot be told from the "
                 "row's own chance. Drop its random effects."
             )
-        if _is_constant_within(codes[seen], design.y[part, seen]):
+        if lies_within(codes[seen], design.y[part, seen]):
             raise DataError(
                 f"{outcome!r} never varies within a group of {name!r}, so the variance between "
                 "groups is infinite. Fit one row per group, without random effects."
@@ -106,13 +106,11 @@ def _check_slopes(design: Design, name: str) -> None:
     """
     effects, codes = design.layout.likelihood.effects, design.groups[name].codes
     assert effects is not None
-    names, columns = (
-        design.layout.effect_names,
-        dict(zip(effects.effect, effects.columns, strict=True)),
-    )
+    names = design.layout.effect_names
+    columns = dict(zip(effects.effect, effects.columns, strict=True))
     w = np.array([design.x[columns[a]] for a in range(effects.size)], float).T
     for slope, column in zip(names, w.T, strict=True):
-        if slope != "Intercept" and _is_constant_within(codes, column):
+        if slope != "Intercept" and lies_within(codes, column):
             raise DataError(
                 f"{slope!r} is constant within every group of {name!r}, so it can have no random "
                 "slope. Keep it as a fixed term only."
@@ -137,9 +135,3 @@ def _check_slopes(design: Design, name: str) -> None:
             f"The groups of {name!r} have too few distinct rows to identify the variances and "
             f"correlations of {listed(names)}. Drop a slope, or the correlations with ||."
         )
-
-
-def _is_constant_within(codes: np.ndarray, values: np.ndarray) -> bool:
-    some = np.empty(codes.max() + 1, values.dtype)
-    some[codes] = values
-    return bool((some[codes] == values).all())

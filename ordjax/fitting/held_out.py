@@ -13,6 +13,7 @@ from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Solution
 from ordjax.fitting.mixing import mixing_of
+from ordjax.fitting.response import NEGATIVE
 lazy from ordjax.fitting.many_groups import marginal_loglik
 
 
@@ -24,16 +25,13 @@ def nearest_present(present: np.ndarray) -> np.ndarray:
     return np.flatnonzero(present)[(present.cumsum() - 1).clip(0)]
 
 
-def _by_outcome(fit: Fitted, refit: Solution) -> list[np.ndarray]:
-    return np.split(refit.present, np.cumsum(fit.likelihood.levels)[:-1])
-
-
 def probabilities_under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) -> np.ndarray:
     """(rows, cells) for some of the fit's rows, under one `detailed` refit; NaN where invalid.
 
     They are averaged over any random effects.
     """
-    likelihood, maps = fit.likelihood, tuple(map(level_map, _by_outcome(fit, refit)))
+    likelihood = fit.likelihood
+    maps = tuple(map(level_map, likelihood.by_outcome(refit.present)))
     places = likelihood.places(every_cell(likelihood.levels)[..., None], maps)
     absent = np.any([place.is_certain for place in places], axis=0)
     cuts = list(zip(likelihood.predictors, likelihood.cuts(places), strict=True))
@@ -48,7 +46,7 @@ def probabilities_under_refit(fit: Fitted, refit: Solution, rows: np.ndarray) ->
 
     per_row = 4 * likelihood.cells * mixing.nodes
     table = map_rows(lambda x: mixing.mean(given, x)[0].T, x, per_row=per_row)
-    return np.where((table < -1e-10).any(0), np.nan, table.clip(0)).T
+    return np.where((table < NEGATIVE).any(0), np.nan, table.clip(0)).T
 
 
 def loglik_under_refit(
@@ -56,7 +54,7 @@ def loglik_under_refit(
 ) -> float:
     """Of those rows' own outcomes, or -inf if that is invalid. Any groups must be whole."""
     likelihood, codes, maps = fit.likelihood, [], []
-    for y, present in zip(fit.design.y[:, rows], _by_outcome(fit, refit), strict=True):
+    for y, present in zip(fit.design.y[:, rows], likelihood.by_outcome(refit.present), strict=True):
         codes.append(np.append(nearest_present(present), len(present))[y])
         maps.append(level_map(present))
     (working, x), y = _at_refit(fit, refit, rows), np.array(codes)

@@ -8,7 +8,6 @@ import pandas as pd
 from ordjax.backend.marginal.grouped import nesting
 from ordjax.design.design import Design
 from ordjax.design.frames import Frame, read_labels
-from ordjax.design.grouping import patterns
 from ordjax.errors import DataError, listed
 
 
@@ -38,8 +37,11 @@ class Hierarchy(NamedTuple):
 
 
 def lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
-    """Do the rows of each inner group share their outer one?"""
-    return len(patterns([inner, outer], len(inner))[1]) == len(np.unique(inner))
+    """Do the rows of each inner group, coded from zero, share their outer group or value?"""
+    inner = inner.astype(np.intp, copy=False)
+    some = np.empty(inner.max() + 1, outer.dtype)
+    some[inner] = outer
+    return bool((some[inner] == outer).all())
 
 
 def known_groups(design: Design, frame: Frame) -> np.ndarray:

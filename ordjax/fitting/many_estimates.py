@@ -9,6 +9,7 @@ from ordjax.backend import resources
 from ordjax.backend.compiling import jit
 from ordjax.core.likelihood import Likelihood, level_map
 from ordjax.fitting.jobs import Solution, joined, select
+from ordjax.fitting.response import NEGATIVE
 
 
 def standard_errors(fits: Solution, gradients: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -35,8 +36,7 @@ def probabilities_of_each(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities and errors (data sets, rows * cells) at x (columns, rows)."""
     assert likelihood.effects is None
-    present = np.split(fits.present, np.cumsum(likelihood.levels)[:-1], axis=1)
-    arrays = np.nan_to_num(fits.params), *map(level_map, present)
+    arrays = np.nan_to_num(fits.params), *map(level_map, likelihood.by_outcome(fits.present))
     count, outputs = len(fits.status), x.shape[1] * likelihood.cells
     step, parts = max(1, min(504, 4_000_000 // (outputs * likelihood.size))), []
     # An absent level's parameters are not needed, but a lost column's are.
@@ -48,9 +48,8 @@ def probabilities_of_each(
                 np.asarray, _linearised(likelihood, x, *(a[block] for a in arrays))
             )
         se = standard_errors(select(known, block), gradients, np.arange(likelihood.size))
-        invalid = (
-            (values.reshape(step, -1, likelihood.cells) < -1e-10).any(2).repeat(likelihood.cells, 1)
-        )
+        negative = values.reshape(step, -1, likelihood.cells) < NEGATIVE
+        invalid = negative.any(2).repeat(likelihood.cells, 1)
         parts.append((np.where(invalid | np.isnan(se), np.nan, values), se))
     return select(joined(parts), slice(count))
 

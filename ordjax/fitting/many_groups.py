@@ -82,7 +82,7 @@ def whitened_group_scores(
         if fits.status[i] >= NOT_CONVERGED:
             continue
         own, point = rows.datasets(slice(i, i + 1)), fits.point[i]
-        maps = map(level_map, np.split(fits.present[i], np.cumsum(likelihood.levels)[:-1]))
+        maps = map(level_map, likelihood.by_outcome(fits.present[i]))
         data = Rows(stacked(own.x, len(own.places)), own.y, own.frequencies())
         sums, leaders = _integrated(likelihood, point, data, tuple(maps))
         if sums is None:

@@ -12,7 +12,7 @@ from ordjax.fitting.batch_scores import Stacked, whitened_scores
 from ordjax.fitting.estimability import of_one_unit
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Solution, select
 from ordjax.fitting.sandwich import Sampling
-from ordjax.fitting.survey_variance import Replicates, Stages
+from ordjax.fitting.survey_variance import ReplicateWeights, Stages
 lazy from ordjax.fitting.many_groups import of_groups, whitened_group_scores
 
 _ROWS = 31_000
@@ -95,7 +95,7 @@ class _Units:
         data sets' sizes. The scores (parameters, rows) are of rows that have weight.
         """
         sampling, weights = self._sampling, rows.weights
-        if isinstance(sampling.survey, Replicates):
+        if isinstance(sampling.survey, ReplicateWeights):
             for i in np.flatnonzero(rows.sizes):
                 own = rows.owner == i
                 each = sampling.of_rows(rows.places[own])

@@ -1,7 +1,5 @@
 """The fit that added columns are tested against."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ordjax.backend.rowwise import RowJets
@@ -35,12 +33,4 @@ def null_fit(fit: Fitted) -> Fitted:
         np.bincount(each, minlength=k)[:k].min() == 0 for each, k in zip(y, levels, strict=True)
     ):
         return fit
-    informative = replace(
-        design,
-        rows=design.positions[rows],
-        covariates={name: column.take(rows) for name, column in design.covariates.items()},
-        x=[column[rows] for column in design.x],
-        y=y,
-        weights=None if design.weights is None else design.weights[rows],
-    )
-    return fit_design(Fitted, informative, settings, fit.sampling.of_rows(rows))
+    return fit_design(Fitted, design.take(rows), settings, fit.sampling.of_rows(rows))

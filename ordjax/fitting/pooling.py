@@ -45,14 +45,16 @@ def _fit_each(
     """The fit of each run of rows between the `edges`, all in the stack's coding."""
     if stack.groups:
         parts = zip(pairwise(edges), samplings, strict=True)
-        return [fit_design(Fitted, _part(stack, *ends), settings, each) for ends, each in parts]
+        return [
+            fit_design(Fitted, stack.take(slice(*ends)), settings, each) for ends, each in parts
+        ]
     sizes = np.diff(edges)
     job = Job(stack.layout, settings, len(sizes), int(sizes.mean()), longest=int(sizes.max()))
 
     def fitted(chunk: range) -> list[Fitted]:
-        rows = _part(stack, edges[chunk.start], edges[chunk.stop])
+        rows = stack.take(slice(edges[chunk.start], edges[chunk.stop]))
         solution = solve(job.estimator, Batch(rows.x, rows.y, rows.weights, sizes[chunk]))
-        each = [(_part(stack, *edges[i : i + 2]), samplings[i]) for i in chunk]
+        each = [(stack.take(slice(*edges[i : i + 2])), samplings[i]) for i in chunk]
         if solution.standard is None:  # Only some were hard, so they share no coordinates.
             return [fit_design(Fitted, part, settings, sampling) for part, sampling in each]
         return [
@@ -61,20 +63,6 @@ def _fit_each(
         ]
 
     return [fit for chunk in job.map(fitted, range(len(sizes))) for fit in chunk]
-
-
-def _part(design: Design, start: int, stop: int) -> Design:
-    rows = slice(start, stop)
-    return replace(
-        design,
-        rows=design.positions[rows],
-        covariates={name: column.take(rows) for name, column in design.covariates.items()},
-        x=[column[rows] for column in design.x],
-        y=design.y[:, rows],
-        weights=None if design.weights is None else design.weights[rows],
-        notes=[],
-        groups={name: labels.take(rows) for name, labels in design.groups.items()},
-    )
 
 
 def pool(fits: Sequence[Estimates]) -> Estimates:
@@ -223,7 +211,7 @@ class PooledRows(Fitted):
             return super().row_scores()
         weights = self.imputations * self.design.frequencies()
         whole = replace(self.design, weights=weights)
-        parts = (_part(whole, one.rows.start, one.rows.stop) for one in self.completed)
+        parts = (whole.take(one.rows) for one in self.completed)
         own: Any = {each.name: getattr(self, each.name) for each in fields(Fitted) if each.init}
         return np.vstack([Fitted(**own | {"design": part}).row_scores() for part in parts])
 

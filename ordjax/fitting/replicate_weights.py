@@ -10,12 +10,12 @@ from ordjax.errors import listed
 from ordjax.fitting.covariance import Covariance, square_factor
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import BOUNDARY, NOT_CONVERGED, Batch, Job, Solution, joined
-from ordjax.fitting.survey_variance import Replicates
+from ordjax.fitting.survey_variance import ReplicateWeights
 from ordjax.fitting.warm_start import warm_start
 
 
 def replicated(
-    fit: Fitted, replicates: Replicates, unseen: np.ndarray | None
+    fit: Fitted, replicates: ReplicateWeights, unseen: np.ndarray | None
 ) -> tuple[Covariance, np.ndarray, list[str]]:
     """The covariance, the parameters that some replicate cannot estimate, and warnings.
 

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ordjax.backend import elementwise
+from ordjax.backend import elementwise, resources
+from ordjax.backend.compiling import jit
 from ordjax.backend.rowwise import in_blocks, map_rows, row_slack
+from ordjax.core.cells import dependence
 from ordjax.core.likelihood import BANDED_FROM, Likelihood, every_cell
 from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
@@ -27,7 +29,7 @@ from ordjax.fitting.mixing import Mixing, mixing_of
 from ordjax.fitting.quantity import Estimated, Gap, Matrix, Quantity
 from ordjax.fitting.sandwich import with_intercepts
 
-_NEGATIVE = -1e-10
+NEGATIVE = -1e-10
 """Above this, a negative slack is a zero on the boundary, rounded."""
 
 
@@ -81,10 +83,8 @@ class Response:
             return self._assessed(partial(self._linearised, events), events.outputs, events.unit)
         # A gradient is then a combination of one row of a basis per node and per other parameter.
         band, count = nodes.weights.shape
-        at_nodes, size = (
-            Above(nodes.likelihood, 0, events.matrix @ nodes.weights),
-            len(nodes.params),
-        )
+        at_nodes = Above(nodes.likelihood, 0, events.matrix @ nodes.weights)
+        size = len(nodes.params)
         (weights,) = events.matrix
         basis = np.eye(size, self.likelihood.size, band - count)
         basis[:count] = 0
@@ -284,11 +284,20 @@ def link_probability(link: str, arguments: np.ndarray) -> np.ndarray:
     return elementwise.sides(link, arguments)[0]
 
 
+def joint_probability(u: np.ndarray, v: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """Plackett's probability of both of two events, whose own are u and v."""
+    with resources.locally():
+        return u * v * np.asarray(_dependence(u, 1 - u, v, 1 - v, log_odds))
+
+
+_dependence = jit(dependence)
+
+
 def invalid_rows(likelihood: Likelihood, params: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Which rows have a negative probability, found without computing them all."""
     if not likelihood.can_be_invalid:
         return np.zeros(x.shape[1], bool)
-    return row_slack(likelihood, params, x) < _NEGATIVE
+    return row_slack(likelihood, params, x) < NEGATIVE
 
 
 def _joined(blocks: Iterator[Estimated]) -> Estimated:

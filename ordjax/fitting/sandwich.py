@@ -12,7 +12,7 @@ from ordjax.core.likelihood import Likelihood
 from ordjax.fitting.quantity import Matrix
 
 if TYPE_CHECKING:
-    from ordjax.fitting.survey_variance import Replicates, Stages
+    from ordjax.fitting.survey_variance import ReplicateWeights, Stages
 
 
 class Sampling(NamedTuple):
@@ -24,7 +24,7 @@ class Sampling(NamedTuple):
     cluster_name: str = ""
     weighted: bool = False
     """Are the weights sampling weights, and not frequencies?"""
-    survey: Stages | Replicates | None = None
+    survey: Stages | ReplicateWeights | None = None
     """A survey's design, which takes the place of `clusters`."""
     stated: str = ""
     """The `description`, for a pooled or saved fit, where the other fields do not tell it."""

@@ -25,7 +25,7 @@ from ordjax.fitting.settings import Settings
 from ordjax.fitting.tridiagonal import Tridiagonal
 from ordjax.models import Model
 lazy from ordjax.fitting.replicate_weights import replicated
-lazy from ordjax.fitting.survey_variance import Replicates
+lazy from ordjax.fitting.survey_variance import ReplicateWeights
 
 
 def fit_design[Result: Fitted](
@@ -147,7 +147,7 @@ def _with_sandwich[Result: Fitted](fit: Result) -> Result:
     covariance = replace(fit.bread.robust(scores), unseen=_unseen(fit, scores))
     lost, survey = np.zeros_like(fit.kept), fit.sampling.survey
     notes: list[str] = []
-    if isinstance(survey, Replicates):
+    if isinstance(survey, ReplicateWeights):
         covariance, lost, notes = replicated(fit, survey, covariance.unseen)
     # A parameter that carries an aliased one's effect has an error all the same.
     plain = replace(covariance, unidentified=None, unbounded=None)

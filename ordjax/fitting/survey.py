@@ -14,7 +14,7 @@ from ordjax.design.grouping import names_columns, read_groups
 from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, checks_keywords, choose, counted, listed
 from ordjax.fitting.sandwich import Sampling
-from ordjax.fitting.survey_variance import Replicates, Stage, Stages
+from ordjax.fitting.survey_variance import ReplicateWeights, Stage, Stages
 
 _SCALES = {
     "jackknife": lambda count: (count - 1) / count,
@@ -88,7 +88,7 @@ class Survey:
         ((name, (weights, _)),) = (
             Weights("sampling_weights", self.weights).read(frame) or equal
         ).items()
-        design: Stages | Replicates
+        design: Stages | ReplicateWeights
         if self.replicates is None:
             design, notes = self._stages(frame, weights > 0)
         else:
@@ -159,7 +159,7 @@ class Survey:
             )
         return f"{found}, and lone={self.lone!r} was applied."
 
-    def _replicates(self, frame: Frame, weights: np.ndarray) -> Replicates:
+    def _replicates(self, frame: Frame, weights: np.ndarray) -> ReplicateWeights:
         given = self.replicates
         if np.ndim(given) == 2:
             frame.check_index(given, "replicates")
@@ -190,7 +190,7 @@ class Survey:
             raise ModelError(
                 f"scale must be a positive number, or one for each of the {len(given)} replicates."
             )
-        return Replicates(factors, scale * np.ones(len(given)), self.mse, self.df)
+        return ReplicateWeights(factors, scale * np.ones(len(given)), self.mse, self.df)
 
 
 Survey.__init__ = checks_keywords(Survey.__init__)  # type: ignore[method-assign]

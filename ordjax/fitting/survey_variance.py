@@ -94,7 +94,7 @@ class Stages(NamedTuple):
         )
 
 
-class Replicates(NamedTuple):
+class ReplicateWeights(NamedTuple):
     """Replicate weights."""
 
     factors: np.ndarray
@@ -121,7 +121,7 @@ class Replicates(NamedTuple):
     def description(self) -> str:
         return f"{len(self.scale):,} replicate weights"
 
-    def of_rows(self, rows: np.ndarray) -> Replicates:
+    def of_rows(self, rows: np.ndarray) -> ReplicateWeights:
         return self._replace(factors=self.factors[rows])
 
     def by_unit(self, weights: np.ndarray, rows: Matrix) -> np.ndarray:

@@ -12,7 +12,12 @@ from ordjax.design.references import factor_levels
 from ordjax.design.variables import Equation, equations_of
 from ordjax.errors import warn
 from ordjax.fitting.estimates import Estimates
-from ordjax.inference.differences import Steps, column_effects, row_dependent, step_weights
+from ordjax.inference.differences import (
+    as_steps,
+    column_effects,
+    row_dependent,
+    step_weights,
+)
 from ordjax.inference.hypotheses import ChiSquare, wald_of_fit, wald_of_parameters
 from ordjax.inference.term_tests import term_index
 from ordjax.inference.typical import rows_of
@@ -52,7 +57,7 @@ def _tests(
     def weights(equation: Equation, terms: list[Term]) -> tuple[np.ndarray, np.ndarray]:
         """Of the terms' columns, one by one."""
         names = [name for term in terms for name in equation.coding.columns.get(term, ())]
-        return step_weights(equation, _as_steps(names, np.eye(len(names))), fit.kept)
+        return step_weights(equation, as_steps(names, np.eye(len(names))), fit.kept)
 
     def mask(terms: dict[Equation, list[Term]]) -> np.ndarray:
         positions = np.concatenate([weights(*each)[1] for each in terms.items()])
@@ -86,17 +91,13 @@ def _nonlinear(fit: Estimates, equations: list[Equation], variable: str) -> ChiS
         if data is None:
             return _unknown(variable, "its terms cannot be explored without the fit's rows")
         names, departures = departures_from_line(equation, terms, variable, data)
-        constraints.append(step_weights(equation, _as_steps(names, departures), fit.kept))
+        constraints.append(step_weights(equation, as_steps(names, departures), fit.kept))
     return _test(fit, constraints)
 
 
 def _unknown(variable: str, reason: str) -> ChiSquare:
     warn(f"The test that {variable!r} is linear is NaN: {reason}.")
     return ChiSquare(np.nan, np.nan)
-
-
-def _as_steps(names: list[str], changes: np.ndarray) -> Steps:
-    return {"": np.zeros(len(changes)), **dict(zip(names, changes.T, strict=True))}
 
 
 def _test(fit: Estimates, constraints: list[tuple[np.ndarray, np.ndarray]]) -> ChiSquare:

@@ -236,10 +236,14 @@ def effects_of(fit: Estimates, equation: Equation, comparisons: Comparisons) -> 
     ]
 
 
+def as_steps(columns: list[str], changes: np.ndarray) -> Steps:
+    """From changes (count, columns) in some coded columns."""
+    return {"": np.zeros(len(changes)), **dict(zip(columns, changes.T, strict=True))}
+
+
 def unit_effects(fit: Estimates, equation: Equation, columns: list[str]) -> list[Effect]:
     """Of one unit of each of some coded columns."""
-    steps = {"": np.zeros(len(columns)), **dict(zip(columns, np.eye(len(columns)), strict=True))}
-    results = assessed(fit, equation, steps, fit.kept)
+    results = assessed(fit, equation, as_steps(columns, np.eye(len(columns))), fit.kept)
     return [
         Effect(equation, name, None, {}, *each) for name, each in zip(columns, results, strict=True)
     ]

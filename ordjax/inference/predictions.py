@@ -173,10 +173,8 @@ def exceedance(
 ) -> pd.DataFrame:
     """P(Y >= value) for each row of `data`. For a numeric outcome, a value need not be a level."""
     at = points(fit, data, part := fit.layout.part(outcome), effects=effects)
-    values, chosen = (
-        pd.Index(np.atleast_1d(np.asarray(values, object)).tolist()),
-        fit.layout.outcomes[part],
-    )
+    values = pd.Index(np.atleast_1d(np.asarray(values, object)).tolist())
+    chosen = fit.layout.outcomes[part]
     levels, count = chosen.as_reported.levels, fit.likelihood.levels[part]
     if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
         positions = levels.searchsorted(values)
@@ -235,15 +233,11 @@ def quantiles(
     q = np.atleast_1d(np.asarray(q, float))
     if not ((q > 0) & (q < 1)).all():
         raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
-    chosen, link, response = (
-        fit.layout.outcomes[part],
-        fit.likelihood.margins[part].link,
-        at.response,
-    )
-    levels, targets = (
-        chosen.levels,
-        np.tile(LINKS[link].quantile(1 - q, np)[:, None], response.rows),
-    )
+    chosen = fit.layout.outcomes[part]
+    link = fit.likelihood.margins[part].link
+    response = at.response
+    levels = chosen.levels
+    targets = np.tile(LINKS[link].quantile(1 - q, np)[:, None], response.rows)
     cuts = response.cuts_above(part, targets).clip(max=len(levels) - 2)
     _, se, gaps = response.link_arguments(part, cuts)
     width = critical(level, fit.df_residual) * se.T

@@ -99,10 +99,8 @@ class TermForms(NamedTuple):
             if large == "nominal":
                 allowed = np.vander(self.scores, 1 + (small == "trend"))
                 departures = scipy.linalg.null_space(allowed.T).T
-            constraints, tested = (
-                np.kron(np.eye(count), departures),
-                wider.new[large][:count].ravel(),
-            )
+            constraints = np.kron(np.eye(count), departures)
+            tested = wider.new[large][:count].ravel()
             estimate, factor = solution.params[tested], cov_factor(large)[tested]
             return wald(constraints @ estimate, constraints @ factor, fit.df_residual).statistic
 

@@ -165,10 +165,8 @@ def line_up(
                 known[id(layout)] = list(block.by_names(shown))
             pieces.append((np.arange(start, first), known[id(layout)][0][1], values))
     columns = _merged_names([labels for _, labels, _ in pieces])
-    position, table = (
-        {name: i for i, name in enumerate(columns)},
-        np.full((2, first, len(columns)), np.nan),
-    )
+    position = {name: i for i, name in enumerate(columns)}
+    table = np.full((2, first, len(columns)), np.nan)
     for rows, labels, values in pieces:
         if len(labels) == len(columns) and list(labels) == columns:
             table[:, rows] = values

@@ -18,7 +18,7 @@ from ordjax.fitting.estimability import common_aliases
 from ordjax.fitting.jobs import Batch
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
-from ordjax.fitting.survey_variance import Replicates
+from ordjax.fitting.survey_variance import ReplicateWeights
 from ordjax.models import Model
 from ordjax.refits.own_levels import counts_cuts, has_rounding
 
@@ -95,7 +95,7 @@ class DataSets:
 
     def need_own_fit(self, settings: Settings) -> np.ndarray:
         """Those with random effects or replicate weights, or that the common coding changes."""
-        if self.coded.groups or isinstance(self.sampling.survey, Replicates):
+        if self.coded.groups or isinstance(self.sampling.survey, ReplicateWeights):
             return self.sizes > 0
         needy = np.zeros(len(self), bool)
         for part, labels in enumerate(self.outcomes):

@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
 from ordjax.design.references import Reference
 from ordjax.errors import ModelError, choose, warn
+from ordjax.fitting.jobs import NOT_CONVERGED
 from ordjax.inference.tables import two_sided
 from ordjax.refits.blocks import STATUSES, Block, common_references, line_up
 
@@ -144,12 +146,19 @@ class Fits:
         counts = self.table["status"].value_counts(sort=False)
         return counts[counts > 0].rename(index=str)
 
+    @property
+    def has_maximum(self) -> np.ndarray:
+        """Which searches reached one, though it may be on the boundary or at infinity."""
+        return self.table["status"].cat.codes.to_numpy() < NOT_CONVERGED
+
+    @property
+    def layouts(self) -> list[Layout]:
+        return list({id(b.layout): b.layout for b in self.blocks if b.layout}.values())
+
     @cached_property
     def of_effects(self) -> np.ndarray:
         """Which columns of `params` are deviations or correlations of random effects."""
-        layouts = {id(block.layout): block.layout for block in self.blocks if block.layout}
-        mixed = (layout for layout in layouts.values() if layout.factors)
-        every = (p for layout in mixed for p in parameters(layout))
+        every = (p for layout in self.layouts if layout.factors for p in parameters(layout))
         return self.params.columns.isin({p.name for p in every if p.role == "effect"})
 
     def tidy(self) -> pd.DataFrame:

@@ -25,7 +25,7 @@ class Jackknife(Fits):
     def summary(self) -> pd.DataFrame:
         """Estimates with their jackknife bias and standard error, NaN if any refit lacks them."""
         total = self.copies.sum()
-        values = self.params.mask(self.table["status"] == "not converged", axis=0).to_numpy()
+        values = np.where(self.has_maximum[:, None], self.params, np.nan)
         mean = self.copies @ values / total
         bias = (total - 1) * (mean - self.fit.params)
         se = np.sqrt((total - 1) / total * self.copies @ (values - mean) ** 2)
@@ -36,9 +36,9 @@ class Jackknife(Fits):
 def jackknife(fit: Fitted, *, cluster: Any = None, progress: bool | None = None) -> Jackknife:
     """Refit without each row, or each cluster or group of random effects.
 
-    A row with a frequency weight loses one count.
+    A row with a frequency weight loses one count. Clusters are numbered from zero, in the order of
+    their labels.
     """
-    fit.require_resampling("A jackknife")
     units = resampling.units(fit, "A jackknife", cluster, merge=False)
     count = len(units.copies)
 

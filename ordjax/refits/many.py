@@ -66,10 +66,8 @@ def fit_many(
     """
     model = as_model(model)
     settings = Settings(constrain, penalty)
-    several, given = (
-        _is_several_frames(data),
-        Weights.of(weights, fractional_weights, sampling_weights),
-    )
+    several = _is_several_frames(data)
+    given = Weights.of(weights, fractional_weights, sampling_weights)
     ways = [several, by is not None, np.ndim(given.given) == 2, outcomes is not None]
     if sum(ways) != 1:
         raise ModelError(

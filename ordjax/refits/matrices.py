@@ -30,10 +30,8 @@ from ordjax.refits.own_fits import fit_each
 def fit_weight_columns(
     model: Model, frame: Frame, matrix: Matrix, weights: Weights, drawn: Drawn, settings: Settings
 ) -> Iterator[Fits]:
-    coded, whole = (
-        code_rows(model, frame, {}, drawn.required),
-        build(model, frame, {}, drawn.required),
-    )
+    coded = code_rows(model, frame, {}, drawn.required)
+    whole = build(model, frame, {}, drawn.required)
 
     def columns(which: range, rows: np.ndarray | None = whole.rows) -> np.ndarray:
         values = np.ascontiguousarray(matrix.numbers(which, rows).T, float)
@@ -98,10 +96,8 @@ def fit_outcome_columns(
         )
     coded = code_rows(model, frame, drawn.weights, drawn.required, with_outcomes=False)
     coded, every_row = replace(coded, notes=coded.notes + drawn.notes), np.arange(len(frame))
-    cases, kept = (
-        coded.cases,
-        np.isin(every_row, every_row if coded.cases.rows is None else coded.cases.rows),
-    )
+    cases = coded.cases
+    kept = np.isin(every_row, every_row if coded.cases.rows is None else coded.cases.rows)
 
     def design_of(first: int, number: int) -> tuple[Design, Sampling]:
         which = range(first + number, first + number + 1)
@@ -114,10 +110,8 @@ def fit_outcome_columns(
             in_order(name, read_labels(name, matrix.series(which)), margin.levels)
             for name, matrix, margin in zip(names, matrices, model.margins, strict=True)
         ]
-        owner, complete = (
-            np.arange(len(which)).repeat(len(frame) - cases.size),
-            np.tile(kept, len(which)),
-        )
+        owner = np.arange(len(which)).repeat(len(frame) - cases.size)
+        complete = np.tile(kept, len(which))
         datasets = DataSets(
             coded,
             matrices[0].index[which.start : which.stop],

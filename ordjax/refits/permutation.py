@@ -203,10 +203,8 @@ class Shuffles(NamedTuple):
         first: np.ndarray,
         unit: np.ndarray,
     ) -> Self:
-        below_set, number_bits = (
-            63 - int(sets.max()).bit_length(),
-            (1 << len(sets).bit_length()) - 1,
-        )
+        below_set = 63 - int(sets.max()).bit_length()
+        number_bits = (1 << len(sets).bit_length()) - 1
         keys = (sets << below_set | np.arange(len(sets))).astype(np.uint64)
         masks = np.array([(1 << below_set) - 1 - number_bits, number_bits], np.uint64)
         place = np.argsort(np.argsort(sets, kind="stable"))[unit]

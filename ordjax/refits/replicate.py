@@ -14,7 +14,24 @@ from ordjax.refits.blocks import Block
 from ordjax.results import Fit
 
 
-class Replicate(Fit):
+class LazyFit(Fit):
+    """A fit that is only made when something is asked that a subclass does not hold."""
+
+    @cached_property
+    def _whole(self) -> Fit:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dataclass_fields__:
+            raise AttributeError(f"'Fit' object has no attribute {name!r}")
+        return getattr(self._whole, name)
+
+    @property
+    def compact(self) -> Any:
+        return self._whole.compact
+
+
+class Replicate(LazyFit):
     """What the bootstrap's table holds is read from there. Anything more refits the replicate.
 
     Its `params` have the names of the original fit's, with NaN for what it cannot estimate.
@@ -27,11 +44,6 @@ class Replicate(Fit):
         table = {name: float(block.table[name][row]) for name in known}
         status = STATUS_NAMES[block.table["status"][row]]
         self.__dict__.update(table, status=status, _block=block, _row=row, _original=original)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self.__dataclass_fields__:
-            raise AttributeError(f"'Fit' object has no attribute {name!r}")
-        return getattr(self._whole, name)
 
     @property
     def params(self) -> pd.Series:
@@ -50,10 +62,6 @@ class Replicate(Fit):
     @property
     def cov(self) -> pd.DataFrame:
         return self._whole.cov.reindex(index=self._original.index, columns=self._original.index)
-
-    @property
-    def compact(self) -> Any:
-        return self._whole.compact
 
     @cached_property
     def _whole(self) -> Fit:

@@ -13,7 +13,7 @@ from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import outer_factor
 from ordjax.fitting.null_fit import null_fit
-lazy from ordjax.fitting.added_to_mixed import InCrossedGroups, InGroups
+lazy from ordjax.fitting.added_to_mixed import InCrossedGroups, InNestedGroups
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class ScanModel:
     def added(self) -> AddedColumns:
         if not self.fit.design.groups:
             return AddedColumns(self.fit, self.wider, self.modifiers)
-        kind = InCrossedGroups if outer_factor(self.fit.design) is None else InGroups
+        kind = InCrossedGroups if outer_factor(self.fit.design) is None else InNestedGroups
         return kind(self.fit, self.wider, self.modifiers)
 
     @property

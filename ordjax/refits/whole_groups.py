@@ -39,10 +39,10 @@ def check_whole(design: Design, codes: np.ndarray, role: str) -> None:
 
 def read_codes(layout: Layout, frame: Frame) -> list[np.ndarray]:
     """The rows' groups in each grouping factor."""
-    return [labels.codes for labels in read_groups(layout, frame).values()]
+    return [labels.codes for labels in read_factors(layout, frame).values()]
 
 
-def read_groups(layout: Layout, frame: Frame) -> dict[str, Labels]:
+def read_factors(layout: Layout, frame: Frame) -> dict[str, Labels]:
     columns = {name: read_labels(name, frame.series(name)) for name in _grouping(layout)}
     for name, labels in columns.items():
         if labels.missing() is not None:
@@ -84,7 +84,7 @@ def with_distinct_copies(design: Design, copy: np.ndarray) -> Design:
             levels = [x if ok else f"{x}'" for x, ok in zip(levels, unique, strict=True)]
         renamed[name] = pd.Categorical.from_codes(codes, pd.Index(levels, object))
     frame = Frame(design.frame.data.assign(**renamed))
-    groups = read_groups(layout, frame)
+    groups = read_factors(layout, frame)
     x = with_codes(layout, design.x, [labels.codes for labels in groups.values()])
     distinct = replace(design, frame=frame, x=x, groups=groups)
     distinct.__dict__["row_dependent"] = design.row_dependent

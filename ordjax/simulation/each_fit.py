@@ -10,9 +10,9 @@ import pandas as pd
 
 from ordjax.design.names import cut_names, names
 from ordjax.errors import ModelError, OrdjaxError, without_warnings
-from ordjax.fitting.jobs import NOT_CONVERGED
 from ordjax.inference.odds import cut_effects
 from ordjax.refits.fits import Fits
+from ordjax.refits.replicate import LazyFit
 from ordjax.results import Fit
 from ordjax.simulation.of_frames import FrameRun
 from ordjax.simulation.quantities import Quantities, Run
@@ -46,16 +46,11 @@ def reads_by_name(function: Callable[[Any], Any], run: Run | FrameRun) -> bool:
     return probe.looked_up
 
 
-class _Replicate(Fit):
+class _Replicate(LazyFit):
     """What the study's table holds is read from there. Anything more refits the replicate."""
 
     def __init__(self, fits: Fits, row: int, own_fit: Callable[[int], Fit]) -> None:
         self.__dict__.update(_fits=fits, _row=row, _own_fit=own_fit)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self.__dataclass_fields__:
-            raise AttributeError(f"'Fit' object has no attribute {name!r}")
-        return getattr(self._whole, name)
 
     @property
     def params(self) -> pd.Series:
@@ -64,10 +59,6 @@ class _Replicate(Fit):
     @property
     def se(self) -> pd.Series:
         return self._fits.se.iloc[self._row].rename("se")
-
-    @property
-    def compact(self) -> Any:
-        return self._whole.compact
 
     @cached_property
     def _whole(self) -> Fit:
@@ -78,7 +69,7 @@ def of_each_fit(run: Run | FrameRun, function: Callable[[Fit], Any]) -> Quantiti
     """A replicate is NaN where the function is refused, or lacks a label that others have."""
     fits, tables, refusal = run.fits, {}, None
     with without_warnings():
-        for row in np.flatnonzero(fits.table["status"].cat.codes < NOT_CONVERGED).tolist():
+        for row in np.flatnonzero(fits.has_maximum).tolist():
             try:
                 tables[row] = _as_table(function(_Replicate(fits, row, run.own_fit)))
             except (OrdjaxError, KeyError) as error:
@@ -102,10 +93,9 @@ def of_frames(run: FrameRun, of: Any, data: Any) -> Quantities:
     """`quantities`, for replicates that share no layout."""
     if of == "parameters":
         fits, true = run.fits, np.array(list(run.stated.values()), float)
-        layouts = {id(block.layout): block.layout for block in fits.blocks if block.layout}
         effects = {
             name
-            for layout in layouts.values()
+            for layout in fits.layouts
             for name in np.array(names(layout))[layout.likelihood.on_covariates]
         }
         labels, is_effect = list(fits.params), fits.params.columns.isin(effects)

@@ -66,10 +66,8 @@ class GroupedDesign(NamedTuple):
 
     def _renumbered(self, rows: np.ndarray, owner: np.ndarray) -> pd.DataFrame:
         labels: dict[str, np.ndarray] = {}
-        names, codes = (
-            whole_groups.label_columns(self.layout),
-            whole_groups.read_codes(self.layout, Frame(self.rows)),
-        )
+        names = whole_groups.label_columns(self.layout)
+        codes = whole_groups.read_codes(self.layout, Frame(self.rows))
         # A column of both factors names the outer one's groups.
         for bar, own in sorted(
             zip(self.layout.factors, codes, strict=True), key=lambda f: -f[1].max()

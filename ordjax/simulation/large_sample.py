@@ -153,7 +153,6 @@ class LargeSample:
         scenario, rng = self._scenario.resized(size), np.random.default_rng([1, first])
         frame, probabilities = expected_table(scenario, scenario.draw_covariates(*[rng] * count))
         influence = self._fit.influence_on(self._effect, as_batch(self._fit.layout, Frame(frame)))
-        weighted = np.where(probabilities.reshape(-1, 1) > 0, influence, 0) * probabilities.reshape(
-            -1, 1
-        )
+        probabilities = probabilities.reshape(-1, 1)
+        weighted = np.where(probabilities > 0, influence, 0) * probabilities
         return weighted.reshape(count, -1, influence.shape[1]).sum(1) / size

@@ -12,7 +12,6 @@ import pandas as pd
 from ordjax.design.frames import Frame
 from ordjax.design.names import names
 from ordjax.errors import DataError, ModelError, without_warnings
-from ordjax.fitting.jobs import NOT_CONVERGED
 from ordjax.models import Model
 from ordjax.refits.fits import Fits
 from ordjax.refits.many import fit_many
@@ -94,7 +93,7 @@ def _ratio_tests(fits: Fits, own_fit: Callable[[int], Fit], plan: Plan) -> np.nd
     """The p-values (replicates, parameters), from one replicate after another."""
     rows = {}
     with without_warnings():
-        for number in fits.table.index[fits.table["status"].cat.codes < NOT_CONVERGED]:
+        for number in fits.table.index[fits.has_maximum]:
             fit = own_fit(number)
             p = RatioTests(fit.layout, plan.null).p(
                 fit.job(), fit.batch(), fit.maximum, fit.point[None]

@@ -141,9 +141,9 @@ def _probabilities(run: Run, data: Any) -> Quantities:
 def _averaged_probabilities(run: Run, frame: Frame, count: int) -> np.ndarray:
     """Over random effects, with their errors, from each replicate's own fit."""
     table = np.full((2, len(run.replicates), count), np.nan)
-    present, ends = run.detailed().present, np.cumsum(run.layout.likelihood.levels)[:-1]
+    present, by_outcome = run.detailed().present, run.layout.likelihood.by_outcome
     for i in np.flatnonzero(run.solution.status < NOT_CONVERGED):
-        seen = np.tile(reduce(np.kron, np.split(present[i], ends)), len(frame))
+        seen = np.tile(reduce(np.kron, by_outcome(present[i])), len(frame))
         with without_warnings(), suppress(OrdjaxError):
             found = run.own_fit(run.replicates[i]).probabilities(frame.data)
             table[:, i] = 0  # A level that a replicate lacks has no probability.

@@ -80,7 +80,7 @@ def _check_groups(design: Design, sample: Frame, errors: Errors) -> None:
     """Refuse the random effects that no outcomes could identify in such a sample."""
     x, size = _coded(design.layout, sample), len(sample)
     y = np.tile(-1 - np.arange(size), (len(design.y), 1))  # These vary within every group.
-    groups = whole_groups.read_groups(design.layout, sample)
+    groups = whole_groups.read_factors(design.layout, sample)
     design = replace(design, x=x, y=y, weights=None, groups=groups)
     with_groups(design, _complete(errors.read(sample)).sampling)
     check_groups(design)
@@ -205,17 +205,15 @@ class Subjects:
         if look is None and self._errors == USUAL:
             return whole
 
-        def places(draw: Draw) -> np.ndarray:
-            if self._scenario.generator is not None:
-                return self._rows(draw, look)
-            every = np.tile(np.arange(n), len(draw.numbers))
-            return every if look is None else every[self._rows(draw, look)]
+        def places(rows: np.ndarray) -> np.ndarray:
+            """In the draw's sampling, which for a fixed design is that of one replicate."""
+            return rows % n if self._scenario.generator is None else rows
 
-        def weights(draw: Draw, places: np.ndarray) -> np.ndarray | None:
+        def weights(draw: Draw, rows: np.ndarray) -> np.ndarray | None:
             if self._errors.survey is None:
                 return None
             (column,) = draw.drawn().weights.values()
-            return _scaled(column.values[places].reshape(-1, look or n))
+            return _scaled(column.values[places(rows)].reshape(-1, look or n))
 
         @cache
         def weighted_base() -> Batch:
@@ -231,14 +229,13 @@ class Subjects:
                 if look is None:
                     return replace(every, base=weighted_base())
                 every = every.batch()
-            rows = slice(None) if look is None else self._rows(draw, look)
-            x = [c[rows] if len(c) == count * n else np.tile(c, count)[rows] for c in every.x]
-            return Batch(
-                x, every.y[:, rows], weights(draw, places(draw)), np.full(count, look or n)
-            )
+            rows = self._rows(draw, look)
+            taken = slice(None) if look is None else rows  # A slice copies nothing.
+            x = [(c if len(c) == count * n else np.tile(c, count))[taken] for c in every.x]
+            return Batch(x, every.y[:, taken], weights(draw, rows), np.full(count, look or n))
 
         def sampling(draw: Draw) -> tuple[Sampling, np.ndarray]:
-            return draw.drawn().sampling, places(draw)
+            return draw.drawn().sampling, places(self._rows(draw, look))
 
         varying = whole.varying if look is None else None
         robust = None if self._errors == USUAL else sampling
@@ -261,10 +258,8 @@ class Subjects:
                 design, scenario.n, lambda draw, count: as_batch(layout, draw.frame(), count)
             )
         # Only the outcomes differ between replicates, so they are drawn where they are fitted.
-        x, y = (
-            _coded(layout, Frame(self._fixed)),
-            np.zeros((len(design.y), scenario.n), np.int32),
-        )
+        x = _coded(layout, Frame(self._fixed))
+        y = np.zeros((len(design.y), scenario.n), np.int32)
         source = self._sampler._replace(codes=design.y[:, : truth.likelihood.cells], floor=y)
         outcomes = Replicates(
             Batch.single(x, y, None), (OUTCOMES,), source, Seeded(self._seed, range(0))

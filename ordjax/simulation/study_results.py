@@ -10,7 +10,6 @@ import pandas as pd
 import scipy
 
 from ordjax.errors import ModelError, checks_keywords, choose, listed
-from ordjax.fitting.jobs import NOT_CONVERGED
 from ordjax.inference.tables import critical
 from ordjax.refits.fits import Fits
 from ordjax.simulation.each_fit import of_each_fit, of_frames, reads_by_name
@@ -99,10 +98,10 @@ class Study:
         for (key, run), fits in zip(self.runs.items(), self.fits.values(), strict=True):
             if callable(of) and not reads_by_name(of, run):
                 found = of_each_fit(run, of)
+            elif isinstance(run, Run):
+                found = quantities(run, of, data)
             else:
-                found = (
-                    quantities(run, of, data) if isinstance(run, Run) else of_frames(run, of, data)
-                )
+                found = of_frames(run, of, data)
             if true is not None:
                 stated = _stated(true, found)
                 found = found._replace(true=np.log(stated) if of == "odds_ratios" else stated)
@@ -113,7 +112,7 @@ class Study:
         self, found: Quantities, fits: Fits, of: Any, level: float, lr: np.ndarray | None
     ) -> pd.DataFrame:
         alpha, (labels, true, estimates, se, effects, own) = self.alpha or 1 - level, found
-        usable = (fits.table["status"].cat.codes.to_numpy() < NOT_CONVERGED)[:, None]
+        usable = fits.has_maximum[:, None]
         if own is not None:
             rejected = np.where(np.isnan(own[2]), np.nan, own[2] < alpha)
             intervals = Intervals(own[0], own[1], rejected)
@@ -127,11 +126,8 @@ class Study:
                 )
             intervals = Intervals(estimates - half, estimates + half, rejected)
             # A deviation of zero is an estimate without an error, and is no place for Wald's test.
-            of_effects = (
-                np.isin(labels, fits.params.columns[fits.of_effects].tolist())
-                if of == "parameters"
-                else False
-            )
+            random = fits.params.columns[fits.of_effects].tolist()
+            of_effects = np.isin(labels, random) if of == "parameters" else False
             intervals = Intervals(*(np.where(of_effects, np.nan, each) for each in intervals))
             usable = usable & (np.isfinite(se) | of_effects)
         estimates, lr = np.where(usable, estimates, np.nan), lr if of == "parameters" else None
