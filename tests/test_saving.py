@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from decimal import Decimal
 from functools import cache
 
@@ -17,6 +18,7 @@ from pandas.testing import assert_frame_equal
 import ordjax as oj
 from ordjax.design.allowed import FUNCTIONS
 from ordjax.fitting import model_file
+from ordjax.fitting.between import Between
 from tests.support import CASES, PAIR, TREND, quietly, sample
 
 
@@ -124,20 +126,25 @@ def keys(document):
     return list(map(keys, document)) if isinstance(document, list) else None
 
 
-@pytest.mark.parametrize("name", [*QUICK, pytest.param("random slope", marks=pytest.mark.slow)])
-def test_files_of_version_1(name, tmp_path):
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(1, name) for name in QUICK]
+    + [pytest.param(version, "random slope", marks=pytest.mark.slow) for version in (1, 2)],
+)
+def test_files_of_every_version(version, name, tmp_path):
     """These files must never be written again: they are what users have."""
-    path = CASES / "saved" / f"1-{name.replace(' ', '-')}.json"
+    path = CASES / "saved" / f"{version}-{name.replace(' ', '-')}.json"
     loaded, fit = oj.load(path), quietly((QUICK | SLOW)[name])
+    if version == 1:  # It gives the large-sample intervals that it gave when it was saved.
+        fit = replace(fit, between=Between.none(len(fit.kept)))
     # Another quadrature may move a new fit within its own accuracy.
     atol = 1e-3 if fit.likelihood.effects else 1e-6
     for ours, theirs in zip(answers(loaded), answers(fit), strict=True):
         assert_frame_equal(ours, theirs, rtol=max(1e-4, atol), atol=atol)
-    if model_file.VERSION == 1:  # Any other layout needs another version.
-        fit.save(tmp_path / "model.json")
-        now, then = (json.loads(each.read_text()) for each in (tmp_path / "model.json", path))
-        now["fit"]["notes"] = then["fit"]["notes"]
-        assert keys(now) == keys(then)
+    fit.save(tmp_path / "model.json")  # Any other layout needs another version.
+    now, then = (json.loads(each.read_text()) for each in (tmp_path / "model.json", path))
+    now["fit"]["notes"] = then["fit"]["notes"]
+    assert (now["version"], keys(now)) == (version, keys(then))
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from ordjax.design import names
 from ordjax.design.frames import Column
 from ordjax.design.layout import Layout
 from ordjax.errors import ModelError, choose
+from ordjax.fitting.between import Between, combined
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.quantity import Estimated, Gap, Quantity
 from ordjax.fitting.sandwich import with_intercepts
@@ -90,6 +91,8 @@ class Estimates:
     working: Working
     covariance: Covariance
     """Of the working parameters. Only this package reads either."""
+    between: Between
+    """What is estimated between the groups of random effects, unless the errors are robust."""
 
     @classmethod
     def given(cls, layout: Layout, values: np.ndarray, nobs: float) -> Self:
@@ -112,6 +115,7 @@ class Estimates:
             notes=[],
             working=Working(likelihood, unchanged, point),
             covariance=Covariance(np.full((size, 1), np.nan)),
+            between=Between.none(size),
         )
 
     @property
@@ -240,10 +244,22 @@ class Estimates:
         return results.without((weights[:, np.isnan(value)] != 0).any(1), Gap.NONE)
 
     def df_of(self, quantity: Quantity) -> Any:
-        """The degrees of freedom of each one's t reference, which differ after imputation."""
-        if (pooling := self.covariance.pooling) is None:
-            return self.df_residual
-        return pooling.df(self.share_between(quantity))
+        """The df of each one's t reference, which differ after imputation or between groups."""
+        pooling = self.covariance.pooling
+        df = self.df_residual if pooling is None else pooling.df(self.share_between(quantity))
+        if not self.likelihood.effects:
+            return df
+        return combined(df, self.between.df_of(self._shares(quantity)))
+
+    @property
+    def prediction_df(self) -> float:
+        """One for all predictions: that of the intercepts, on which each of them rests."""
+        return combined(self.df_residual, self.between.parameter_df()[0])
+
+    def _shares(self, quantity: Quantity) -> np.ndarray:
+        """(..., parameters): the variance that each working parameter alone would give."""
+        shares = quantity.gradient**2 * self.covariance.variances(np.eye(len(self.kept)))
+        return np.nan_to_num(shares).reshape(*quantity.value.shape, -1)
 
     @property
     def imputations(self) -> int:
@@ -259,9 +275,10 @@ class Estimates:
     @property
     def parameter_df(self) -> np.ndarray:
         """`df_of` each parameter."""
-        if not self.imputations:
-            return np.full(len(self.kept), self.df_residual)
-        return self.df_of(self.each_parameter())
+        df = np.full(len(self.kept), self.df_residual)
+        if (pooling := self.covariance.pooling) is not None:
+            df = pooling.df(self.share_between(self.each_parameter()))
+        return combined(df, self.between.parameter_df()) if self.likelihood.effects else df
 
     def missing_information(self) -> np.ndarray:
         """After imputation, its fraction for each parameter (Rubin 1987)."""
@@ -281,8 +298,16 @@ class Estimates:
     def for_joint_test(self, quantity: Quantity) -> tuple[np.ndarray, float]:
         """The `cov_factor` of a Wald test of all the quantities, and its F's denominator's df."""
         if (pooling := self.covariance.pooling) is None:
-            return self.cov_factor(quantity), self.df_residual
-        return pooling.joint(quantity.gradient, quantity.gradient @ self.covariance.factor)
+            factor, df = self.cov_factor(quantity), self.df_residual
+        else:
+            factor, df = pooling.joint(
+                quantity.gradient, quantity.gradient @ self.covariance.factor
+            )
+        if self.likelihood.effects and len(factor):
+            shares = self._shares(quantity)
+            shares = (shares / shares.sum(1, keepdims=True).clip(1e-300)).sum(0)
+            df = combined(df, self.between.df_of(shares, count=len(factor)))
+        return factor, df
 
     def regression_on(self, positions: np.ndarray) -> np.ndarray:
         """The covariance (positions, parameters) of some estimates with all, if model-based."""

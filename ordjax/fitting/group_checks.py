@@ -66,17 +66,6 @@ def check_groups(design: Design) -> None:
         _check_slopes(design, *counts)
 
 
-def of_few_groups(design: Design) -> list[str]:
-    """The notes on factors with too few groups for large-sample intervals."""
-    counts = {name: labels.used().sum() for name, labels in design.groups.items()}
-    return [
-        f"With only {count} groups of {name!r}, their variance tends to be underestimated, and "
-        "intervals for what varies between them to be too short."
-        for name, count in counts.items()
-        if count < 30
-    ]
-
-
 def _check_factor(design: Design, name: str) -> None:
     codes, effects = design.groups[name].codes, design.layout.likelihood.effects
     assert effects is not None

@@ -21,7 +21,7 @@ from ordjax.errors import DataError, ModelError, OrdjaxError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.stored_estimates import restored_estimates, stored_estimates
 
-FORMAT, VERSION = "ordjax model", 1
+FORMAT, VERSION = "ordjax model", 2
 """Every release reads all earlier versions. A file of each is kept in tests/cases."""
 
 PathLike = str | os.PathLike[str]
@@ -42,7 +42,8 @@ def content_of(fit: Fitted, summaries: Summaries) -> Json:
 
 def write(content: Json, path: PathLike) -> None:
     """Write beside the target and then rename, so that a failure leaves any old file whole."""
-    document = {"format": FORMAT, "version": VERSION, "sha256": checksum(content), **content}
+    version = 2 if "between" in content["fit"] else 1  # The oldest that reads it rightly.
+    document = {"format": FORMAT, "version": version, "sha256": checksum(content), **content}
     text, target = json.dumps(document, allow_nan=False), Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {str(target.parent)!r} to save the model in.")

@@ -99,7 +99,7 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
         unidentified=together("unidentified"),
         unbounded=together("unbounded"),
         unseen=together("unseen"),
-        pooling=Pooling(within, count, complete_df),
+        pooling=(pooling := Pooling(within, count, complete_df)),
     )
     values = np.array([fit.values for fit in fits])
     variance = np.mean([fit.errors**2 for fit in fits], 0) + (between(values) ** 2).sum(0)
@@ -118,9 +118,11 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
         notes=[],
         working=working,
         covariance=covariance,
+        between=first.between,
     )
     known = np.isfinite(variance) & (np.arange(len(variance)) >= first.layout.folded)
-    return replace(pooled, df_residual=float(pooled.parameter_df[known].min(initial=complete_df)))
+    df_each = pooling.df(pooled.share_between(pooled.each_parameter()))
+    return replace(pooled, df_residual=float(df_each[known].min(initial=complete_df)))
 
 
 def _adopted(working: Working, fit: Estimates, covariance: Covariance) -> Covariance:

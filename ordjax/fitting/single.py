@@ -13,11 +13,12 @@ from ordjax.design.frames import Numbers
 from ordjax.design.merging import merged
 from ordjax.estimation.solution import Overrides, Standardised
 from ordjax.fitting import estimability
+from ordjax.fitting.between import Between
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.diagnosis import diagnose, of_laplace, of_lone_clusters
 from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.group_checks import check_groups, of_few_groups, outer_factor, with_groups
+from ordjax.fitting.group_checks import check_groups, outer_factor, with_groups
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
 from ordjax.fitting.quantity import Gap, Matrix
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling
@@ -35,7 +36,6 @@ def fit_design[Result: Fitted](
     if design.groups:
         sampling = with_groups(design, sampling)
         check_groups(design)
-        design = replace(design, notes=[*design.notes, *of_few_groups(design)])
     if sampling.weighted:
         design = replace(design, weights=design.frequencies() / design.frequencies().mean())
     distinct = merged(design)
@@ -67,6 +67,7 @@ def from_solution[Result: Fitted](
         notes=design.notes + diagnose(design.layout, solution),
         working=working,
         covariance=covariance,
+        between=Between.of(design.layout.likelihood, design.x, design.weights, sampling.robust),
         design=design,
         settings=settings,
         sampling=sampling,

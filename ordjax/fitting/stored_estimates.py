@@ -11,6 +11,7 @@ from ordjax.design import names
 from ordjax.design.layout import Layout
 from ordjax.design.stored_layout import Json
 from ordjax.errors import ModelError, choose
+from ordjax.fitting.between import Between
 from ordjax.fitting.covariance import Covariance, square_factor
 from ordjax.fitting.estimates import Estimates, Working
 from ordjax.fitting.fitted import Fitted
@@ -33,6 +34,8 @@ def stored_estimates(fit: Fitted) -> Json:
     coordinates, columns = fit.working.coordinates, _columns(fit.likelihood)
     effects = fit.likelihood.having("effect")
     random = {"cholesky": _numbers(fit.point[effects]), "groups": fit.hierarchy._asdict()}
+    if np.isfinite(fit.between.df).any():
+        random["between"] = _numbers(np.array(fit.between))
     return (random if effects.any() else {}) | {
         "status": fit.status,
         "notes": fit.notes,
@@ -76,6 +79,7 @@ def restored_estimates(stored: Json, layout: Layout) -> dict[str, Any]:
     )
     working = Working.at(likelihood, Coordinates(centre, 1 / spread), point)
     covariance = _covariance(stored["covariance"], size, likelihood.band)
+    between = _array(stored.get("between", Between.none(size)), 2, size)
     estimates = Estimates(
         layout,
         stored["status"],
@@ -91,6 +95,7 @@ def restored_estimates(stored: Json, layout: Layout) -> dict[str, Any]:
         notes=list(map(str, stored["notes"])),
         working=working,
         covariance=working.adopt(covariance),
+        between=Between(*np.where(np.isnan(between), np.inf, between)),
     )
     given = dict(stored["penalty"] or {})
     penalty = _PENALTIES[given.pop("kind")](**given) if given else None

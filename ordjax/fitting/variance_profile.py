@@ -54,11 +54,11 @@ class VarianceProfile:
         others = (fit.design.x[own.columns[own.effect.index(a)]] for a in block if len(block) > 1)
         self._unit *= max((np.hypot(1, w.mean() / w.std()) for w in others if np.ptp(w)), default=1)
 
-    def limits(self, z: float) -> tuple[float, float]:
-        """Where the deviance is z^2, or else the ends of the parameter's range."""
+    def limits(self, down: float, up: float) -> tuple[float, float]:
+        """Where the signed root deviance has these values, or else the ends of the range."""
         if self._is_sd:
-            return self._limit(z, 0), self._limit(z, _LARGEST * self._unit)
-        return (-1, 1) if self._ceiling <= z**2 else (self._limit(z, -1), self._limit(z, 1))
+            return self._limit(-down, 0), self._limit(up, _LARGEST * self._unit)
+        return (-1, 1) if self._ceiling <= up**2 else (self._limit(-down, -1), self._limit(up, 1))
 
     def deviance(self, value: float) -> float:
         """NaN if the refit reaches no maximum."""
@@ -75,6 +75,8 @@ class VarianceProfile:
 
         step = np.fmin(1.1 * z * self._step, 0.5 * self._unit if self._is_sd else 0.5)
         inside = outside = self.estimate
+        if not z:
+            return self.estimate
         while excess(outside) < 0:
             if outside == end:
                 return np.inf if self._is_sd and end else end

@@ -32,7 +32,7 @@ def calibration_table(
         if given.given is not None:
             raise ModelError("weights belong to data. The fit's own rows keep the fit's weights.")
         y = np.where(fit.design.missing[part], np.nan, fit.design.y[part])
-        weights, by_unit, df = fit.design.frequencies(), fit.by_group, fit.df_residual
+        weights, by_unit, df = fit.design.frequencies(), fit.by_group, fit.prediction_df
         unclustered = partial(Sampling(weighted=fit.sampling.weighted).by_unit, weights)
     else:
         y, weights = _read(Frame(data), chosen, given)

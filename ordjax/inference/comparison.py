@@ -62,6 +62,9 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
             df = large.kept.sum() - small.kept.sum()
             result = _test(test, small, large, *embedding, effects)
             result = result._replace(df=df, on_boundary=len(effects) > effects.shape[1])
+            if test != "wald" and large.likelihood.effects and not result.on_boundary:
+                shares = (_constraints(small, large, embedding[0]) != 0).sum(0)
+                result = result._replace(own_df_residual=large.between.df_of(shares, test, df))
             row |= result.columns(large.df_residual)
     return pd.DataFrame(rows, [name for name, _ in ordered], dtype=float)
 
@@ -137,12 +140,18 @@ def wald_of_nested(
     small: Fitted, large: Fitted, matrix: np.ndarray, shift: np.ndarray
 ) -> ChiSquare:
     """Wald's test of the small model within the large fit, given their `embedding_of`."""
-    kept, given = (
-        np.flatnonzero(fit.kept & ~fit.likelihood.having("effect")) for fit in (large, small)
-    )
+    constraints = _constraints(small, large, matrix)
+    kept = np.flatnonzero(constraints.any(0))
+    value, gradient = large.combination(constraints[:, kept], kept)
+    return wald_of_fit(large, Quantity(value - constraints @ shift, gradient))
+
+
+def _constraints(small: Fitted, large: Fitted, matrix: np.ndarray) -> np.ndarray:
+    """(count, parameters): the functions of the large fit's parameters that the small one fixes."""
+    kept, given = (fit.kept & ~fit.likelihood.having("effect") for fit in (large, small))
     units = np.nan_to_num(large.errors[kept], nan=1)
     spanned = matrix[kept][:, given] / units[:, None]
-    constraints = scipy.linalg.null_space((spanned / np.linalg.norm(spanned, axis=0)).T).T
-    constraints = np.where(abs(constraints) > 1e-9, constraints, 0) / units
-    value, gradient = large.combination(constraints, kept)
-    return wald_of_fit(large, Quantity(value - constraints @ shift[kept], gradient))
+    null = scipy.linalg.null_space((spanned / np.linalg.norm(spanned, axis=0)).T).T
+    constraints = np.zeros((len(null), len(kept)))
+    constraints[:, kept] = np.where(abs(null) > 1e-9, null, 0) / units
+    return constraints

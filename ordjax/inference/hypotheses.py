@@ -17,7 +17,7 @@ class ChiSquare(NamedTuple):
     statistic: Any
     df: Any
     own_df_residual: Any = None
-    """In place of the fit's, as each test has after imputation."""
+    """In place of the fit's, as each test has after imputation or between groups."""
     on_boundary: Any = False
     """Does a likelihood ratio test put a variance at zero? Its reference is then an equal mixture
     of df and df - 1: exact for one variance (Stram and Lee 1994), and conservative for more.
@@ -28,12 +28,12 @@ class ChiSquare(NamedTuple):
         df, size = np.asarray(self.df), np.maximum(self.statistic, 0)
         positive = np.where(df > 0, df, np.nan)
         df_residual = df_residual if self.own_df_residual is None else self.own_df_residual
-        if np.isfinite(df_residual).all():
-            p = np.asarray(scipy.special.fdtrc(positive, df_residual, size / positive))
-        else:
-            # One degree of freedom, the usual case, has a form that is many times quicker.
-            p = np.asarray(scipy.special.erfc(np.sqrt(size / 2)))
-            scipy.special.chdtrc(positive, size, out=p, where=df != 1)
+        # One degree of freedom, the usual case, has a form that is many times quicker.
+        p = np.asarray(scipy.special.erfc(np.sqrt(size / 2)))
+        scipy.special.chdtrc(positive, size, out=p, where=df != 1)
+        scipy.special.fdtrc(
+            positive, df_residual, size / positive, out=p, where=~np.isinf(df_residual)
+        )
         if np.any(self.on_boundary):
             fewer = np.where(df > 1, scipy.special.chdtrc(positive - 1, size), 0)
             # Half of the time, the estimate of a variance that is zero is zero too.
@@ -128,3 +128,14 @@ def restricted_test(
         statistic = np.where(is_stationary(restricted), statistic, np.nan)
     df = np.broadcast_to(degrees_of_freedom(full, tested), statistic.shape)
     return ChiSquare(statistic, df), restricted
+
+
+def with_references(fit: Estimates, result: ChiSquare, tested: np.ndarray, test: str) -> ChiSquare:
+    """For "lr" or "score" tests that parameters (..., parameters) are zero, with random effects."""
+    if not fit.likelihood.effects:
+        return result
+    on_boundary = (tested & fit.likelihood.having("effect")).any(-1)
+    df = np.apply_along_axis(fit.between.df_of_test, -1, tested, test)
+    return result._replace(
+        own_df_residual=np.where(on_boundary, np.inf, df), on_boundary=on_boundary
+    )

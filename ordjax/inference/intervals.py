@@ -10,8 +10,7 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import NOT_CONVERGED, Quadratic
 from ordjax.fitting.variance_profile import VarianceProfile
 from ordjax.inference.contrasts import one_parameter, spelt_out
-from ordjax.inference.ranges import wald_limits
-from ordjax.inference.tables import critical
+from ordjax.inference.ranges import criticals, wald_limits
 
 _STIFFNESS = 30
 """Of the spring that holds a parameter away from its estimate, in units of 1 / se^2."""
@@ -26,20 +25,20 @@ def confint(
     A profile limit is infinite if the likelihood never falls far enough on that side. The
     intercepts of an outcome with 32 levels or more are not profiled, and are NaN.
 
-    Wald intervals of standard deviations and correlations are symmetric on the log and the atanh
-    scale, and NaN on the boundary. Profile intervals may end on it.
+    Wald intervals of standard deviations and correlations are taken on the log and the atanh
+    scale, and are NaN on the boundary. Profile intervals may end on it.
     """
     choose("method", method, ["wald", "profile"])
     positions = _positions(fit, parameters)
     limits = wald_limits(fit, level)[positions]
     if method == "profile":
-        random = fit.likelihood.having("effect")[positions]
+        random, ends = fit.likelihood.having("effect")[positions], criticals(fit, level, "lr")
         able = np.isfinite(limits).all(1) & (positions >= fit.layout.intercepts_hidden) & ~random
         limits[~able] = np.nan
         for i in np.flatnonzero(random & ~fit.infinite[positions]):
-            limits[i] = VarianceProfile(fit, positions[i]).limits(critical(level))
+            limits[i] = VarianceProfile(fit, positions[i]).limits(*ends[positions[i]])
         if able.any():
-            targets = critical(level) * np.tile([-1, 1], able.sum())
+            targets = ends[positions[able]].ravel()
             limits[able] = _reach(fit, positions[able].repeat(2), targets).reshape(-1, 2)
     index = fit.index if parameters is None else fit.index[np.cumsum(fit.kept)[positions] - 1]
     return pd.DataFrame(limits, index, ["lower", "upper"])
@@ -49,9 +48,10 @@ def confint(
 def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) -> pd.DataFrame:
     """The profile of one parameter out to about the limits of `level`: its values and deviances."""
     position = fit.position(one_parameter(fit, parameter))
+    ends = 1.1 * criticals(fit, level, "lr")[position]
     if fit.likelihood.having("effect")[position] and not fit.infinite[position]:
         curve = VarianceProfile(fit, position)
-        values = np.linspace(*curve.limits(1.1 * critical(level)), points)
+        values = np.linspace(*curve.limits(*ends), points)
         if np.isfinite(values).all():
             return pd.DataFrame({"value": values, "deviance": list(map(curve.deviance, values))})
         raise ModelError(f"The profile of {parameter!r} has no end. Try a lower level.")
@@ -61,7 +61,7 @@ def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) 
             "intercepts."
         )
     path = _Path(fit, np.full(points, position))
-    wanted = np.linspace(-1.1, 1.1, points) * critical(level)
+    wanted = np.linspace(*ends, points)
     distance, signed_root, _ = path.visit(np.arange(points), wanted, wanted)
     return pd.DataFrame({"value": path.estimate + distance * path.se, "deviance": signed_root**2})
 

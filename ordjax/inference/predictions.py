@@ -156,7 +156,9 @@ def probabilities(
         p, se, gaps = (by_reported_cell(outcomes, array) for array in results)
     with np.errstate(all="ignore"):
         p = np.clip(p, 0, 1)
-        width = critical(level, fit.df_residual) * np.where(p * (1 - p) > 0, se / (p * (1 - p)), 0)
+        width = critical(level, _df(fit, effects)) * np.where(
+            p * (1 - p) > 0, se / (p * (1 - p)), 0
+        )
         lower, upper = (scipy.special.expit(scipy.special.logit(p) + s * width) for s in (-1, 1))
     return _table(at, margin, gaps, labels, estimate=p, se=se, lower=lower, upper=upper)
 
@@ -186,7 +188,7 @@ def exceedance(
     inner = cuts.clip(0, count - 2)
     argument, se, gaps = at.response.link_arguments(part, np.tile(inner[:, None], len(at.complete)))
     argument = np.where(cuts < 0, np.inf, np.where(cuts > count - 2, -np.inf, argument))
-    width = critical(level, fit.df_residual) * np.where(cuts == inner, se, 0)
+    width = critical(level, _df(fit, effects)) * np.where(cuts == inner, se, 0)
     ends = np.stack([argument, argument - width, argument + width])
     p, lower, upper = link_probability(fit.likelihood.margins[part].link, ends)
     labels = values.rename(levels.name)
@@ -208,7 +210,7 @@ def mean(
     values = level_scores(fit.layout.outcomes[part], scores)
     rises = Above(fit.likelihood, part, np.diff(values)[None])
     rise, se, gaps = at.response.of_events(rises)
-    estimate, width = values[0] + rise, critical(level, fit.df_residual) * se
+    estimate, width = values[0] + rise, critical(level, _df(fit, effects)) * se
     lower, upper = estimate - width, estimate + width
     return _table(at, part, gaps, None, estimate=estimate, se=se, lower=lower, upper=upper)
 
@@ -240,7 +242,7 @@ def quantiles(
     targets = np.tile(LINKS[link].quantile(1 - q, np)[:, None], response.rows)
     cuts = response.cuts_above(part, targets).clip(max=len(levels) - 2)
     _, se, gaps = response.link_arguments(part, cuts)
-    width = critical(level, fit.df_residual) * se.T
+    width = critical(level, _df(fit, effects)) * se.T
     ends = np.concatenate([targets, targets + width, targets - width])
     values = codes = response.cuts_above(part, ends)
     if interpolate:
@@ -277,3 +279,8 @@ def _interpolated(
         blends.append(blend)
     along = (q - knots[0]) / np.maximum(knots[1] - knots[0], np.finfo(float).tiny)
     return blends[0] + along.clip(0, 1) * (blends[1] - blends[0])
+
+
+def _df(fit: Estimates, effects: str) -> float:
+    """A known group's own rows tell where it lies, however few the groups are."""
+    return fit.df_residual if effects == "groups" else fit.prediction_df

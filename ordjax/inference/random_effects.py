@@ -15,7 +15,8 @@ from ordjax.fitting.latent_variances import latent_variances
 from ordjax.fitting.quantity import Quantity
 from ordjax.inference.intervals import confint
 from ordjax.inference.points import code_equations
-from ordjax.inference.tables import critical, explain
+from ordjax.inference.ranges import criticals
+from ordjax.inference.tables import explain
 from ordjax.inference.typical import as_column, held, where
 
 
@@ -51,7 +52,7 @@ def icc(
 
     Args:
         at: The values, in both rows, of the variables of random slopes and scale terms.
-        method: "wald" intervals are symmetric on the logit scale. A lone random intercept without
+        method: "wald" intervals are taken on the logit scale. A lone random intercept without
             scale terms can also have a "profile" interval, which may end at zero.
     """
     choose("method", method, ["wald", "profile"])
@@ -80,8 +81,8 @@ def icc(
         variance = _profile_of_sd(fit, part, variables, level) ** 2
         limits = 1 - own / (own + variance)
     else:
-        margin = critical(level, fit.df_of(quantity)) * se / (value * (1 - value))
-        limits = scipy.special.expit(scipy.special.logit(value) + margin * [[-1], [1]])
+        ends = criticals(fit, level)[_deviations(fit, len(value))].T
+        limits = scipy.special.expit(scipy.special.logit(value) + ends * se / (value * (1 - value)))
         if (value == 0).any():
             warn(
                 f"The correlation within {listed(index[value == 0])} is on its boundary, where it "
@@ -91,6 +92,16 @@ def icc(
         {"estimate": value, "se": se, "lower": limits[0], "upper": limits[1]}, index
     )
     return table.rename_axis(columns=f"at {where(at)}" if at else None)
+
+
+def _deviations(fit: Fitted, count: int) -> np.ndarray:
+    """The position of each factor's first standard deviation."""
+    effects = fit.likelihood.effects
+    assert effects is not None
+    factors = np.array(effects.factors)[list(effects.effect)]
+    return np.array(effects.params)[
+        [np.argmax(effects.is_sd & (factors == f)) for f in range(count)]
+    ]
 
 
 def _link_variance(fit: Fitted, part: int) -> float:

@@ -12,10 +12,19 @@ def ranges(fit: Estimates) -> tuple[np.ndarray, np.ndarray]:
     return np.select([is_sd, is_cor], [0, -1], -np.inf), np.where(is_cor, 1, np.inf)
 
 
+def criticals(fit: Estimates, level: float, test: str = "wald") -> np.ndarray:
+    """(parameters, 2): where intervals end, in standard errors or in the signed root deviance."""
+    df = fit.parameter_df if test == "wald" else fit.between.parameter_df(test)
+    ends = np.outer(np.broadcast_to(critical(level, df), df.shape), [-1, 1])
+    for position in np.flatnonzero(_kinds(fit)[0] & np.isfinite(fit.between.df)):
+        ends[position] = fit.between.variance_criticals(position, level, test)
+    return ends
+
+
 def wald_limits(fit: Estimates, level: float) -> np.ndarray:
-    """(parameters, 2): symmetric in log(sd), in atanh(cor), and in any other parameter itself."""
+    """(parameters, 2): from log(sd), from atanh(cor), and from any other parameter itself."""
     (is_sd, is_cor), (centre, se) = _kinds(fit), _unbounded(fit, fit.values)
-    limits = centre + critical(level, fit.parameter_df) * se * [[-1], [1]]
+    limits = centre + criticals(fit, level).T * se
     with np.errstate(over="ignore"):
         return np.select([is_sd, is_cor], [np.exp(limits), np.tanh(limits)], limits).T
 

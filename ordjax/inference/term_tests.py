@@ -9,7 +9,13 @@ from ordjax.design.terms import inside_interactions, term_masks
 from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Fitted
-from ordjax.inference.hypotheses import TESTS, ChiSquare, restricted_test, wald_of_parameters
+from ordjax.inference.hypotheses import (
+    TESTS,
+    ChiSquare,
+    restricted_test,
+    wald_of_parameters,
+    with_references,
+)
 
 
 def estimated_terms(fit: Estimates) -> dict[tuple[str, str], np.ndarray]:
@@ -47,7 +53,7 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
         fit.require_maximum("A score test" if test == "score" else "A likelihood ratio test")
         count, tested = len(terms), np.array(list(terms.values()))
         result, _ = restricted_test(fit.job(count), fit.batch(count), fit.maximum, tested, test)
-        result = result._replace(on_boundary=tested[:, fit.likelihood.having("effect")].any(1))
+        result = with_references(fit, result, tested, test)
     return pd.DataFrame(result.columns(fit.df_residual), term_index(fit, list(terms)))
 
 
@@ -72,7 +78,8 @@ def null_test(fit: Fitted) -> pd.Series:
     fit.require_maximum("null_test", allow_robust=True)
     tested = fit.likelihood.on_covariates
     ((ratio,), (df,), *_), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
-    result = wald_of_parameters(fit, tested) if fit.sampling.robust and df else ChiSquare(ratio, df)
+    result = with_references(fit, ChiSquare(ratio, df), tested & fit.kept, "lr")
+    result = wald_of_parameters(fit, tested) if fit.sampling.robust and df else result
     (null_loglik,) = null.loglik
     measures = {
         "null_loglik": null_loglik,

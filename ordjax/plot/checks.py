@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 from matplotlib.axes import Axes
 
 from ordjax.design.formulas import label
@@ -15,7 +14,7 @@ from ordjax.inference.binary_fits import LoneOutcome
 from ordjax.inference.calibration import calibration_table
 from ordjax.inference.contrasts import one_parameter
 from ordjax.inference.proportional_odds import term_forms
-from ordjax.inference.ranges import wald_distance
+from ordjax.inference.ranges import criticals, wald_distance
 from ordjax.inference.tables import critical
 from ordjax.plot import axes as draw
 from ordjax.report.effect_rows import cut_labels
@@ -121,13 +120,15 @@ def profile(fit: Fit, parameter: str, *, level: float = 0.95, ax: Axes | None = 
     """A parameter's profile deviance, with Wald's parabola and the interval's height."""
     parameter = one_parameter(fit, parameter)
     table = fit.profile(parameter, 1 - (1 - level) / 5, 41)
-    wald = pd.Series(wald_distance(fit, fit.position(parameter), table["value"].to_numpy()) ** 2)
-    limit = scipy.special.chdtri(1, 1 - level)
+    position = fit.position(parameter)
+    wald = pd.Series(wald_distance(fit, position, table["value"].to_numpy()) ** 2)
+    ends = criticals(fit, level, "lr")[position] ** 2
+    limit = ends[(table["value"] > fit.finite_values[position]).to_numpy(int)]
     ax = draw.one_panel(ax, parameter, "Deviance from the maximum")
-    ax.axhline(limit, color="0.6", linewidth=1, label=f"{level:.0%} limit")
+    ax.step(table["value"], limit, color="0.6", linewidth=1, label=f"{level:.0%} limit")
     ax.plot(table["value"], table["deviance"], label="Profile")
     if wald.notna().any():
         ax.plot(table["value"], wald, "--", label="Wald")
-    ax.set_ylim(0, 1.5 * max(table["deviance"].max(), limit))
+    ax.set_ylim(0, 1.5 * max(table["deviance"].max(), *ends))
     ax.legend(frameon=False, loc="upper center")
     return ax

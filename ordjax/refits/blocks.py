@@ -10,6 +10,7 @@ import pandas as pd
 from ordjax.design.layout import Layout
 from ordjax.design.names import names
 from ordjax.design.references import Reference, depending_on, references
+from ordjax.fitting.between import Between
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import STATUS_NAMES, Solution
 
@@ -40,6 +41,8 @@ class Block(NamedTuple):
     """For replicates, what can draw them again. For a refusal, the error."""
     df_residual: np.ndarray | None = None
     """Of each data set's t reference. None stands for the normal one."""
+    between: Between | None = None
+    """With random effects: the same for all the block's data sets."""
 
     @classmethod
     def of(
@@ -58,7 +61,7 @@ class Block(NamedTuple):
         table["dropped"] = (~fit.kept).sum(keepdims=True)
         shown = np.ones_like(fit.kept)
         block = cls(key, table, fit.layout, fit.values[None], fit.errors[None], shown)
-        return block._replace(df_residual=np.array([fit.df_residual]))
+        return block._replace(df_residual=np.array([fit.df_residual]), between=fit.between)
 
     @classmethod
     def unfitted(cls, keys: pd.Index, status: int, nobs: Any = 0.0) -> Block:

@@ -12,6 +12,7 @@ from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
 from ordjax.design.references import Reference
 from ordjax.errors import ModelError, choose, warn
+from ordjax.fitting.between import combined
 from ordjax.fitting.jobs import NOT_CONVERGED
 from ordjax.inference.tables import two_sided
 from ordjax.refits.blocks import STATUSES, Block, common_references, line_up
@@ -140,6 +141,22 @@ class Fits:
         ]
         return pd.Series(np.concatenate(each)[self._rows], self._index, name="df_residual")
 
+    @property
+    def parameter_df(self) -> np.ndarray:
+        """Of each estimate's t reference, as an array that broadcasts to `params`."""
+        return combined(self.df_residual.to_numpy()[:, None], self.between_df)
+
+    @cached_property
+    def between_df(self) -> np.ndarray:
+        """What `parameter_df` owes to the groups of random effects."""
+        if not self.of_effects.any():
+            return np.full((1, 1), np.inf)
+        blocks = [
+            b._replace(params=np.full_like(b.se, b.between.parameter_df() if b.between else np.inf))
+            for b in self.blocks
+        ]
+        return replace(self, blocks=blocks).params.fillna(np.inf).to_numpy()
+
     @cached_property
     def counts(self) -> pd.Series:
         """The number of data sets with each status that occurs."""
@@ -169,7 +186,9 @@ class Fits:
         # A variance's null lies on the boundary, where a Wald test does not hold.
         tested = ~np.tile(self.of_effects, len(self))
         long["z"] = (long["estimate"] / long["se"]).where(tested)
-        long["p"] = two_sided(long["z"], self.df_residual.to_numpy().repeat(self.params.shape[1]))
+        long["p"] = two_sided(
+            long["z"], np.broadcast_to(self.parameter_df, self.params.shape).ravel()
+        )
         long["status"] = np.repeat(self.status.to_numpy(), self.params.shape[1])
         return long
 

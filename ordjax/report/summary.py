@@ -36,16 +36,23 @@ def _wald_table(fit: Fitted, level: float) -> pd.DataFrame:
     return table
 
 
+def _has_own_df(fit: Fitted) -> bool:
+    return bool(fit.imputations or np.isfinite(fit.between.df).any())
+
+
 @checks_keywords
 def tidy(fit: Fitted, level: float = 0.95) -> pd.DataFrame:
     """A row per parameter: its estimate, Wald test and interval, and its part, role and term.
 
-    After imputation it also has its own `df`, and `fmi`, its fraction of missing information.
-    Random effects have no Wald test, and have the intervals of `confint`.
+    After imputation or with random effects it has its own `df`, and after imputation `fmi`, its
+    fraction of missing information. Random effects have no Wald test, and have the intervals of
+    `confint`.
     """
     shown, table = shown_parameters(fit), _wald_table(fit, level)
+    if _has_own_df(fit):
+        table["df"] = np.where(fit.likelihood.having("effect"), np.nan, fit.parameter_df)[fit.kept]
     if fit.imputations:
-        table["df"], table["fmi"] = fit.parameter_df[fit.kept], fit.missing_information()[fit.kept]
+        table["fmi"] = fit.missing_information()[fit.kept]
     return table.assign(
         part=[p.part for p in shown], role=[p.role for p in shown], term=[p.term for p in shown]
     )
@@ -79,8 +86,8 @@ def summary(fit: Fitted, level: float = 0.95) -> Grid:
     limits = [f"{50 * (1 - level):.4g}%", f"{50 * (1 + level):.4g}%"]
     if (uses_t := np.isfinite(fit.df_residual)) and not fit.imputations:
         lines.append(f"Tests and intervals use t with {fit.df_residual:,.0f} degrees of freedom")
-    header = ["", "Estimate", "SE", "t" if uses_t else "z", "p", *limits]
-    header += ["df", "FMI"] if fit.imputations else []
+    header = ["", "Estimate", "SE", "t" if uses_t or _has_own_df(fit) else "z", "p", *limits]
+    header += ["df"] * _has_own_df(fit) + ["FMI"] * bool(fit.imputations)
     return Grid(lines, [header], rows, [f"Note: {note}" for note in fit.notes])
 
 
@@ -95,7 +102,7 @@ def integration(fit: Fitted) -> str:
 def _coefficient_rows(fit: Fitted, level: float) -> list[list[str]]:
     """Of many intercepts, only the first and the last get a row."""
     table, folded = _wald_table(fit, level).to_numpy(), fit.layout.intercepts_hidden
-    pooled = tidy(fit)[["df", "fmi"]].to_numpy() if fit.imputations else None
+    own = tidy(fit).filter(["df", "fmi"]).to_numpy() if _has_own_df(fit) else None
     by_part = len(fit.layout.outcomes) == 2
     numbered = sorted(enumerate(shown_parameters(fit)), key=lambda item: item[1].role == "effect")
     rows = []
@@ -106,8 +113,8 @@ def _coefficient_rows(fit: Fitted, level: float) -> list[list[str]]:
                 rows.append([parameter.label, *_cells(*table[i])])
                 if parameter.role == "effect":  # A correlation with a constant is not infinite.
                     rows[-1][1] = number(table[i, 0])
-                if pooled is not None:
-                    rows[-1] += [number(pooled[i, 0], 1), f"{pooled[i, 1]:.2f}"]
+                if own is not None:
+                    rows[-1] += [number(own[i, 0], 1), *(f"{fmi:.2f}" for fmi in own[i, 1:])]
             elif i == 1:
                 rows.append([f"  ... {folded - 2:,} more, in .params"])
     return rows

@@ -17,7 +17,7 @@ from ordjax.results import Fit
 from ordjax.simulation.of_frames import FrameRun
 from ordjax.simulation.quantities import Quantities, Run
 
-_COLUMNS = ["estimate", "se", "lower", "upper", "p"]
+_COLUMNS = ["estimate", "se", "lower", "upper", "p", "between_df"]
 
 
 class _Probe(Mapping[str, Any]):
@@ -84,9 +84,10 @@ def of_each_fit(run: Run | FrameRun, function: Callable[[Fit], Any]) -> Quantiti
         true = _true(run, function, fits.table.index[[min(tables), max(tables)]])
     true_values = np.array([true.get(label, np.nan) for label in labels])
     # An estimate with only its error gets the summary's Wald interval and test.
-    has_only_errors = np.isnan(values[2:]).all() and not np.isnan(values[1]).all()
-    own_limits = None if has_only_errors else values[2:]
-    return Quantities(labels, true_values, values[0], values[1], False, own_limits)
+    has_only_errors = np.isnan(values[2:5]).all() and not np.isnan(values[1]).all()
+    own_limits = None if has_only_errors else values[2:5]
+    df = np.where(np.isnan(values[5]), fits.between_df.min(1, keepdims=True), values[5])
+    return Quantities(labels, true_values, values[0], values[1], False, own_limits, df)
 
 
 def of_frames(run: FrameRun, of: Any, data: Any) -> Quantities:
@@ -99,7 +100,8 @@ def of_frames(run: FrameRun, of: Any, data: Any) -> Quantities:
             for name in np.array(names(layout))[layout.likelihood.on_covariates]
         }
         labels, is_effect = list(fits.params), fits.params.columns.isin(effects)
-        return Quantities(labels, true, fits.params.to_numpy(), fits.se.to_numpy(), is_effect)
+        estimates, se = fits.params.to_numpy(), fits.se.to_numpy()
+        return Quantities(labels, true, estimates, se, is_effect, df=fits.between_df)
     if of == "odds_ratios":
         return of_each_fit(run, _log_odds_ratios)._replace(effects=True)
     if of == "probabilities" and data is None:
@@ -118,8 +120,9 @@ def _log_odds_ratios(fit: Fit) -> pd.DataFrame:
         for column, effect in cut_effects(fit.layout, part, fit.kept).items():
             value, se, _ = fit.assess_combinations(effect.weights, effect.positions)
             labels = (f"{prefix}{column}[{cut}]" for cut in cut_names(outcome.levels))
-            rows |= zip(labels, zip(value, se, strict=True), strict=False)
-    return pd.DataFrame(rows, _COLUMNS[:2]).T
+            df = np.full(len(se), fit.between.parameter_df()[effect.positions].min())
+            rows |= zip(labels, zip(value, se, df, strict=True), strict=False)
+    return pd.DataFrame(rows, ["estimate", "se", "between_df"]).T
 
 
 def _as_table(result: Any) -> tuple[list[Any], np.ndarray]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import scipy
 
 from ordjax.design.frames import Frame
 from ordjax.design.layout import Layout
@@ -101,11 +102,19 @@ class GroupedPower:
         covariance = covariance_at(truth.likelihood, truth.point, batch, ~fit.dropped[0])
         root = np.linalg.cholesky(size * covariance[np.ix_(tested, tested)])
         effect = np.linalg.solve(root, truth.point[tested] - null.value)
+        source = Subjects(scenario, 0, USUAL)
+        between = source.analysis(scenario.model).between(source)
+        groups, df = (each[tested][between.df[tested].argmin()] for each in between)
         # The two statistics share the samples' chance, which cancels in their ratio.
         if self._test == "lr" and (wald := null.wald(fit, tested).statistic[0]) > 10:
             ratio = null.likelihood_ratio(truth.layout, job, batch, fit, tested).statistic[0]
-            effect = effect * np.sqrt(ratio / wald)
-        return Limit(effect, np.eye(len(effect)), null.side)
+            # The reference allows for G log(1 + W / G) already, and exprel undoes that.
+            effect *= np.sqrt(ratio / wald * scipy.special.exprel(ratio * n / (groups * size)))
+
+        def df_residual(rows: float) -> float:
+            return max(df + groups * (rows / n - 1), 1)
+
+        return Limit(effect, np.eye(len(effect)), null.side, df_residual if df < np.inf else None)
 
 
 def _samples(scenario: Scenario) -> Batch:

@@ -45,8 +45,17 @@ class Limit(NamedTuple):
     variance: np.ndarray
     side: int
     """As in `Null`."""
+    df_residual: Callable[[float], float] | None = None
+    """From n, for a true model's effect between groups, whose test is then in effect t or F."""
 
     def power(self, n: float, alpha: float) -> float:
+        if self.df_residual is not None:
+            count, df, shift = len(self.effect), self.df_residual(n), np.sqrt(n) * self.effect
+            if self.side:
+                limit = scipy.special.stdtrit(df, alpha)
+                return float(scipy.special.nctdtr(df, -self.side * shift.item(), limit))
+            limit = scipy.special.fdtri(count, df, 1 - alpha)
+            return float(1 - scipy.special.ncfdtr(count, df, shift @ shift, limit))
         if self.side:
             excess = self.side * np.sqrt(n) * self.effect.item() + scipy.special.ndtri(alpha)
             return float(scipy.special.ndtr(excess / np.sqrt(self.variance.item())))
@@ -68,6 +77,8 @@ class Limit(NamedTuple):
         if self.power(0, alpha) >= power:
             return 1.0
         most = (100 + 10 * np.trace(self.variance) + 10 * len(self.effect)) / noncentrality
+        while self.power(most, alpha) < power:
+            most *= 2
         return float(
             scipy.optimize.brentq(lambda n: self.power(n, alpha) - power, 0, most, xtol=1e-3)
         )

@@ -95,7 +95,7 @@ def _ratio_tests(fits: Fits, own_fit: Callable[[int], Fit], plan: Plan) -> np.nd
     with without_warnings():
         for number in fits.table.index[fits.has_maximum]:
             fit = own_fit(number)
-            p = RatioTests(fit.layout, plan.null).p(
+            p = RatioTests(fit.layout, fit.between, plan.null).p(
                 fit.job(), fit.batch(), fit.maximum, fit.point[None]
             )
             rows[number] = pd.Series(p[0], names(fit.layout))[fit.layout.folded :]

@@ -16,7 +16,7 @@ from ordjax.fitting.many_sandwiches import with_sandwiches
 from ordjax.models import Model
 from ordjax.results import Fit
 from ordjax.simulation.quantities import Run
-from ordjax.simulation.samplers import Analysis, Subjects, Tables, replicates_of
+from ordjax.simulation.samplers import Subjects, Tables, replicates_of
 from ordjax.simulation.scenario import Scenario
 from ordjax.simulation.study_plan import Chunk, Plan, RatioTests
 from ordjax.simulation.true_values import as_start, true_values
@@ -42,7 +42,7 @@ class OfScenario:
             )
         self._scenario, self._plan, self._source = scenario, plan, _source(scenario, plan)
         self._analysers = {
-            key: _Analyser(scenario, self._source.analysis(model, look), plan)
+            key: _Analyser(scenario, self._source, model, look, plan)
             for key, (model, look) in plan.analyses(models).items()
         }
         self._models = models
@@ -76,6 +76,7 @@ class OfScenario:
                 p,
                 partial(_in_detail, scenario, model, look, plan),
                 df_residual,
+                analyser.between,
                 _OwnFit(scenario, model, look, plan),
                 pd.RangeIndex(plan.numbers, name="replicate"),
             )
@@ -85,13 +86,21 @@ class OfScenario:
 class _Analyser:
     """One analysis model at one look."""
 
-    def __init__(self, scenario: Scenario, analysis: Analysis, plan: Plan) -> None:
-        self._analysis, self.layout = analysis, analysis.design.layout
+    def __init__(
+        self,
+        scenario: Scenario,
+        source: Tables | Subjects,
+        model: Model,
+        look: int | None,
+        plan: Plan,
+    ) -> None:
+        self._analysis = analysis = source.analysis(model, look)
+        self.layout, self.between = analysis.design.layout, analysis.between(source)
         self._penalised = plan.settings.penalty is not None
         self.true = true_values(scenario.truth, self.layout)
         self._start = as_start(self.layout, self.true)
         self.job = analysis.job(plan.settings, len(plan.numbers))
-        self._tests = RatioTests(self.layout, plan.null) if plan.lr else None
+        self._tests = RatioTests(self.layout, self.between, plan.null) if plan.lr else None
 
     def __call__(self, draw: Any, count: int, detailed: bool = False) -> Analysed:
         batch, sampling = self._analysis.batch(draw, count), self._analysis.sampling
@@ -123,7 +132,7 @@ def _source(scenario: Scenario, plan: Plan) -> Tables | Subjects:
 
 def _in_detail(scenario: Scenario, model: Model, look: int | None, plan: Plan) -> Solution:
     source = _source(scenario, plan)
-    analyser = _Analyser(scenario, source.analysis(model, look), plan._replace(lr=False))
+    analyser = _Analyser(scenario, source, model, look, plan._replace(lr=False))
     chunks = analyser.job.map(lambda c: analyser(source.draw(c), len(c), True).fits, plan.numbers)
     return joined(chunks)
 

@@ -95,6 +95,7 @@ class _Test:
         analysis = source.analysis(self.model)
         layout, null = analysis.design.layout, self.null
         tested, job = self.tested(layout), analysis.job(Settings(), len(numbers))
+        df = analysis.between(source).df_of_test(tested, self.test)
         start = as_start(layout, true_values(self.scenario.truth, layout))
 
         def p_values(chunk: range) -> np.ndarray:
@@ -104,7 +105,7 @@ class _Test:
                 test = null.wald(fits, tested)
             else:
                 test = null.likelihood_ratio(layout, job, batch, fits, tested)
-            return null.p(test.columns()["p"], fits.point[:, tested.argmax()])
+            return null.p(test.columns(df)["p"], fits.point[:, tested.argmax()])
 
         p = np.concatenate(list(job.map(p_values, numbers)))
         share = np.mean(p < self.alpha)

@@ -13,6 +13,7 @@ from ordjax.design.frames import Frame
 from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, cut_names, names
 from ordjax.errors import ModelError, OrdjaxError, without_warnings
+from ordjax.fitting.between import Between
 from ordjax.fitting.jobs import NOT_CONVERGED, Solution
 from ordjax.fitting.many_estimates import linear_functions, probabilities_of_each, standard_errors
 from ordjax.fitting.user_functions import Function, linearise
@@ -35,6 +36,7 @@ class Run(NamedTuple):
     """For each replicate and parameter, the p-value of its likelihood ratio test."""
     refit: Callable[[], Solution]
     df_residual: np.ndarray | None
+    between: Between
     own_fit: Callable[[int], Fit]
     """A replicate's, by its number."""
     replicates: pd.Index
@@ -42,7 +44,7 @@ class Run(NamedTuple):
     @property
     def fits(self) -> Fits:
         block = Block.of(self.layout, self.solution, self.replicates)
-        return Fits([block._replace(df_residual=self.df_residual)])
+        return Fits([block._replace(df_residual=self.df_residual, between=self.between)])
 
     @property
     def stated(self) -> dict[str, float]:
@@ -64,6 +66,8 @@ class Quantities(NamedTuple):
     """Which are log odds ratios or other coefficients, to which a margin applies."""
     own: Any = None
     """The lower and upper limits and the p-values, if a function gives them itself."""
+    df: Any = np.inf
+    """What each one's t reference owes to the groups of random effects."""
 
 
 def quantities(run: Run, of: str | Function, data: Any) -> Quantities:
@@ -75,7 +79,8 @@ def quantities(run: Run, of: str | Function, data: Any) -> Quantities:
     if of == "probabilities":
         return _probabilities(run, data)
     effects = run.layout.likelihood.on_covariates
-    return Quantities(names(run.layout), run.true, run.solution.params, run.solution.se, effects)
+    (estimates, se), df = (run.solution.params, run.solution.se), run.between.parameter_df()
+    return Quantities(names(run.layout), run.true, estimates, se, effects, df=df)
 
 
 def _nothing(run: Run) -> Quantities:
@@ -88,7 +93,7 @@ def _log_odds_ratios(run: Run) -> Quantities:
         raise ModelError(
             "Odds ratios need the logit link without scale terms, in the truth and the analysis."
         )
-    labels, true, estimates, se = [], [], [], []
+    labels, true, estimates, se, df = [], [], [], [], []
     for part, outcome in enumerate(layout.outcomes):
         true_effects = cut_effects(truth.layout, truth.layout.part(outcome.name), truth.kept)
         prefix = f"{outcome.name}:" if len(layout.outcomes) > 1 else ""
@@ -99,9 +104,12 @@ def _log_odds_ratios(run: Run) -> Quantities:
             values, errors = linear_functions(solution, effect.weights, effect.positions)
             estimates.append(values)
             se.append(errors)
+            df += [run.between.parameter_df()[effect.positions].min()] * values.shape[1]
     if not labels:
         return _nothing(run)
-    return Quantities(labels, np.concatenate(true), np.hstack(estimates), np.hstack(se), True)
+    return Quantities(
+        labels, np.concatenate(true), np.hstack(estimates), np.hstack(se), True, df=np.array(df)
+    )
 
 
 def _probabilities(run: Run, data: Any) -> Quantities:
@@ -135,7 +143,7 @@ def _probabilities(run: Run, data: Any) -> Quantities:
     for i in range(len(frame)):
         where = ", ".join(f"{name}={frame.series(name).iloc[i]}" for name in layout.covariates)
         labels += [f"P({cell} | {where})" if where else f"P({cell})" for cell in cells]
-    return Quantities(labels, true, values, se)
+    return Quantities(labels, true, values, se, df=run.between.parameter_df()[0])
 
 
 def _averaged_probabilities(run: Run, frame: Frame, count: int) -> np.ndarray:
@@ -156,4 +164,8 @@ def _function(run: Run, function: Function) -> Quantities:
     points = np.vstack([run.solution.params, run.true])
     labels, values, gradients, read = linearise(function, pd.Index(names(run.layout)), points)
     se = standard_errors(run.detailed(), gradients[:-1], read)
-    return Quantities(list(map(str, labels)), values[-1], values[:-1], se)
+    shares = np.zeros((len(labels), len(run.true)))
+    if run.layout.factors:
+        shares[:, read] = np.nansum((gradients[:-1] * run.solution.se[:, None, read]) ** 2, 0)
+    df = run.between.df_of(shares)
+    return Quantities(list(map(str, labels)), values[-1], values[:-1], se, df=df)

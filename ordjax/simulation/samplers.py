@@ -18,6 +18,7 @@ from ordjax.design.layout import Layout
 from ordjax.design.outcomes import read_outcome
 from ordjax.design.weights import Weights
 from ordjax.errors import DataError, choose
+from ordjax.fitting.between import Between
 from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.group_checks import check_groups, with_groups
 from ordjax.fitting.jobs import OUTCOMES, Batch, Job, Replicates, Seeded
@@ -45,6 +46,14 @@ class Analysis(NamedTuple):
 
     def job(self, settings: Settings, count: int) -> Job:
         return Job(self.design.layout, settings, count, self.size, varying=self.varying)
+
+    def between(self, source: Tables | Subjects) -> Between:
+        """That of the first replicate serves all."""
+        likelihood = self.design.layout.likelihood
+        if not likelihood.effects:
+            return Between.none(likelihood.size)
+        first = self.batch(source.draw(range(1)), 1).dataset(0)
+        return Between.of(likelihood, first.x, first.weights, self.sampling is not None)
 
 
 def expected_table(scenario: Scenario, covariates: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:

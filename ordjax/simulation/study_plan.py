@@ -8,6 +8,7 @@ from ordjax.design.layout import Layout
 from ordjax.design.names import parameters
 from ordjax.design.terms import narrowest_term, term_mask
 from ordjax.errors import ModelError
+from ordjax.fitting.between import Between
 from ordjax.fitting.fitted import Maximum
 from ordjax.fitting.jobs import Batch, Job, Replicates, Solution
 from ordjax.fitting.settings import Settings
@@ -61,13 +62,14 @@ class Chunk(NamedTuple):
 class RatioTests:
     """A likelihood ratio test for each parameter: that of its term, or of a trend by itself."""
 
-    def __init__(self, layout: Layout, null: Null) -> None:
+    def __init__(self, layout: Layout, between: Between, null: Null) -> None:
         each = zip(parameters(layout), layout.likelihood.on_covariates, strict=True)
         keys = [(narrowest_term(p), p.part) if is_tested else None for p, is_tested in each]
         masks = {key: term_mask(layout, *key) for key in filter(None, keys)}
         # A margin or a side is for one coefficient.
         masks = {key: mask for key, mask in masks.items() if null == Null() or mask.sum() == 1}
         self._layout, self._null, self._masks = layout, null, list(masks.values())
+        self._df = [between.df_of_test(mask, "lr") for mask in self._masks]
         self._numbers = [list(masks).index(key) if key in masks else -1 for key in keys]
 
     def p(
@@ -75,7 +77,7 @@ class RatioTests:
     ) -> np.ndarray:
         """(data sets, parameters), for fits that ended at those points."""
         columns = []
-        for mask in self._masks:
+        for mask, df in zip(self._masks, self._df, strict=True):
             test = self._null.likelihood_ratio(self._layout, job, batch, full, mask)
-            columns.append(self._null.p(test.columns()["p"], points[:, mask.argmax()]))
+            columns.append(self._null.p(test.columns(df)["p"], points[:, mask.argmax()]))
         return np.column_stack([*columns, np.full(len(points), np.nan)])[:, self._numbers]

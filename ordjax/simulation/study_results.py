@@ -10,6 +10,7 @@ import pandas as pd
 import scipy
 
 from ordjax.errors import ModelError, checks_keywords, choose, listed
+from ordjax.fitting.between import combined
 from ordjax.inference.tables import critical
 from ordjax.refits.fits import Fits
 from ordjax.simulation.each_fit import of_each_fit, of_frames, reads_by_name
@@ -58,10 +59,11 @@ class Study:
         for key, fits in zip(self.runs, self.fits.values(), strict=True):
             if parameter in fits.params:
                 t = (fits.params[parameter] - self.null.value) / fits.se[parameter]
-                z = -np.sign(t) * scipy.special.ndtri(
-                    scipy.special.stdtr(fits.df_residual, -abs(t))
-                )
-                columns[key] = t.where(np.isinf(fits.df_residual), z).to_frame().T
+                df = np.broadcast_to(fits.parameter_df, fits.se.shape)[
+                    :, fits.se.columns.get_loc(parameter)
+                ]
+                z = -np.sign(t) * scipy.special.ndtri(scipy.special.stdtr(df, -abs(t)))
+                columns[key] = t.where(np.isinf(df), z).to_frame().T
         table = self._joined(columns).droplevel(-1).T
         if "n" in table.columns.names and len(table.columns.unique("model")) == 1:
             return table.droplevel("model", axis=1)
@@ -111,13 +113,13 @@ class Study:
     def _summarise(
         self, found: Quantities, fits: Fits, of: Any, level: float, lr: np.ndarray | None
     ) -> pd.DataFrame:
-        alpha, (labels, true, estimates, se, effects, own) = self.alpha or 1 - level, found
+        alpha, (labels, true, estimates, se, effects, own, df) = self.alpha or 1 - level, found
         usable = fits.has_maximum[:, None]
         if own is not None:
             rejected = np.where(np.isnan(own[2]), np.nan, own[2] < alpha)
             intervals = Intervals(own[0], own[1], rejected)
         else:
-            df = fits.df_residual.to_numpy()[:, None]
+            df = combined(fits.df_residual.to_numpy()[:, None], df)
             df = df[:1] if (df == df[0]).all() else df
             half = scipy.special.stdtrit(df, (1 + level) / 2) * se
             with np.errstate(all="ignore"):

@@ -35,6 +35,52 @@ def trial(seed, slope_sd, groups=100, visits=5):
     return data, fixed + effect
 
 
+def covers(table, truth):
+    """NaN if there is no interval, as on the boundary."""
+    inside = (table["lower"] <= truth) & (truth <= table["upper"])
+    return inside.where(table["lower"].notna()).to_numpy(float).mean()
+
+
+def parameters_covered(fit, true):
+    found = {}
+    for method in ("wald", "profile"):
+        table = fit.confint(method=method, parameters=list(true))
+        found |= {f"{name}, {method}": covers(table.loc[[name]], true[name]) for name in true}
+    return found
+
+
+def several_factors(seed, kind, outer, inner):
+    """Nested or crossed factors, or two outcomes. The arm is the outer groups', x the inner's."""
+    rng, rows = (
+        np.random.default_rng(seed),
+        np.arange(outer * inner * (4 if kind == "nested" else 1)),
+    )
+    a, b = rows % outer, rows % (outer * inner) if kind == "nested" else rows // outer
+    x, of_b = rng.normal(size=(2, b.max() + 1))[:, b]
+    of_a, other = rng.normal(size=(2, outer))[:, a]
+    data = pd.DataFrame({"a": a, "b": b, "x": x, "arm": a % 2})
+
+    def outcome(effect):
+        latent = X * x + ARM * data["arm"].to_numpy() + effect + rng.logistic(size=len(a))
+        return (latent[:, None] + CUTS > 0).sum(1)
+
+    if kind == "two outcomes":
+        data["y"], data["z"] = outcome(SD * of_a), outcome(COR * of_a + np.sqrt(1 - COR**2) * other)
+        model = oj.GlobalOdds("y ~ x + arm + (1 | a)", "z ~ x + arm + (1 | a)")
+        true = {
+            "y:arm": ARM,
+            "y:x": X,
+            "sd(y:Intercept|a)": SD,
+            "cor(y:Intercept,z:Intercept|a)": COR,
+        }
+    else:
+        data["y"] = outcome(SD * of_a + 0.8 * of_b)
+        bars, name = ("(1 | a/b)", "a:b") if kind == "nested" else ("(1 | a) + (1 | b)", "b")
+        model = f"y ~ x + arm + {bars}"
+        true = {"arm": ARM, "x": X, "sd(Intercept|a)": SD, f"sd(Intercept|{name})": 0.8}
+    return parameters_covered(oj.fit(model, data), true)
+
+
 def replicate(seed, slope_sd, groups=100, visits=5):
     """Whether each interval covers, and whether each test of a true hypothesis rejects at 5%."""
     data, predictor = trial(seed, slope_sd, groups, visits)
@@ -43,14 +89,9 @@ def replicate(seed, slope_sd, groups=100, visits=5):
     def variance(time):
         return SD**2 + 2 * COR * SD * slope_sd * time + (slope_sd * time) ** 2
 
-    def covers(table, truth):
-        return ((table["lower"] <= truth) & (truth <= table["upper"])).to_numpy().mean()
-
-    found, true = {}, {"arm": ARM, "sd(Intercept|id)": SD}
+    true = {"arm": ARM, "sd(Intercept|id)": SD}
     true |= {"sd(time|id)": slope_sd, "cor(Intercept,time|id)": COR} if slope_sd else {}
-    for method in ("wald", "profile"):
-        table = fit.confint(method=method, parameters=list(true))
-        found |= {f"{name}, {method}": covers(table.loc[[name]], true[name]) for name in true}
+    found = parameters_covered(fit, true)
     found["icc"] = covers(
         fit.icc({"time": 0} if slope_sd else None), SD**2 / (SD**2 + np.pi**2 / 3)
     )
@@ -78,19 +119,39 @@ def replicate(seed, slope_sd, groups=100, visits=5):
     return found
 
 
-def rates(count, *design):
+def rates(count, replicate, *design):
     found = pd.DataFrame(quietly(replicate, seed, *design) for seed in range(count))
     return found.astype(float).agg(["mean", "count"]).T
 
 
 @pytest.mark.slow
 def test_intervals_cover_and_tests_hold_their_size():
-    found = rates(20, 0)["mean"]
+    found = rates(20, replicate, 0)["mean"]
     is_test = found.index.str.endswith("rejects")
     assert found[is_test].max() <= 0.2 and found[~is_test].min() >= 0.8, found
     assert 0.91 < found["known groups' probabilities"] < 0.965
 
 
+@pytest.mark.slow
+def test_a_trial_of_eight_clusters_holds_its_size():
+    """Large-sample references would reject in 15% of these."""
+    model = oj.Cumulative("y ~ arm + (1 | site)", levels=[0, 1, 2])
+    params = {"Intercept[>=1]": 0.5, "Intercept[>=2]": -1, "arm": 0, "sd(Intercept|site)": 1}
+    sites = pd.DataFrame({"site": [1, 2], "arm": [0, 1]})
+    scenario = oj.Scenario(model, params, sites, weights=[25, 25], n=200)
+    arm = quietly(oj.study, scenario, 300, 0, lr=True).summary().loc[:, "arm", :].iloc[0]
+    assert 0.025 < arm["power"] < 0.075 and 0.025 < arm["power_lr"] < 0.075, arm
+    simulated = quietly(oj.power, scenario, replicates=300, seed=0)["power"].item()
+    assert simulated == pytest.approx(arm["power_lr"], abs=0.004)
+
+
 if __name__ == "__main__":
-    for count, *design in ((500, 0, 100, 5), (200, SLOPE_SD, 100, 5), (200, 0, 12, 20)):
-        print(f"sd(time|id), groups and visits: {design}", rates(count, *design), sep="\n")
+    for count, *design in (
+        (500, replicate, 0, 100, 5),
+        (200, replicate, SLOPE_SD, 100, 5),
+        (500, replicate, 0, 12, 20),
+        (200, several_factors, "nested", 12, 6),
+        (200, several_factors, "crossed", 16, 30),
+        (200, several_factors, "two outcomes", 40, 6),
+    ):
+        print(design[1:], rates(count, *design), sep="\n", flush=True)

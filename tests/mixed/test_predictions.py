@@ -77,13 +77,14 @@ def delta(fit, function):
     return function(p).ravel(), np.square(slopes).sum(0)
 
 
-def assert_agrees(table, value, variance):
+def assert_agrees(table, value, variance, df=np.inf):
     assert_allclose(table["estimate"], value, atol=2e-5)
     if "se" in table:
         assert_allclose(table["se"], np.sqrt(variance), rtol=1e-3, atol=1e-6)
     else:  # Symmetric on the link's scale, which is here the logit.
         width = np.diff(scipy.special.logit(table[["lower", "upper"]])).ravel()
-        assert_allclose(width * value * (1 - value) / 3.92, np.sqrt(variance), rtol=1e-3)
+        width /= 2 * scipy.stats.t.ppf(0.975, df)
+        assert_allclose(width * value * (1 - value), np.sqrt(variance), rtol=1e-3)
 
 
 @pytest.mark.parametrize("effects", ["average", "zero"])
@@ -100,7 +101,8 @@ def test_rows(name, effects):
         (fit.mean(new, **how), lambda each: each.sum(1)),
         (fit.exceedance(new, [2], **how), lambda each: each[:, 1]),
     ][: 3 if name == "scale" else 4]:
-        assert_agrees(table, *delta(fit, lambda p, f=function: f(above(name, p, new, effects))))
+        expected = delta(fit, lambda p, f=function: f(above(name, p, new, effects)))
+        assert_agrees(table, *expected, fit.tidy()["df"].iloc[0])
     quantiles = fit.quantiles(new, [0.3, 0.6], **how)["estimate"]
     assert quantiles.tolist() == (1 - cumulative[..., None] < [0.3, 0.6]).sum(1).ravel().tolist()
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from numpy.testing import assert_allclose
 
 import ordjax as oj
@@ -109,7 +110,10 @@ def test_power_agrees_with_a_plain_loop_of_fits():
 def test_large_sample_power_without_a_variance_is_the_fixed_models():
     mixed = by_site(arm=0.35, **{"sd(Intercept|site)": 0})
     fixed = oj.Scenario(oj.Cumulative("y ~ arm", levels=range(3)), mixed.params[:3], SITES, n=600)
-    assert_allclose(*(oj.power(each, test="wald")["power"] for each in (mixed, fixed)), atol=0.006)
+    shift = scipy.special.ndtri(oj.power(fixed, test="wald")["power"].item()) + 1.95996
+    df = mixed.group_count - 2
+    expected = scipy.stats.nct.sf(scipy.stats.t.ppf(0.975, df), df, shift)
+    assert_allclose(oj.power(mixed, test="wald")["power"], expected, atol=0.006)
     size = oj.sample_size(by_site())
     assert size % 10 == 0
     assert size == pytest.approx(

@@ -1,5 +1,6 @@
 """Tests, intervals, reports and refusals after a fit with random effects."""
 
+from dataclasses import replace
 from functools import cache
 
 import matplotlib.pyplot as plt
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax import plot
+from ordjax.fitting.between import Between
 from tests.mixed.test_coverage import trial
 from tests.mixed.test_fitting import by_row, grid, integrated
 from tests.mixed.test_predictions import DATA, fitted, linear, shifts
@@ -24,6 +26,16 @@ FIXED = "y ~ x + arm + time"
 @cache
 def intercept(group="name"):
     return quietly(oj.fit, f"{FIXED} + (1 | {group})", DATA)
+
+
+def of_coefficient(groups, df):
+    """The deviance at a 95% limit in a balanced normal model."""
+    return groups * np.log1p(scipy.stats.t.ppf(0.975, df) ** 2 / df)
+
+
+def of_deviation(groups, df):
+    ratio = chi2.ppf([0.975, 0.025], df) / groups
+    return groups * (ratio - 1 - np.log(ratio))
 
 
 def highest(fit, held, step):
@@ -46,9 +58,8 @@ def highest(fit, held, step):
 def test_profile_limits(name, side):
     fit = fitted("slope")
     limit = fit.confint(method="profile", parameters=[name]).iloc[0, side]
-    assert_allclose(
-        2 * (fit.loglik - highest(fit, {name: limit}, 0.55)), chi2.ppf(0.95, 1), atol=0.03
-    )
+    wanted = of_deviation(48, 46.5)[side] if "sd" in name else of_coefficient(48, 46.5)
+    assert_allclose(2 * (fit.loglik - highest(fit, {name: limit}, 0.55)), wanted, atol=0.03)
 
 
 @slow
@@ -60,7 +71,9 @@ def test_profiles_have_the_curvature_of_the_errors(bars):
     outcome = "nested" if "site" in bars else "crossed" if "item" in bars else "y"
     fit = oj.fit(f"{outcome} ~ x + {bars}", DATA)
     # Nearer than this, the deviance would be as small as the integration's own error.
-    limits = fit.confint(0.25, "profile", fit.index[4:])
+    limits = replace(fit, between=Between.none(len(fit.kept))).confint(
+        0.25, "profile", fit.index[4:]
+    )
     assert_allclose(limits["upper"] - limits["lower"], 2 * 0.31864 * fit.se[4:], rtol=0.03)
 
 
@@ -75,14 +88,14 @@ def test_a_profile_from_the_boundary():
     fit, name = intercept("item"), "sd(Intercept|item)"
     assert fit.status == "boundary" and fit.confint().loc[name].isna().all()
     lower, upper = fit.confint(method="profile").loc[name]
-    z, logs = grid(1, 0.1)
+    (z, logs), items = grid(1, 0.1), DATA["item"].nunique()
 
     def loss(p):
         locations = linear(p, DATA)[..., 0] + p[5] * DATA[["time"]].to_numpy()
         return -integrated(by_row(locations, DATA["y"], upper * z), DATA["item"], logs)
 
     deviance = 2 * (fit.loglik + scipy.optimize.minimize(loss, fit.params[:6], tol=1e-3).fun)
-    assert_allclose([lower, deviance], [0, chi2.ppf(0.95, 1)], atol=0.01)
+    assert_allclose([lower, deviance], [0, of_deviation(items, items - 1)[1]], atol=0.01)
     icc = fit.icc(method="profile")[["lower", "upper"]]
     assert_allclose(icc, [[0, upper**2 / (upper**2 + np.pi**2 / 3)]])
     assert fit.test_terms("lr").loc[name, "p"] == 1
@@ -91,8 +104,9 @@ def test_a_profile_from_the_boundary():
 def test_wald_intervals_keep_their_range():
     fit = fitted("slope")
     table, (sd, _, cor), (se, _, se_cor) = fit.tidy(), fit.params[-3:], fit.se[-3:]
-    z = scipy.special.ndtri([0.025, 0.975])
+    z = -np.sqrt(48 / 2) * np.log(chi2.ppf([0.975, 0.025], 46.5) / 48)
     assert_allclose(fit.confint().loc[SD], sd * np.exp(z * se / sd))
+    z = scipy.stats.t.ppf([0.025, 0.975], 46.5) * np.sqrt(48 / 46.5)
     assert_allclose(fit.confint().loc[COR], np.tanh(np.arctanh(cor) + z * se_cor / (1 - cor**2)))
     assert_allclose(table[["lower", "upper"]], fit.confint())
     assert table["p"].isna().tolist() == [False] * 6 + [True] * 3

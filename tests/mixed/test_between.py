@@ -1,0 +1,82 @@
+"""The references of what is estimated between groups."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from ordjax.design.design import build
+from ordjax.design.frames import Frame
+from ordjax.design.names import names
+from ordjax.fitting.between import Between
+from tests.mixed.test_coverage import trial
+from tests.support import quietly
+
+DATA = trial(1, 0, 12, 20)[0].assign(
+    age=lambda d: 50 + 10 * d["x"] + d["time"] / 12,
+    half=lambda d: d["time"] // 10,
+    dose=lambda d: (d["id"] + d["time"] // 10) % 3,
+)
+FORMULA = "y ~ x + arm + time + (1 | id)"
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        (FORMULA, {"arm": (12, 9), "time": (np.inf, np.inf), "sd(Intercept|id)": (12, 9)}),
+        ("y ~ age + (1 | id)", {"age": (12, 10)}),
+        ("y ~ arm * time + (1 + time | id)", {"time": (12, 10), "arm:time": (12, 10)}),
+        ("y ~ arm + dose + (1 | id/half)", {"arm": (12, 10), "dose": (12, 11)}),
+        ("y ~ arm + half + (1 | id) + (1 | time)", {"arm": (12, 10), "half": (20, 18)}),
+    ],
+)
+def test_the_groups_and_degrees_of_freedom_are_those_of_an_anova(formula, expected):
+    design = build(oj.Cumulative(formula), Frame(DATA), {})
+    between = Between.of(design.layout.likelihood, design.x, None)
+    found = dict(zip(names(design.layout), zip(*between, strict=True), strict=True))
+    assert {name: found[name] for name in expected} == expected
+
+
+def test_every_call_has_the_same_reference(tmp_path):
+    fit = oj.fit(FORMULA, DATA)
+    arm, time = (fit.tidy().loc[name] for name in ("arm", "time"))
+    exact = scipy.stats.t.ppf(0.975, 9) * np.sqrt(12 / 9)
+    assert_allclose(arm["upper"] - arm["estimate"], exact * arm["se"])
+    assert_allclose(time["p"], 2 * scipy.stats.norm.sf(abs(time["z"])))
+    fit.save(tmp_path / "model.json")
+    many = oj.fit_many(FORMULA, {"a": DATA, "b": DATA[40:]}).tidy()
+    smaller = oj.fit("y ~ x + time + (1 | id)", DATA)
+    others = [
+        fit.contrast("arm")["p"].item(),
+        fit.test_terms().loc["arm", "p"],
+        fit.anova().loc[("arm", "any"), "p"],
+        fit.odds_ratios("arm")["p"].item(),
+        oj.compare(smaller, fit, test="wald")["p"].iloc[1],
+        oj.load(tmp_path / "model.json").tidy().loc["arm", "p"],
+        many.loc[("a", "arm"), "p"],
+    ]
+    assert_allclose(others, arm["p"], rtol=1e-5)
+    p = fit.test_terms("lr").loc["arm", "p"]
+    assert_allclose(oj.compare(smaller, fit)["p"].iloc[1], p, rtol=1e-3)
+    assert_allclose(fit.confint(1 - p, "profile", ["arm"])["lower"], 0, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_imputation_and_robust_errors():
+    fit = oj.fit(FORMULA, DATA)
+    pooled = quietly(oj.fit_imputed, FORMULA, [DATA, DATA, DATA])
+    assert_allclose(pooled.tidy().loc["arm", "df"], fit.tidy().loc["arm", "df"], rtol=0.03)
+    robust = quietly(oj.fit, FORMULA, DATA, robust=True).tidy().loc["arm"]
+    assert_allclose(robust["p"], 2 * scipy.stats.t.sf(abs(robust["z"]), 11))
+
+
+@pytest.mark.slow
+def test_large_sample_power_allows_for_few_clusters():
+    model = oj.Cumulative("y ~ arm + (1 | site)", levels=[0, 1, 2])
+    params = {"Intercept[>=1]": 0, "Intercept[>=2]": -1, "arm": 1.5, "sd(Intercept|site)": 0.8}
+    sites = pd.DataFrame({"site": [1, 2], "arm": [0, 1]})
+    scenario = oj.Scenario(model, params, sites, weights=[25, 25], n=250)
+    simulated = quietly(oj.power, scenario, replicates=400, seed=0)["power"]
+    assert_allclose(oj.power(scenario)["power"], simulated, atol=0.05)
