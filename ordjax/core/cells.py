@@ -83,27 +83,23 @@ def _oriented(
     )
 
     def mantissa_near(
-        cut: Array, infinite: Array, is_upper: Array | bool, sign: Array
+        cut: Array, infinite: Array, is_upper: bool, sign: Array
     ) -> Callable[[Array], Array]:
         """All choices are made here among constants, which keeps them out of the derivatives."""
         rough_log = lax.stop_gradient(link.tail(cut).rough_log)
-        flipped, common = (jnp.broadcast_to(array, cut.shape) for array in (flip, exponent))
-        in_tail = jnp.where(infinite, is_upper, cut >= 0) == flipped
+        in_tail = jnp.where(infinite, is_upper, cut >= 0) == flip
         # Only crossed cuts can be so far above the unit; their negative difference stays finite.
-        unit = jnp.where(infinite, 0, jnp.where(rough_log - common > 30, rough_log - 30, common))
+        unit = jnp.where(
+            infinite, 0, jnp.where(rough_log - exponent > 30, rough_log - 30, exponent)
+        )
         factor = jnp.where(infinite, 0, jnp.where(in_tail, sign, -sign))
         if isinstance(level.upper, jets.Jet):
             unit, factor = jets.pin((unit, factor))
         return lambda cut: jnp.where(in_tail, 0, sign) + factor * link.tail(cut, unit).value
 
     infinite, signs = (level.lowest, level.highest), signs or (jnp.ones_like(larger),) * 2
-    if not isinstance(level.upper, jets.Jet):  # Kept apart, the two cuts fuse into one pass.
-        each = zip(cuts, infinite, (True, False), signs, strict=True)
-        return [mantissa_near(cut, end, side, sign)(cut) for cut, end, side, sign in each], exponent
-    mantissa = mantissa_near(
-        jets.stack(cuts), jets.stack(infinite), _is_upper(flip), jets.stack(signs)
-    )
-    return jets.stage_each(mantissa, [(level.upper,), (level.lower,)]), exponent
+    each = zip((level.upper, level.lower), infinite, (True, False), signs, strict=True)
+    return [jets.stage(mantissa_near(value_of(cut), *rest), cut) for cut, *rest in each], exponent
 
 
 def _is_upper(like: Array) -> Array:
