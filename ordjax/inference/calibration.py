@@ -14,7 +14,7 @@ from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, counted, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import Sampling
-from ordjax.inference.metrics import read_observed
+from ordjax.inference.metrics import margin_of, read_observed
 from ordjax.inference.predictions import exceedance
 from ordjax.inference.tables import critical
 
@@ -22,7 +22,13 @@ _MOST_CUTS = 9
 
 
 def calibration_table(
-    fit: Fitted, data: Any, given: Weights, outcome: str | None, groups: int, level: float
+    fit: Fitted,
+    data: Any,
+    given: Weights,
+    predictions: Any,
+    outcome: str | None,
+    groups: int,
+    level: float,
 ) -> pd.DataFrame:
     """For each cut's level and each group: the mean prediction, and the share with its interval."""
     if not isinstance(groups, Integral) or groups < 1:
@@ -44,12 +50,17 @@ def calibration_table(
     if len(cuts) > _MOST_CUTS and known.any():
         quartiles = _quantiles(y[known], weights[known], [0.25, 0.5, 0.75])
         cuts = np.unique(quartiles.clip(1)).astype(int)
-    table = exceedance(fit, data, chosen.levels[cuts], outcome=outcome)
-    predicted = table["estimate"].to_numpy().reshape(-1, len(cuts))
+    if predictions is None:
+        table = exceedance(fit, data, chosen.levels[cuts], outcome=outcome)
+        predicted = table["estimate"].to_numpy().reshape(-1, len(cuts))
+    else:
+        each = margin_of(fit, part, fit.design.frame if data is None else Frame(data), predictions)
+        predicted = each[:, ::-1].cumsum(1)[:, ::-1][:, cuts]
     predicted = fit.design.kept(predicted) if data is None else predicted
     if not (known := known & ~np.isnan(predicted).any(1)).any():
         raise DataError(f"No row has both a prediction and a value of {chosen.name!r}.")
-    if data is not None and (lost := np.count_nonzero(~known & (weights != 0))):
+    lost = np.count_nonzero(~known & (weights != 0))
+    if lost and (data is not None or predictions is not None):
         warn(
             f"The plot leaves out {lost:,} of {counted(len(y))}, for lack of an outcome, a weight "
             "or a prediction."

@@ -131,7 +131,7 @@ def metrics(
         if predictions is None:
             table = _predicted(fit, part, data, effects)[positions]
         else:
-            table = _margin_of(fit, part, frame, predictions)[positions]
+            table = margin_of(fit, part, frame, predictions)[positions]
         if (unknown := np.isnan(table).any(1)).any():
             warn(f"The metrics leave out {counted(unknown.sum())} with no prediction.")
         observed = Observed.of(observed.y[~unknown], observed.scores, observed.ranks[~unknown])
@@ -205,7 +205,7 @@ def read_observed(outcome: Outcome, frame: Frame) -> tuple[np.ndarray, np.ndarra
     return np.where(labels.codes < 0, -1, y), values, unseen
 
 
-def _margin_of(fit: Fitted, part: int, frame: Frame, predictions: Any) -> np.ndarray:
+def margin_of(fit: Fitted, part: int, frame: Frame, predictions: Any) -> np.ndarray:
     """One outcome's probabilities (rows, levels), from a table like `predict`'s."""
     table, cells = np.asarray(predictions, float), cell_names(fit.layout)
     frame.check_index(predictions, "predictions")

@@ -86,6 +86,7 @@ def calibration(
     data: Any = None,
     *,
     groups: int = 10,
+    predictions: Any = None,
     weights: Any = None,
     fractional_weights: Any = None,
     sampling_weights: Any = None,
@@ -100,10 +101,13 @@ def calibration(
     grouped by quantiles of the prediction. The intervals are Wilson's, and for the fit's rows they
     allow for its clusters, groups or survey. Predictions average over any random effects. Of
     more than nine cuts, those at the quartiles are shown.
+
+    `predictions` are other probabilities for those rows, laid out as `Fit.predict`'s, such as the
+    held-out ones of `oj.cross_validate`.
     """
     names, name = Labeller(labels), fit.layout.parts[fit.layout.part(outcome)]
     given = Weights.of(weights, fractional_weights, sampling_weights)
-    table = calibration_table(fit, data, given, outcome, groups, level)
+    table = calibration_table(fit, data, given, predictions, outcome, groups, level)
     cuts = dict(list(table.groupby("cut", sort=False)))
     titles = [f"{names.name(name)} {names.cut(name, cut)}" for cut in cuts]
     axes = draw.panels(ax, titles, "Predicted probability", "Observed share", share=False)
