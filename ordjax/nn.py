@@ -134,8 +134,8 @@ def from_fit(fit: Fitted) -> _MarginHead | GlobalOddsHead:
     if fit.status not in ("converged", "boundary"):
         raise ModelError(f"A fit whose status is {fit.status!r} has no estimates to start from.")
     heads = [_margin_head(fit, margin) for margin in margins]
-    if association is None:
-        return heads[0]
+    if association is None:  # A new head's outcomes are independent.
+        return heads[0] if len(heads) == 1 else GlobalOddsHead(*heads)
     weight = _feature_weights(fit, association, "slope")
     bias = jnp.array(float(fit.point[association.terms[0].params[0]]), float)
     return eqx.tree_at(lambda h: (h.weight, h.bias), GlobalOddsHead(*heads), (weight, bias))

@@ -45,7 +45,9 @@ def test_heads_are_valid_for_any_weights_and_inputs():
     assert_allclose(probabilities(head, x).sum(1), 1, atol=1e-5)
 
 
-@pytest.mark.parametrize("model", ["y ~ a + offset(b)", TREND, PAIR])
+@pytest.mark.parametrize(
+    "model", ["y ~ a + offset(b)", TREND, PAIR, oj.GlobalOdds("y ~ a", "z ~ t", None)]
+)
 def test_a_head_starts_from_a_fit(model):
     fit = oj.fit(model, DATA)
     assert_allclose(probabilities(nn.from_fit(fit), fit.arrays(DATA).x), fit.predict(), atol=1e-5)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import Sampling
 from ordjax.inference.metrics import margin_of, read_observed
 from ordjax.inference.predictions import exceedance
-from ordjax.inference.tables import critical
+from ordjax.inference.tables import critical, require_count
 
 _MOST_CUTS = 9
 
@@ -31,8 +30,7 @@ def calibration_table(
     level: float,
 ) -> pd.DataFrame:
     """For each cut's level and each group: the mean prediction, and the share with its interval."""
-    if not isinstance(groups, Integral) or groups < 1:
-        raise ModelError(f"groups is a number of groups, such as 10, and cannot be {groups!r}.")
+    require_count("groups", groups, 1)
     chosen = fit.layout.outcomes[part := fit.layout.part(outcome)]
     if data is None:
         if given.given is not None:

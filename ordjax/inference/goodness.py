@@ -9,6 +9,7 @@ from ordjax.design.grouping import patterns
 from ordjax.errors import ModelError, checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.hypotheses import ChiSquare
+from ordjax.inference.tables import require_count
 
 
 @checks_keywords
@@ -21,6 +22,7 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     """
     fit.require_no_effects("A goodness-of-fit test", "Use check_odds, or plot.calibration.")
     fit.require_maximum("A goodness-of-fit test")
+    require_count("groups", groups, 2)
     fit = fit.compact
     if fit.layout.many_levels:
         raise ModelError(

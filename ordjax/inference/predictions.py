@@ -12,7 +12,7 @@ from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
 from ordjax.design.names import cell_names, cut_names
 from ordjax.design.outcomes import Outcome
-from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells
 from ordjax.fitting.quantity import Gap
@@ -177,6 +177,8 @@ def exceedance(
     chosen = fit.layout.outcomes[part]
     levels, count = chosen.as_reported.levels, fit.likelihood.levels[part]
     if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
+        if values.hasnans or values.inferred_type == "string":
+            raise ModelError(f"values must be numbers, as the outcome is, not {listed(values)}.")
         positions = levels.searchsorted(values)
     else:
         for value in values:
@@ -231,7 +233,7 @@ def quantiles(
     """
     at = points(fit, data, part := fit.layout.part(outcome), effects=effects)
     q = np.atleast_1d(np.asarray(q, float))
-    if not ((q > 0) & (q < 1)).all():
+    if not (len(q) and ((q > 0) & (q < 1)).all()):
         raise ModelError(f"q must lie between 0 and 1, as 0.5 does, and not be {q.tolist()}.")
     chosen = fit.layout.outcomes[part]
     link = fit.likelihood.margins[part].link

@@ -1,6 +1,6 @@
 """Estimates with their tests and intervals as frames, and the reasons for any gaps in them."""
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,11 @@ def explain(gaps: np.ndarray, labels: pd.Index, noun: str = "results") -> None:
             warn(
                 f"{affected.sum():,} {which} {reason}. The {which} {listed(labels[affected], 10)}."
             )
+
+
+def require_count(name: str, value: Any, least: int) -> None:
+    if not (isinstance(value, Integral) and value >= least):
+        raise ModelError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
 def critical(level: float, df_residual: Any = np.inf) -> Any:

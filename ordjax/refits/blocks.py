@@ -40,6 +40,8 @@ class Block(NamedTuple):
     """For replicates, what can draw them again. For a refusal, the error."""
     df_residual: np.ndarray | None = None
     """Of each data set's t reference. None stands for the normal one."""
+    limits: np.ndarray | None = None
+    """For replicates of which some are separated: `params`, with their infinities written in."""
 
     @classmethod
     def of(
@@ -50,6 +52,14 @@ class Block(NamedTuple):
         table = {name: getattr(fits, name) for name in ("status", "loglik", "nobs", "df")}
         table["dropped"] = (fits.dropped & shown).sum(1)
         return cls(keys, table, layout, fits.params, fits.se, shown).without(fits.confounded)
+
+    @classmethod
+    def of_refits(cls, fit: Fitted, refits: Solution, keys: pd.Index) -> Block:
+        """Their errors take the rows as independent, so they are left out if the fit's do not."""
+        block = cls.of(fit.layout, refits, keys, fit.kept)
+        if not fit.sampling.robust:
+            return block
+        return block._replace(se=block.se * np.nan, df_residual=np.full(len(keys), fit.df_residual))
 
     @classmethod
     def of_fit(cls, fit: Fitted, key: pd.Index) -> Block:

@@ -1,8 +1,9 @@
 """The bootstrap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import starmap
 from typing import Any
 
@@ -20,7 +21,7 @@ from ordjax.errors import (
     without_warnings,
 )
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import NOT_CONVERGED, Solution
+from ordjax.fitting.jobs import Solution
 from ordjax.fitting.sandwich import sum_by
 from ordjax.inference.tables import critical
 from ordjax.refits import draws, resampling
@@ -37,13 +38,17 @@ Statistic = Callable[[Any], Any]
 class Bootstrap(Fits):
     """The refits of a bootstrap, with a row per replicate.
 
-    The bootstrap's standard errors are in `summary`. `se` holds each refit's own, which take its
-    rows as independent.
+    The bootstrap's standard errors are in `summary`. `se` holds each refit's own, of the same kind
+    as the fit's.
     """
 
     fit: Fitted
     units: Units | None
     """None for a parametric bootstrap, which resamples nothing."""
+
+    @cached_property
+    def se(self) -> pd.DataFrame:
+        return self.apply(lambda fit: fit.se) if self.fit.sampling.robust else super().se
 
     def apply(self, function: Statistic) -> pd.DataFrame:
         """A function of the fit, such as `lambda fit: fit.predict(new)`, at every replicate.
@@ -53,15 +58,7 @@ class Bootstrap(Fits):
         replicate is NaN where the function's value is, where the function is refused, and where
         the refit has no maximum.
         """
-        observed = _flat(function(self.fit))
-        values = np.full((len(self), len(observed)), np.nan)
-        rows = ((block, row) for block in self.blocks for row in range(len(block.keys)))
-        with without_warnings():
-            for i, (block, row) in enumerate(rows):
-                if block.table["status"][row] < NOT_CONVERGED:
-                    with suppress(OrdjaxError, KeyError):  # The second, for a label that it lacks.
-                        values[i] = _aligned(function(Replicate(block, row)), observed)
-        return pd.DataFrame(values, self.table.index, observed.index)
+        return self._at_replicates(function, self.blocks, np.flatnonzero(self.has_maximum))
 
     @checks_keywords
     def confint(
@@ -69,10 +66,11 @@ class Bootstrap(Fits):
     ) -> pd.DataFrame:
         """Intervals, "percentile" or "bca", for the parameters or a `function` as in `apply`.
 
-        It warns of replicates that failed, which the intervals leave out.
+        An infinite estimate counts in its tail, so a limit may be infinite. It warns of any other
+        replicates that failed, which the intervals leave out.
         """
-        table = self.summary(level, method, function)
-        if len(failed := table["failed"][table["failed"] > 0]):
+        table, left_out = self._summary(level, method, function)
+        if len(failed := left_out[left_out > 0]):
             warn(
                 f"Up to {failed.max():,} of {len(self):,} replicates failed for "
                 f"{listed(failed.index)}, and an interval from the others can be too narrow. "
@@ -84,20 +82,32 @@ class Bootstrap(Fits):
     def summary(
         self, level: float = 0.95, method: str = "percentile", function: Statistic | None = None
     ) -> pd.DataFrame:
-        """Estimates with their bootstrap bias, standard error, interval and failed replicates."""
+        """Estimates with their bootstrap bias, standard error, interval and failed replicates.
+
+        `failed` counts those without a finite value, which the bias and the error leave out. The
+        interval is that of `confint`.
+        """
+        return self._summary(level, method, function)[0]
+
+    def _summary(
+        self, level: float, method: str, function: Statistic | None
+    ) -> tuple[pd.DataFrame, pd.Series]:
+        """With the number of replicates that each interval leaves out."""
         choose("method", method, ["percentile", "bca"])
         observed = self.fit.params if function is None else _flat(function(self.fit))
-        values = self._usable if function is None else self.apply(function)
+        values = self.params if function is None else self.apply(function)
+        values = values.mask(self.table["status"] == "not converged", axis=0)
+        ranked = self._with_infinities(values, function)
         z = critical(level) * np.array([[-1], [1]])
         if method == "bca":
             with np.errstate(all="ignore"):
                 # Discrete data give ties, which count half.
-                side = np.sign(((values - observed) / values.std()).round(7))
+                side = np.sign(((ranked - observed) / values.std()).round(7))
                 bias = scipy.special.ndtri(((1 - side.mean()) / 2).to_numpy())
                 z = bias + (bias + z) / (1 - self._acceleration(function) * (bias + z))
         shares = np.broadcast_to(scipy.special.ndtr(z), (2, len(observed))).T
-        limits = np.array(list(map(_quantiles, values.to_numpy().T, shares)))
-        return pd.DataFrame(
+        limits = np.array(list(map(_quantiles, ranked.to_numpy().T, shares)))
+        table = pd.DataFrame(
             {
                 "estimate": observed,
                 "bias": values.mean() - observed,
@@ -107,10 +117,31 @@ class Bootstrap(Fits):
                 "failed": len(self) - values.count(),
             }
         )
+        return table, len(self) - ranked.count()
 
-    @property
-    def _usable(self) -> pd.DataFrame:
-        return self.params.mask(self.table["status"] == "not converged", axis=0)
+    def _with_infinities(self, values: pd.DataFrame, function: Statistic | None) -> pd.DataFrame:
+        """Separated replicates are the most extreme ones, and an interval must not lose them."""
+        if not len(separated := np.flatnonzero(self.status == "separated")):
+            return values
+        blocks = [b if b.limits is None else b._replace(params=b.limits) for b in self.blocks]
+        if function is None:
+            limits = Fits(blocks).params.to_numpy()
+        else:
+            with np.errstate(all="ignore"):
+                limits = self._at_replicates(function, blocks, separated).to_numpy()
+        return values.mask(values.isna().to_numpy() & self.has_maximum[:, None], limits)
+
+    def _at_replicates(
+        self, function: Statistic, blocks: Sequence[Block], chosen: np.ndarray
+    ) -> pd.DataFrame:
+        observed = _flat(function(self.fit))
+        values = np.full((len(self), len(observed)), np.nan)
+        rows = [(block, row) for block in blocks for row in range(len(block.keys))]
+        with without_warnings():
+            for i in chosen:
+                with suppress(OrdjaxError, KeyError):  # The second, for a label that it lacks.
+                    values[i] = _aligned(function(Replicate(*rows[i])), observed)
+        return pd.DataFrame(values, self.table.index, observed.index)
 
     def _acceleration(self, function: Statistic | None) -> np.ndarray:
         """A sixth of the skewness of the units' influence, as in the infinitesimal jackknife."""
@@ -133,9 +164,11 @@ class Bootstrap(Fits):
 
 def _quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
     known = values[~np.isnan(values)]
-    if len(known) and np.isfinite(shares).all():
-        return np.quantile(known, shares)
-    return np.full(len(shares), np.nan)
+    if not (len(known) and np.isfinite(shares).all()):
+        return np.full(len(shares), np.nan)
+    below, above = (np.quantile(known, shares, method=side) for side in ("lower", "higher"))
+    with np.errstate(invalid="ignore"):  # NumPy does not interpolate towards an infinity.
+        return np.where(np.isfinite(below + above), np.quantile(known, shares), below + above)
 
 
 def _vector(result: Any) -> np.ndarray:
@@ -214,7 +247,11 @@ def bootstrap(
     source = Resimulations(fit, stream) if units is None else Resamples(fit, units, stream)
 
     def as_bootstrap(chunk: range, fits: Solution) -> Bootstrap:
-        block = Block.of(fit.layout, fits, pd.RangeIndex(chunk, name="replicate"), fit.kept)
+        block = Block.of_refits(fit, fits, pd.RangeIndex(chunk, name="replicate"))
+        if (infinite := np.isnan(fits.params) & ~fits.dropped).any():
+            infinite &= ~(fits.confounded | fit.infinite | fit.likelihood.having("effect"))
+            limits = np.where(infinite, np.copysign(np.inf, fits.point), block.params)
+            block = block._replace(limits=limits)
         return Bootstrap([block._replace(source=source)], fit, units)
 
     parts = with_progress(starmap(as_bootstrap, source.refits(numbers)), len(numbers), progress)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ def _folds(
     """The weights (folds, rows) to train on and to test on. Each level is dealt out evenly."""
     units = resampling.units(fit, "Cross-validation", cluster, merge=False)
     rng = np.random.default_rng(draws.as_seed(seed))
-    if not 2 <= folds <= units.copies.sum():
+    if not (isinstance(folds, Integral) and 2 <= folds <= units.copies.sum()):
         raise ModelError(
             f"folds must be from 2 to the {units.copies.sum():,} rows or clusters, not {folds!r}."
         )
@@ -160,6 +161,8 @@ def penalty_path(
     unit = replace(penalty, strength=1) if isinstance(penalty, Ridge | Smooth) else Ridge(1)
     if strengths is None:
         grid = np.logspace(-2, 4, 25)
+    elif np.ndim(strengths) != 1 or not len(strengths):
+        raise ModelError(f"strengths must be a list, such as [1, 10, 100], not {strengths!r}.")
     else:
         # Each passes through the penalty, which checks it.
         grid = np.array([replace(unit, strength=s).strength for s in strengths], float)

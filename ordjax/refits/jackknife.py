@@ -17,7 +17,11 @@ from ordjax.refits.progress import with_progress
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Jackknife(Fits):
-    """The refits of a jackknife, with a row per row or cluster left out."""
+    """The refits of a jackknife, with a row per row or cluster left out.
+
+    The jackknife's standard errors are in `summary`. `se` holds each refit's own, which are NaN if
+    the fit's are robust.
+    """
 
     fit: Fitted
     copies: np.ndarray
@@ -50,7 +54,7 @@ def jackknife(fit: Fitted, *, cluster: Any = None, progress: bool | None = None)
     keys = fit.design.kept(fit.design.frame.index)
     if units.clustered:
         keys = pd.RangeIndex(count, name="cluster")
-    block = Block.of(fit.layout, joined(fits for _, fits in parts), keys, fit.kept)
+    block = Block.of_refits(fit, joined(fits for _, fits in parts), keys)
     result = Jackknife([block], fit, units.copies)
     result.warn_of_failures()
     return result

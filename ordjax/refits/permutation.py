@@ -112,7 +112,9 @@ def permutation_test(
     rows = draws.written_out(draws.observations(fit, "A permutation test"))
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
     layers, first, unit, among = _exchangeable(fit, x[moved], rows, strata)
-    kept = _explained(x[moved], x[others], unit) if others else np.zeros((len(moved), len(rows)))
+    kept = np.zeros((len(moved), len(rows)))
+    if others:
+        kept = _explained(x[moved], x[others], unit, layers[unit])
     ((observed,), *_), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
     if np.isnan(observed):
         raise ModelError(
@@ -140,12 +142,23 @@ def permutation_test(
     )
 
 
-def _explained(term: np.ndarray, others: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """The term's least-squares fit on the other columns' means over each unit of exchange."""
-    sums = np.array([np.bincount(unit, column - column.mean()) for column in others])
-    means = sums / np.bincount(unit)
-    basis = (means / np.maximum(means.std(1, keepdims=True), np.finfo(float).tiny))[:, unit].T
-    return (basis @ np.linalg.lstsq(basis, (term - term.mean(1, keepdims=True)).T)[0]).T
+def _explained(
+    term: np.ndarray, others: np.ndarray, unit: np.ndarray, sets: np.ndarray
+) -> np.ndarray:
+    """The term's least-squares fit on the other columns' means over each unit of exchange.
+
+    It is within the sets, since an exchange keeps whatever differs between them.
+    """
+
+    def means(columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        sums = np.array([np.bincount(codes, column) for column in columns])
+        return (sums / np.bincount(codes))[:, codes]
+
+    others = others - others[:, :1]
+    others /= others.std(1, keepdims=True).clip(np.finfo(float).tiny)
+    basis = means(others, unit) - means(others, sets)
+    basis = basis[basis.std(1) > 1e-10].T  # Rounding is all that is left of the others.
+    return (basis @ np.linalg.lstsq(basis, (term - means(term, sets)).T)[0]).T
 
 
 def _exchangeable(

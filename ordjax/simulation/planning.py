@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -178,7 +179,7 @@ def sample_size(
     refined in three rounds of simulation. With random effects, it counts the rows of whole groups.
     """
     planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
-    if not alpha < power < 1:
+    if not (isinstance(power, Real) and alpha < power < 1):
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
     stream = draws.as_seed(seed)
     if large_sample := planned.large_sample():

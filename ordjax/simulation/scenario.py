@@ -23,7 +23,7 @@ from ordjax.results import Fit
 from ordjax.simulation.grouped_designs import GroupedDesign, outer_groups
 from ordjax.simulation.randomisation import Randomisation, balanced
 from ordjax.simulation.stated import stated_design, stated_truth
-from ordjax.simulation.two_groups import two_groups
+from ordjax.simulation.two_groups import per_group, two_groups
 
 Generator = Callable[[np.random.Generator, int], Any]
 
@@ -134,6 +134,8 @@ class Scenario:
     ) -> Scenario:
         """A fit's estimates as the truth, and its covariates and group sizes as the design.
 
+        Only random effects make its rows dependent: `cluster=` and a survey do not carry over.
+
         Args:
             fit: Such as a pilot's.
             n: The number of subjects; by default the fit's.
@@ -193,7 +195,7 @@ class Scenario:
             n: The size of each group, or the two sizes.
         """
         model, params = two_groups(control, odds_ratio, trend, global_odds_ratio)
-        sizes = [_size(size) for size in np.broadcast_to(n, 2)]
+        sizes = [_size(size) for size in per_group("n", n)]
         return cls(model, params, pd.DataFrame({"x": [0, 1]}), weights=sizes)
 
     @property

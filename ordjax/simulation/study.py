@@ -30,11 +30,22 @@ def as_scenario(scenario: Scenario | Fitted) -> Scenario:
         raise ModelError(
             f"A scenario must be an oj.Scenario or a fit, not a {type(scenario).__name__}."
         )
-    return Scenario.from_fit(scenario) if isinstance(scenario, Fitted) else scenario
+    if isinstance(scenario, Scenario):
+        return scenario
+    sampling = scenario.sampling
+    if not (scenario.layout.factors or (sampling.clusters is None and sampling.survey is None)):
+        raise ModelError(
+            "A scenario draws independent rows, and would ignore this fit's clusters or survey "
+            "design. Fit them as random effects, as in (1 | site). For a sample of independent "
+            "rows, pass oj.Scenario.from_fit(fit)."
+        )
+    return Scenario.from_fit(scenario)
 
 
 def _named(given: Any, name: Callable[[int, Any], Any]) -> dict[Any, Any]:
     """One thing, a list or a mapping, as a mapping. `name` gets an item's position and the item."""
+    if isinstance(given, Mapping | list | tuple) and not given:
+        raise ModelError("A study needs at least one scenario and one model.")
     if isinstance(given, Mapping):
         return dict(given)
     items = given if isinstance(given, list | tuple) else [given]

@@ -35,13 +35,23 @@ def two_groups(
         prefix = f"{name}:" if two else ""
         params |= {prefix + label: value for label, value in values.items()}
     if not two:
+        if np.any(np.not_equal(global_odds_ratio, 1)):
+            raise ModelError("global_odds_ratio is for two outcomes. Give control a list for each.")
         return margins[0], params
-    in_control, in_treated = _log("global_odds_ratio", np.broadcast_to(global_odds_ratio, 2))
+    in_control, in_treated = _log(
+        "global_odds_ratio", per_group("global_odds_ratio", global_odds_ratio)
+    )
     params["association:Intercept"] = in_control
     varies = np.ndim(global_odds_ratio) > 0
     if varies:
         params["association:x"] = in_treated - in_control
     return GlobalOdds(margins[0], margins[1], "x" if varies else "1"), params
+
+
+def per_group(name: str, value: Any) -> np.ndarray:
+    if np.shape(value) not in ((), (1,), (2,)):
+        raise ModelError(f"{name} takes one value, or one for each of two groups, not {value!r}.")
+    return np.broadcast_to(value, 2)
 
 
 def _log(name: str, values: Any) -> Any:
@@ -75,5 +85,7 @@ def _margin(
     params["x"] = _log("odds_ratio", ratio)
     if trend is None:
         return Cumulative(f"{name} ~ x", levels=levels), params
+    if np.ndim(trend):
+        raise ModelError("trend is one factor. For any other pattern, give an odds ratio per cut.")
     params["x[trend]"] = _log("trend", trend)
     return Cumulative(f"{name} ~ x", trend="x", levels=levels), params

@@ -57,16 +57,56 @@ def test_a_function_of_the_fit_and_failed_resamples():
     with pytest.warns(oj.OrdjaxWarning, match="separated"):
         found = oj.bootstrap(oj.fit("y ~ a + rare", data), 200, 0)
     failed = found.summary()["failed"]
-    assert (
-        failed["rare"]
-        == (found.status == "separated").sum() + (found.table["dropped"] > 0).sum()
-        > failed["a"]
-        == 0
-    )
+    absent = (found.table["dropped"] > 0).sum()
+    assert failed["rare"] == (found.status == "separated").sum() + absent > failed["a"] == 0
     for method in ("percentile", "bca"):
-        with pytest.warns(oj.OrdjaxWarning, match=f"{failed['rare']} of 200 replicates failed"):
+        with pytest.warns(oj.OrdjaxWarning, match=f"Up to {absent} of 200 replicates failed"):
             tripled = found.confint(0.9, method, lambda fit: 3 * fit.params["rare"]).iloc[0]
         assert_allclose(tripled, 3 * quietly(found.confint, 0.9, method).loc["rare"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_separated_replicates_stay_in_an_intervals_tail(sign):
+    # The treated group's resampled count of low outcomes is Binomial(20, 0.1), and 0 in 12%.
+    data = pd.DataFrame({"t": [0, 0, sign, sign], "y": [0, 1, 0, 1], "n": [5000, 5000, 2, 18]})
+    found = quietly(oj.bootstrap, oj.fit("y ~ t", data, weights="n"), 400, 0, strata="t")
+    for level in (0.84, 0.5):
+        low = stats.binom.ppf([(1 - level) / 2, (1 + level) / 2], 20, 0.1)
+        wanted = np.sort(sign * special.logit(1 - low / 20))
+        assert_allclose(found.confint(level).loc["t"], wanted, atol=0.06)
+        ratio = found.confint(level, function=lambda fit: np.exp(fit.params["t"]))
+        assert_allclose(ratio.iloc[0], np.exp(wanted), rtol=0.06)
+
+
+def test_the_refits_of_a_clustered_fit_have_no_errors_that_ignore_its_clusters():
+    fit = oj.fit("y ~ a", pd.concat([DATA] * 4).rename_axis("id").reset_index(), cluster="id")
+    found = oj.bootstrap(fit, 5, 0)
+    assert_allclose(found.se.mean(), oj.fit("y ~ a", DATA).se, rtol=0.1)
+    assert (found.df_residual == 399).all()
+    assert oj.jackknife(fit, cluster=np.arange(1600) % 4).se.isna().all(axis=None)
+
+
+def test_a_permutation_within_strata_keeps_the_relation_within_them():
+    # The term is a + 5 * site, so within a site nothing is left of it to exchange.
+    site = np.arange(400) % 2
+    fit = oj.fit("y ~ a + c", DATA.assign(c=DATA["a"] + 5 * site))
+    test = oj.permutation_test(fit, "c", 10, 0, strata=site)
+    assert_allclose(test.null, test.statistic, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fit: oj.cross_validate(fit, 2.5), "folds must"),
+        (lambda fit: oj.penalty_path(fit, 3), "strengths must"),
+        (lambda fit: fit.goodness_of_fit(-3), "groups must"),
+        (lambda fit: fit.exceedance(DATA, [np.nan]), "values must"),
+        (lambda fit: fit.quantiles(DATA, []), "q must"),
+    ],
+)
+def test_arguments_that_mean_nothing_are_refused(call, message):
+    with pytest.raises(oj.ModelError, match=message):
+        call(oj.fit("y ~ a", DATA))
 
 
 def test_jackknife_and_cross_validation():

@@ -93,3 +93,19 @@ def test_a_scenario_from_the_parts_of_a_fit(model):
         scenario = oj.Scenario(fit.model, fit.params, data)
     assert scenario.n == len(scenario.sample(0)) == 295
     assert_allclose(scenario.probabilities(data[5:]), fit.predict(data[5:]))
+
+
+def test_a_plan_does_not_ignore_a_pilots_clusters():
+    data = sample(400).assign(site=np.arange(400) // 10)
+    for options in ({"cluster": "site"}, {"survey": oj.Survey(None, cluster="site")}):
+        pilot = oj.fit("y ~ t", data, **options)
+        for call in (oj.power, oj.sample_size, oj.study):
+            with pytest.raises(oj.ModelError, match="draws independent rows"):
+                call(pilot)
+    assert_allclose(oj.power(oj.Scenario.from_fit(pilot)), oj.power(oj.fit("y ~ t", data)))
+
+
+@pytest.mark.parametrize("options", [{"global_odds_ratio": 3}, {"trend": [1, 2]}, {"n": [1, 2, 3]}])
+def test_two_groups_refuse_what_they_cannot_use(options):
+    with pytest.raises(oj.ModelError, match=next(iter(options))):
+        oj.Scenario.groups(CONTROL, 2, **options)
