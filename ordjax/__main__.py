@@ -1,12 +1,36 @@
 """A short tour: `python -m ordjax`."""
 
 import time
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import ordjax as oj
 from ordjax.backend import cache, resources
+
+TOUR = {
+    "1. Does a treatment act alike at every cut? In this simulated trial it does not.": [
+        "truth = oj.Scenario.groups([0.35, 0.45, 0.13, 0.07], odds_ratio=1.5, trend=2, n=400)",
+        "trial = truth.sample(seed=0)",
+        'same = oj.fit("y ~ x", trial)',
+        "print(same.check_odds().round(3))",
+    ],
+    "2. Trend odds let it grow. The table also has to_latex() and to_html().": [
+        'trend = oj.fit(oj.Cumulative("y ~ x", trend="x"), trial)',
+        "print(oj.side_by_side(trend, odds_ratios=True))",
+    ],
+    "3. Refits run as one batch: 20,000 resamples, then 10,000 trials of each size.": [
+        "boot = oj.bootstrap(trend, 20_000, seed=0, progress=False)",
+        'print(boot.confint(method="bca").tail(2).round(3))',
+        "print(oj.power(truth, [100, 200], replicates=10_000, seed=0).round(3))",
+    ],
+    "4. Two outcomes: brain infarcts in 1,135 autopsies (Capuano and others 2018).": [
+        'both = oj.fit(oj.GlobalOdds("gross ~ 1", "micro ~ 1"), infarcts, weights="n")',
+        "print(both.global_odds_ratios(infarcts[:1]).head(1).round(2))",
+    ],
+}
+"""Each title, and the lines that are shown and then run."""
 
 
 def infarcts() -> pd.DataFrame:
@@ -34,31 +58,25 @@ def compile_common_models() -> None:
 
 
 def main() -> None:
-    table = infarcts()
-    print("1. Gross and microscopic brain infarcts (Capuano and others 2018, Table 1)\n")
-    print(table.pivot(index="micro", columns="gross", values="n"), end="\n\n")
-    observed = oj.observed_odds(table, "gross", "micro", weights="n").loc["global odds ratio"]
-    print(observed.iloc[:, :3].round(2), end="\n\n")
-    print(oj.fit(oj.GlobalOdds("gross ~ 1", "micro ~ 1"), table, weights="n"))
+    names: dict[str, Any] = {"oj": oj, "infarcts": infarcts()}
+    print(f"ordjax {oj.__version__}, after `import ordjax as oj`")
+    for title, lines in TOUR.items():
+        print(f"\n{title}")
+        for line in lines:
+            print(f">>> {line}", flush=True)
+            exec(line, names)
 
-    print("\n2. Trend odds, on a simulated trial whose odds ratio is 1.5 and doubles at each cut\n")
-    scenario = oj.Scenario.groups([0.35, 0.45, 0.13, 0.07], odds_ratio=1.5, trend=2, n=400)
-    fit = oj.fit(oj.Cumulative("y ~ x", trend="x"), scenario.sample(seed=0))
-    print(fit, fit.odds_ratios().round(3), sep="\n\n")
-
-    print("\n3. Bootstrap refits of that model\n")
-    oj.bootstrap(fit, 5000, seed=0, progress=False)  # The first call compiles or loads.
     start = time.perf_counter()
-    refits = oj.bootstrap(fit, 20_000, seed=0, progress=False)
-    seconds = time.perf_counter() - start
-    print(np.exp(refits.confint()).loc[["x", "x[trend]"]].round(3))
-    print(f"\n{len(refits):,} refits in {seconds:.2f} s: {len(refits) / seconds:,.0f} a second")
-
+    oj.bootstrap(names["trend"], 20_000, seed=0, progress=False)
+    print(
+        f"\nOnce compiled, this machine runs 20,000 refits in {time.perf_counter() - start:.2f} s."
+    )
+    print("The guide goes on to plots, random effects, surveys, imputation and validation.")
     if (folder := cache.folder()) is None:
-        print("\nCompiled programs are not kept: ORDJAX_CACHE is off, or no private folder.")
+        print("Compiled programs are not kept: ORDJAX_CACHE is off, or no private folder.")
     else:
         compile_common_models()
-        print(f"\nThe programs for the common small models are now kept in {folder}")
+        print(f"The programs for the common small models are now kept in {folder}")
 
 
 if __name__ == "__main__":

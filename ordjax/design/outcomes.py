@@ -81,7 +81,8 @@ def in_order(name: str, labels: Labels, levels: Sequence[Any] | None) -> Labels:
         check_spelling(name, labels)
     except DataError as error:
         raise DataError(
-            f"The outcome {name!r} has no stated order. {error} Or state the order with levels=."
+            f"The outcome {name!r} has no stated order. {error} Or state the order with levels=, "
+            f"from lowest to highest, as in {how} but in the right order."
         ) from None
     raise DataError(
         f"The outcome {name!r} is text with no stated order. List its levels from lowest to "

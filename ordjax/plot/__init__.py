@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
 
 from ordjax.plot.caterpillar import random_effects
 from ordjax.plot.checks import calibration, odds_by_cut, profile
-from ordjax.plot.curves import odds_ratios, probabilities
+from ordjax.plot.curves import mean, odds_ratios, probabilities
 from ordjax.plot.forests import forest, marginal_effects, subgroups
 from ordjax.plot.shares import bars, joint
 
@@ -22,6 +22,7 @@ __all__ = [
     "forest",
     "joint",
     "marginal_effects",
+    "mean",
     "odds_by_cut",
     "odds_ratios",
     "probabilities",

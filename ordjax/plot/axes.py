@@ -119,8 +119,8 @@ def ordered_colours(count: int) -> np.ndarray:
 def require_few_colours(outcome: Outcome) -> None:
     if len(outcome.levels) > _MOST_COLOURS:
         raise ModelError(
-            f"{len(outcome.levels):,} levels are too many to tell apart. Plot fit.quantiles or "
-            "fit.exceedance instead."
+            f"{len(outcome.levels):,} levels are too many to tell apart. Use plot.mean, or "
+            "draw fit.quantiles or fit.exceedance."
         )
 
 

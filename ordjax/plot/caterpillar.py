@@ -32,7 +32,7 @@ def random_effects(
         choose("group", group, fit.hierarchy.counts)
         table = table[table["group"] == group]
     each = list(table.groupby(["group", "term"], sort=False))
-    titles = [f"{names.name(term)} | {names.name(factor)}" for (factor, term), _ in each]
+    titles = [f"{names.effect(term)} | {names.effect(factor)}" for (factor, term), _ in each]
     axes = draw.panels(ax, titles, draw.with_interval("Effect", level), "", share=False)
     named = [len(rows) for _, rows in each if len(rows) <= _MOST_NAMED]
     if ax is None and named:

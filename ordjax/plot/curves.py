@@ -1,6 +1,6 @@
-"""Probabilities and odds ratios along a variable."""
+"""Probabilities, means and odds ratios along a variable."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from itertools import product
 from typing import Any
@@ -41,6 +41,20 @@ def _apart(fit: Fit, values: Any, effects: str) -> tuple[Any, dict[str, Any]]:
 
 def _each_group(by: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(by, values, strict=True)) for values in product(*by.values())]
+
+
+def _layout(
+    fit: Fit, part: int, variable: str, at: Any, by: Any, effects: str
+) -> tuple[list[Any], list[dict[str, Any]], dict[str, Any]]:
+    """The values along a variable, those of each group, and those that are held fixed."""
+    (at, at_groups), (by, by_groups) = (_apart(fit, each, effects) for each in (at, by))
+    by = groups(fit, by) | {name: np.atleast_1d(each).tolist() for name, each in by_groups.items()}
+    grid = _grid(fit, variable)
+    if variable in by:
+        raise ModelError(f"by needs another variable than {variable!r}.")
+    used = (name for each in equations_with_bars(fit.layout, part) for name in each.variables())
+    fixed = held(fit, [name for name in used if name not in (variable, *by)], at) | at_groups
+    return grid, _each_group(by), fixed
 
 
 def _series(
@@ -89,19 +103,13 @@ def probabilities(
     """
     names, chosen = Labeller(labels), fit.layout.outcomes[part := fit.layout.part(outcome)]
     draw.require_few_colours(chosen)
-    (at, at_groups), (by, by_groups) = (_apart(fit, each, effects) for each in (at, by))
-    by = groups(fit, by) | {name: np.atleast_1d(each).tolist() for name, each in by_groups.items()}
-    grid = _grid(fit, variable)
-    if variable in by:
-        raise ModelError(f"by needs another variable than {variable!r}.")
-    used = (name for each in equations_with_bars(fit.layout, part) for name in each.variables())
-    fixed = held(fit, [name for name in used if name not in (variable, *by)], at) | at_groups
+    grid, each, fixed = _layout(fit, part, variable, at, by, effects)
     kind = "cumulative" if cumulative else "level" if len(fit.layout.outcomes) == 1 else "marginal"
     levels = chosen.as_reported.levels.tolist()
     legend = [names.level(chosen.name, each) for each in levels]
     legend = [names.cut(chosen.name, each) for each in levels[1:]] if cumulative else legend
 
-    each, curves = _each_group(by), []
+    curves = []
     for group in each:
         data = pd.DataFrame({**fixed, **group, variable: grid})
         table = fit.probabilities(data, kind, outcome=outcome, effects=effects, level=level)
@@ -115,6 +123,40 @@ def probabilities(
     draw.legend_beside(axes, names.name(chosen.name))
     draw.say_where(axes, names, fixed)
     return axes[0]
+
+
+@checks_keywords
+def mean(
+    fit: Fit,
+    variable: str,
+    at: Mapping[str, Any] | None = None,
+    *,
+    by: By = None,
+    scores: Sequence[float] | None = None,
+    outcome: str | None = None,
+    effects: str = "average",
+    level: float = 0.95,
+    labels: Labels = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """`Fit.mean` along a variable, with a curve for each group `by` another.
+
+    It suits any number of levels. `at` and `effects` are as in `probabilities`.
+    """
+    names, part = Labeller(labels), fit.layout.part(outcome)
+    grid, each, fixed = _layout(fit, part, variable, at, by, effects)
+    series = []
+    for group in each:
+        data = pd.DataFrame({**fixed, **group, variable: grid})
+        table = fit.mean(data, scores=scores, outcome=outcome, effects=effects, level=level)
+        series.append((names.where(group), draw.limits(table)))
+    ylabel = draw.with_effects(f"Mean of {names.name(fit.layout.parts[part])}", fit, effects)
+    ax = draw.one_panel(ax, names.name(variable), ylabel, (7.5 if by else 6, 4))
+    _series(ax, grid, _ticks(fit, names, variable), series, 40)
+    if by:
+        draw.legend_beside([ax])
+    draw.say_where([ax], names, fixed)
+    return ax
 
 
 @checks_keywords

@@ -1,6 +1,7 @@
 """Estimates with their intervals, one below another."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,11 @@ from matplotlib.axes import Axes
 
 from ordjax.design.references import factor_levels, reference_first
 from ordjax.errors import ModelError, checks_keywords
+from ordjax.inference.comparison import labelled
+from ordjax.inference.odds import conditional
 from ordjax.inference.subgroups import effects_by_subgroup
 from ordjax.plot import axes as draw
-from ordjax.report.effect_rows import effect_rows
+from ordjax.report.effect_rows import effect_rows, joined, merged
 from ordjax.report.grid import interval, p_value, significant
 from ordjax.report.labels import Labeller, Labels
 from ordjax.results import Fit
@@ -31,19 +34,33 @@ class _Line(NamedTuple):
     note: str = ""
     """Stands in the place of those."""
     bold: bool = False
+    fit: int = 0
 
 
-def _draw(lines: list[_Line], title: str, null: float, is_ratio: bool, ax: Axes | None) -> Axes:
+def _draw(
+    lines: list[_Line],
+    title: str,
+    null: float,
+    is_ratio: bool,
+    ax: Axes | None,
+    fits: Sequence[str] = ("",),
+) -> Axes:
     """With the labels on the left, and the numbers on the right."""
     notes = [line.note if line.values is None else _numbers(*line.values) for line in lines]
     width = 3.4 + 0.075 * (max(len(line.label) for line in lines) + max(map(len, notes)))
-    ax = draw.one_panel(ax, title, "", (width, 0.8 + 0.25 * len(lines)))
+    ax = draw.one_panel(ax, title, "", (width, 0.8 + 0.25 * (len(lines) + len(fits) - 1)))
     ax.axvline(null, color="0.7", linewidth=1)
-    rows = [i for i, line in enumerate(lines) if line.values is not None]
-    values = np.array([lines[i].values for i in rows], float).reshape(-1, 3).T
-    ax.errorbar(values[0], rows, xerr=draw.margins(*values), fmt="ks", markersize=4, linewidth=1.2)
-    references = [i for i, line in enumerate(lines) if line.note == "reference"]
-    ax.plot([null] * len(references), references, "ks", markersize=4, markerfacecolor="w")
+    for fit, (name, marker) in enumerate(zip(fits, cycle("soD^v"))):
+        own = {i: line for i, line in enumerate(lines) if line.fit == fit}
+        style: dict[str, Any] = {"color": f"C{fit - 1}" if fit else "k", "markersize": 4}
+        rows = [i for i in own if own[i].values is not None]
+        values = np.array([own[i].values for i in rows], float).reshape(-1, 3).T
+        margins, label = draw.margins(*values), draw.text(name)
+        ax.errorbar(values[0], rows, xerr=margins, fmt=marker, lw=1.2, label=label, **style)
+        references = [i for i in own if own[i].note == "reference"]
+        ax.plot([null] * len(references), references, marker, markerfacecolor="w", **style)
+    if len(fits) > 1:
+        ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1))
     ax.set_yticks(range(len(lines)), [draw.text(line.label) for line in lines], ha="left")
     ax.set_ylim(len(lines) - 0.4, -0.6)
     ax.spines["left"].set_visible(False)
@@ -69,7 +86,7 @@ def _numbers(estimate: float, lower: float, upper: float) -> str:
 
 @checks_keywords
 def forest(
-    fit: Fit,
+    fit: Fit | Mapping[str, Fit],
     *,
     between: Mapping[str, Any] | None = None,
     at: Mapping[str, Any] | None = None,
@@ -80,25 +97,45 @@ def forest(
     """The model's odds ratios, with `between` and `at` as in `Fit.odds_ratios`.
 
     Under another link or with scale terms, it shows the same comparisons on the link's scale.
+    A mapping from names to fits, as in `oj.side_by_side`, gives each fit a marker of its own.
     """
-    is_ratio, lines, last = fit.likelihood.has_odds_ratios, [], ("", "")
-    for section, term, detail, row in effect_rows(fit, Labeller(labels), between, at, level):
-        if section != last[0]:
-            lines.append(_Line(section, bold=True))
-        margin = _INDENT * bool(section)
-        if detail and (section, term) != last:
-            lines.append(_Line(margin + term))
-        label, last = margin + (_INDENT + detail if detail else term), (section, term)
-        if row is None:
-            lines.append(_Line(label, note="reference"))
-            continue
-        with np.errstate(over="ignore"):
-            values = draw.limits(row)
-            lines.append(_Line(label, np.exp(values) if is_ratio else values))
+    named = labelled([fit])
+    fits = list(named.values())
+    is_ratio = fits[0].likelihood.has_odds_ratios
+    lines: list[_Line] = []
+    scales = {(f.likelihood.has_odds_ratios, *{m.link for m in f.likelihood.margins}) for f in fits}
+    if len(scales) > 1:
+        raise ModelError("These fits differ in their link or scale terms, so cannot share an axis.")
+    for section, terms in merged(effect_rows(fits, Labeller(labels), between, at, level)).items():
+        lines += [_Line(section, bold=True)] * bool(section)
+        for term, details in terms.items():
+            for (detail, _), rows in details.items():
+                label = _INDENT * bool(section) + (_INDENT + detail if detail else term)
+                lines += _lines(label, rows, is_ratio)
     if not lines:
         raise ModelError("The model has no terms whose effects could be drawn.")
     title = draw.with_interval("Odds ratio" if is_ratio else "Effect on the link's scale", level)
-    return _draw(lines, draw.with_condition(title, fit), float(is_ratio), is_ratio, ax)
+    conditions = [conditional(each) for each in fits]
+    if all(conditions):
+        title, conditions = draw.with_condition(title, fits[0]), [""] * len(fits)
+    legend = [joined(str(name), how) for name, how in zip(named, conditions, strict=True)]
+    return _draw(lines, title, float(is_ratio), is_ratio, ax, legend)
+
+
+def _lines(label: str, rows: Mapping[int, Any], is_ratio: bool) -> list[_Line]:
+    """One for each fit's estimate, of which the first has the label."""
+    if all(row is None for row in rows.values()):
+        return [_Line(label, note="reference" * bool(rows))]
+    lines: list[_Line] = []
+    for i, row in rows.items():
+        line = _Line("" if lines else label, note="reference", fit=i)
+        if row is not None:
+            with np.errstate(over="ignore"):
+                line = line._replace(
+                    values=(np.exp if is_ratio else np.positive)(draw.limits(row)), note=""
+                )
+        lines.append(line)
+    return lines
 
 
 @checks_keywords

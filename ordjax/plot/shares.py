@@ -25,25 +25,29 @@ _ROOM_FOR_NUMBER = 0.035
 """The least share that is written in its bar."""
 
 
-def _observed(fit: Fit, part: int, variable: str, names: Labeller) -> list[tuple[str, np.ndarray]]:
-    """Each group's label, and its weighted share at each level."""
+_Bars = list[tuple[str, np.ndarray]]
+"""Each bar's label, and its share at each level."""
+
+
+def _observed(fit: Fit, part: int, variable: str, names: Labeller, among: np.ndarray) -> _Bars:
+    """The weighted shares of each arm that is `among` some rows."""
     y, weights, bars = fit.design.y[part], fit.design.frequencies(), []
     for arm, rows in zip(*subgroups(fit, variable), strict=True):
-        rows = rows[~fit.design.missing[part][rows]]
-        shares = np.bincount(
-            y[rows], weights[rows] / weights[rows].sum(), fit.likelihood.levels[part]
-        )
-        bars.append((f"{names.level(variable, arm)}\n(n = {observations(fit, rows):,.0f})", shares))
+        if len(rows := np.intersect1d(rows[~fit.design.missing[part][rows]], among)):
+            totals = np.bincount(y[rows], weights[rows], fit.likelihood.levels[part])
+            label = f"{names.level(variable, arm)}\n(n = {observations(fit, rows):,.0f})"
+            bars.append((label, totals / totals.sum()))
     return bars
 
 
 def _adjusted(
-    fit: Fit, part: int, variable: str, names: Labeller, effects: str
-) -> list[tuple[str, np.ndarray]]:
-    """Each value's label, and the mean probability of each level with every row at that value."""
+    fit: Fit, part: int, variable: str, names: Labeller, among: np.ndarray, effects: str
+) -> _Bars:
+    """The mean probabilities `among` some rows, with all of them in each arm."""
     bars = []
     for arm in groups(fit, variable)[variable]:
-        average = Sample.of(fit, effects).at({variable: arm}).average(Cells(fit.likelihood, part))
+        sample = Sample.of(fit, effects).at({variable: arm})
+        average = sample.average(Cells(fit.likelihood, part), among)
         results = fit.assess(average.mean()).without(average.is_invalid(), Gap.INVALID)
         explain(results.gap * (results.gap > Gap.LONE_CLUSTER), pd.Index([arm]), "bars")
         bars.append((names.level(variable, arm), results.value))
@@ -55,6 +59,7 @@ def bars(
     fit: Fit,
     variable: str,
     *,
+    by: str | None = None,
     adjusted: bool = False,
     outcome: str | None = None,
     effects: str = "average",
@@ -64,17 +69,33 @@ def bars(
     """The outcome's distribution in each arm, as stacked bars.
 
     They show the fit's rows, with their weights. If `adjusted`, they show the model's distribution
-    with everyone in that arm, which is what `Fit.treatment_effect` compares.
+    with everyone in that arm, which is what `Fit.treatment_effect` compares. With `by`, such as
+    the visit, each of that column's values has its own bars, from its own rows.
     """
     names, chosen = Labeller(labels), fit.layout.outcomes[part := fit.layout.part(outcome)]
     draw.require_few_colours(chosen)
     found = partial(_adjusted, effects=effects) if adjusted else _observed
-    arms, each = zip(*found(fit, part, variable, names), strict=True)
-    shares = np.array(each)
+    if not isinstance(variable, str) or by == variable:
+        raise ModelError('bars takes a variable, and any other as by=, as in "arm", by="visit".')
+    members = [("", np.arange(fit.design.size))]
+    if by is not None:
+        values, rows_of = subgroups(fit, by)
+        members = [(names.where({values.name: v}), r) for v, r in zip(values, rows_of, strict=True)]
+    # A group's heading takes half of a bar's place.
+    drawn_bars, places, headings, place = [], [], {}, 0.0
+    for heading, among in members:
+        if heading:
+            headings[place - 0.1], place = heading, place + 0.5
+        for bar in found(fit, part, variable, names, among):
+            drawn_bars.append(bar)
+            places.append(place)
+            place += 1
+    arms, each = zip(*drawn_bars, strict=True)
+    shares, rows = np.array(each), np.array(places)
 
     xlabel = draw.with_effects("Adjusted share", fit, effects) if adjusted else "Observed share"
-    ax = draw.one_panel(ax, xlabel, names.name(variable), (7, 1.5 + 0.7 * len(arms)))
-    starts, rows = shares.cumsum(1) - shares, np.arange(len(arms))
+    ax = draw.one_panel(ax, xlabel, names.name(variable), (7, 1.5 + (0.5 if by else 0.7) * place))
+    starts = shares.cumsum(1) - shares
     colours = plt.cm.Blues(np.linspace(0.1, 0.9, len(chosen.levels)))
     for i, name in enumerate(chosen.levels):
         label = draw.text(names.level(chosen.name, name))
@@ -83,10 +104,12 @@ def bars(
         numbers = [f"{100 * s:.0f}" if s >= _ROOM_FOR_NUMBER else "" for s in shares[:, i]]
         ink = "w" if 2 * i >= len(colours) else "k"
         ax.bar_label(drawn, numbers, label_type="center", color=ink, fontsize="small")
-    for row in rows[:-1]:
-        ax.plot(starts[row : row + 2, 1:], [row + 0.3, row + 0.7], color="0.5", linewidth=0.6)
+    for i in np.flatnonzero(np.diff(rows) == 1):
+        ax.plot(starts[i : i + 2, 1:], rows[i] + [0.3, 0.7], color="0.5", linewidth=0.6)
+    for height, heading in headings.items():
+        ax.text(0, height, draw.text(heading), va="center", fontweight="bold")
     ax.set_yticks(rows, list(map(draw.text, arms)))
-    ax.set(xlim=(0, 1), ylim=(len(arms) - 0.55, -0.45))
+    ax.set(xlim=(0, 1), ylim=(place - 0.55, -0.45))
     ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
     ax.spines["left"].set_visible(False)
     ax.tick_params("y", length=0)

@@ -1,6 +1,7 @@
 """A model's effects as the rows of a printed table or a forest plot."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ class Row(NamedTuple):
     """A row of a `wald_table`."""
 
 
+Merged = dict[str, dict[str, dict[tuple[str, int], dict[int, pd.Series | None]]]]
+"""By section, term, and detail with its repetition: the values of each fit that has that row."""
 ColumnLabels = dict[str, tuple[str, str, str | None]]
 """For each coded column: its term, its level, and the reference level if it has one."""
 Described = Iterator[tuple[str, str, Effect | None]]
@@ -37,17 +40,40 @@ Described = Iterator[tuple[str, str, Effect | None]]
 
 
 def effect_rows(
+    fits: Sequence[Estimates], names: Labeller, between: Any, at: Any, level: float
+) -> list[list[Row]]:
+    """For each fit, those of `odds_ratios` for the model, with one where all cuts are alike."""
+    earlier: dict[tuple[str, str], Comparisons] = {}
+    each = zip(fits, _shared(fits, between), _shared(fits, at), strict=True)
+    by_fit = [_rows_of(fit, names, two, values, level, earlier) for fit, two, values in each]
+    if all(len(fit.layout.outcomes) == 1 for fit in fits):
+        return by_fit
+    return [
+        [row._replace(section=row.section or names.name(fit.layout.parts[0])) for row in own]
+        for fit, own in zip(fits, by_fit, strict=True)
+    ]
+
+
+def _shared(fits: Sequence[Estimates], values: Any) -> list[Any]:
+    """For each fit, without the variables that only the other fits have."""
+    if not isinstance(values, Mapping):
+        return [values] * len(fits)
+    known = {name for fit in fits for name in fit.layout.covariates}
+    return [
+        {k: v for k, v in values.items() if k in fit.layout.covariates or k not in known}
+        for fit in fits
+    ]
+
+
+def _rows_of(
     fit: Estimates,
     names: Labeller,
     between: Any,
     at: Mapping[str, Any] | None,
     level: float,
-    earlier: dict[tuple[str, str], Comparisons] | None = None,
+    earlier: dict[tuple[str, str], Comparisons],
 ) -> list[Row]:
-    """Those of `odds_ratios` for the whole model, with one row where all cuts are alike.
-
-    The fits of one table share `earlier`, the first comparison of each section and variable.
-    """
+    """The fits of one table share `earlier`, the first comparison of each section and variable."""
     rows: list[Row] = []
     for equation in equations_of(fit.layout):
         section = section_of(fit, names, equation.part, equation.is_scale)
@@ -56,8 +82,7 @@ def effect_rows(
         labels = column_labels(equation, names)
         for entry in overview(fit, equation, between, at):
             if isinstance(entry, Comparisons):
-                if earlier is not None:
-                    entry = _like(fit, entry, earlier.setdefault((section, entry.variable), entry))
+                entry = _like(fit, entry, earlier.setdefault((section, entry.variable), entry))
                 described = _compared(fit, equation, names, entry)
             else:
                 described = _columns(labels, unit_effects(fit, equation, entry))
@@ -89,6 +114,18 @@ def _like(fit: Estimates, own: Comparisons, first: Comparisons) -> Comparisons:
     at = {name: first.at[name] for name in own.at if covers(name, first.at.get(name))}
     shared = len(first.pairs) == 1 and covers(own.variable, *first.pairs[0])
     return own._replace(pairs=first.pairs if shared else own.pairs, at=own.at | at)
+
+
+def merged(by_fit: Sequence[Sequence[Row]]) -> Merged:
+    """The rows of several fits, lined up. A term's own row comes before its details."""
+    sections: Merged = {}
+    for i, rows in enumerate(by_fit):
+        seen: Counter[tuple[str, ...]] = Counter()  # Two rows may have been given one label.
+        for section, term, detail, values in rows:
+            details = sections.setdefault(section, {}).setdefault(term, {("", 0): {}})
+            details.setdefault((detail, seen[section, term, detail]), {})[i] = values
+            seen[section, term, detail] += 1
+    return sections
 
 
 def joined(*parts: str) -> str:

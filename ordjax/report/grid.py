@@ -10,6 +10,9 @@ import pandas as pd
 
 from ordjax.report.latex import escape
 
+_GAP = "   "
+"""Between the items of a line. A browser and LaTeX would close it up."""
+
 
 def number(value: float, digits: int = 4) -> str:
     if math.isnan(value):
@@ -63,7 +66,8 @@ def _html_text(text: str) -> str:
 
 
 def _html_paragraph(lines: list[str]) -> str:
-    return "<p>" + "<br>\n".join(map(_html_text, lines)) + "</p>" if lines else ""
+    text = "<br>\n".join(map(_html_text, lines)).replace(_GAP, "&emsp;")
+    return f"<p>{text}</p>" if lines else ""
 
 
 class Detail(str):
@@ -141,11 +145,13 @@ class Grid:
     def to_latex(self) -> str:
         """A tabular for the booktabs package, with the lines above it and the notes below.
 
+        In a document that loads graphicx, a table wider than the text is scaled to fit.
         A character that pdflatex cannot set is shown by its code point, as in [U+4E2D].
         """
 
         def paragraph(text: str) -> str:
-            return escape(text) + r"\par"
+            spaced = escape(text).replace(_GAP, r"\quad ")
+            return rf"\noindent{{\small {spaced}\par}}"
 
         def line(row: list[str]) -> str:
             label, *cells = map(escape, row)
@@ -161,6 +167,7 @@ class Grid:
             return line(row) + "".join(rf" \cmidrule(lr){{{i}-{i + span - 1}}}" for i in starts)
 
         table = [
+            r"\noindent{\sbox0{%",
             rf"\begin{{tabular}}{{l{'r' * self._width}}}",
             r"\toprule",
             *map(underlined, self.header[:-1]),
@@ -168,7 +175,9 @@ class Grid:
             r"\midrule",
             *map(line, self.rows),
             r"\bottomrule",
-            r"\end{tabular}\par",
+            r"\end{tabular}}%",
+            r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\box0}}\fi\fi",
+            r"\usebox0}\par\smallskip",
         ]
         return "\n".join([*map(paragraph, self.lines), *table, *map(paragraph, self.notes)])
 

@@ -33,8 +33,16 @@ class Labeller:
             raise ModelError('labels is a mapping, as in {"age": "Age (years)", "M": "Men"}.')
         self._given = dict(labels or {})
 
-    def name(self, variable: str) -> str:
-        return str(self._given.get(variable, variable))
+    def name(self, variable: str, default: str | None = None) -> str:
+        return str(self._given.get(variable, default or variable))
+
+    def effect(self, name: str) -> str:
+        """A random effect or a grouping factor, such as time, y:Intercept or school:class."""
+        if name in self._given:
+            return self.name(name)
+        if match := re.fullmatch(r"([^:]+)\[T\.(.*)\]", name):
+            return f"{self.name(match[1])}[T.{self.level(match[1], match[2])}]"
+        return ":".join(map(self.name, name.split(":")))
 
     def level(self, variable: str, value: Any, is_number: bool = False) -> str:
         """A level may be given by its text. A number on a scale is never a level by itself."""

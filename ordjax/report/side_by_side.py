@@ -1,7 +1,7 @@
 """Several fits in one table."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, product
 from numbers import Integral
 from typing import Any
 
@@ -20,6 +20,7 @@ from ordjax.report.effect_rows import (
     cut_labels,
     effect_rows,
     joined,
+    merged,
     section_of,
 )
 from ordjax.report.equations import slope_places
@@ -57,19 +58,12 @@ def side_by_side(
         for fit in each:
             require_odds_ratios(equations_of(fit.layout))
         columns = ["Odds ratio", f"{100 * level:g}% interval", "p"]
-        pairs = zip(each, _shared(each, between), _shared(each, at), strict=True)
-        earlier: dict[Any, Any] = {}
-        by_fit = [effect_rows(fit, names, two, held, level, earlier) for fit, two, held in pairs]
+        by_fit = effect_rows(each, names, between, at, level)
     elif between or at:
         raise ModelError("between and at choose the odds ratios to show: add odds_ratios=True.")
     else:
         columns, by_part = ["Estimate", "SE", "p"], any(len(f.layout.outcomes) == 2 for f in each)
         by_fit = [list(_coefficient_rows(fit, names, by_part)) for fit in each]
-    if odds_ratios and any(len(fit.layout.outcomes) == 2 for fit in each):
-        by_fit = [
-            [row._replace(section=row.section or names.name(fit.layout.parts[0])) for row in own]
-            for fit, own in zip(each, by_fit, strict=True)
-        ]
     is_named = len(each) > 1 or isinstance(fits[0], Mapping)
     header = [["", *map(str, named)]] * is_named + [["", *columns * len(each)]]
     rows = [*_merged(by_fit, digits, odds_ratios)]
@@ -77,23 +71,12 @@ def side_by_side(
         [_random_rows(fit, names, level, odds_ratios) for fit in each], digits, odds_ratios, False
     )
     rows += [["Fit"], *_statistics(each, names)]
-    notes = [
-        f"{name}: {note}" if is_named else note
-        for name, fit in named.items()
-        for note in _notes(fit, names, odds_ratios)
-    ]
+    owners: dict[str, list[str]] = {}
+    for name, fit in named.items():
+        for note in _notes(fit, names, odds_ratios):
+            owners.setdefault(note, []).append(str(name))
+    notes = [f"{joined(*own)}: {note}" if is_named else note for note, own in owners.items()]
     return Grid([], header, rows, notes)
-
-
-def _shared(fits: list[Fitted], values: Any) -> list[Any]:
-    """For each fit, without the variables that only the other fits have."""
-    if not isinstance(values, Mapping):
-        return [values] * len(fits)
-    known = {name for fit in fits for name in fit.layout.covariates}
-    return [
-        {k: v for k, v in values.items() if k in fit.layout.covariates or k not in known}
-        for fit in fits
-    ]
 
 
 def _coefficient_rows(fit: Fitted, names: Labeller, by_part: bool) -> Iterator[Row]:
@@ -133,27 +116,26 @@ def _coefficient_rows(fit: Fitted, names: Labeller, by_part: bool) -> Iterator[R
 def _random_rows(fit: Fitted, names: Labeller, level: float, odds_ratios: bool) -> list[Row]:
     table = tidy(fit, level).query("role == 'effect'") if fit.likelihood.effects else pd.DataFrame()
     heading = KINDS["effect"].heading + " (not odds ratios)" * odds_ratios
-    return [Row(heading, names.name(str(name)), "", values) for name, values in table.iterrows()]
+    labels, effects = {}, fit.layout.effect_names
+    for factor, a, b in product(fit.layout.factors, effects, effects):
+        term = f"{names.effect(a)}|{names.effect(factor.name)}"
+        labels[f"sd({a}|{factor.name})"] = f"sd({term})"
+        labels[f"cor({b},{a}|{factor.name})"] = f"cor({names.effect(b)},{term})"
+    return [Row(heading, names.name(n, labels[n]), "", table.loc[n]) for n in table.index]
 
 
 def _merged(
     by_fit: list[list[Row]], digits: int, intervals: bool, are_logs: bool = True
 ) -> Iterator[list[str]]:
     """Each section's terms, and under each term its details, with three cells for each fit."""
-    sections: dict[str, dict[str, dict[tuple[str, int], list[str]]]] = {}
-    for i, rows in enumerate(by_fit):
-        seen: Counter[tuple[str, ...]] = Counter()  # Two rows may have been given one label.
-        for section, term, detail, values in rows:
-            blank = [""] * 3 * len(by_fit)
-            details = sections.setdefault(section, {}).setdefault(term, {("", 0): blank.copy()})
-            cells = details.setdefault((detail, seen[section, term, detail]), blank)
-            cells[3 * i : 3 * i + 3] = _cells(values, digits, intervals, are_logs)
-            seen[section, term, detail] += 1
-    for section, terms in sections.items():
+    for section, terms in merged(by_fit).items():
         yield from [[section]] * bool(section)
         for term, details in terms.items():
-            for (detail, _), cells in details.items():
-                yield [Detail(detail) if detail else term, *cells]
+            for (detail, _), values in details.items():
+                cells = [[""] * 3] * len(by_fit)
+                for i, own in values.items():
+                    cells[i] = _cells(own, digits, intervals, are_logs)
+                yield [Detail(detail) if detail else term, *chain(*cells)]
 
 
 def _cells(values: Any, digits: int, intervals: bool, are_logs: bool) -> list[str]:
@@ -175,7 +157,7 @@ def _statistics(fits: list[Fitted], names: Labeller) -> Iterator[list[str]]:
     counts = [fit.hierarchy.counts for fit in fits]
     for name in dict.fromkeys(name for own in counts for name in own):
         cells = (f"{own[name]:,}" if name in own else "-" for own in counts)
-        yield [f"Groups of {names.name(name)}", *cells]
+        yield [f"Groups of {names.effect(name)}", *cells]
     for title, values in (
         ("Log-likelihood", [f.loglik for f in fits]),
         ("AIC", [f.aic for f in fits]),

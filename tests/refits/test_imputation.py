@@ -193,6 +193,12 @@ def test_faulty_frames_are_refused(change, message):
         oj.fit_imputed(MODEL, change(frames()))
 
 
+def test_stacked_frames_may_be_grouped():
+    stacked = pd.concat(each.assign(imputation=i) for i, each in enumerate(frames()))
+    grouped = oj.fit_imputed(MODEL, stacked.groupby("imputation"))
+    assert grouped.se.equals(oj.fit_imputed(MODEL, frames()).se)
+
+
 @pytest.mark.slow
 def test_intervals_cover_and_tests_hold_their_size():
     """Given y, x is normal with a common variance: so the imputations are proper."""

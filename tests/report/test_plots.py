@@ -154,3 +154,59 @@ def test_labels_are_not_typeset(plot, arguments):
     with plt.rc_context({"svg.fonttype": "none"}):
         ax.figure.savefig(picture := io.StringIO(), format="svg")
     assert r"$\x_1$%" in picture.getvalue()
+
+
+def test_bars_by_a_column_show_each_groups_own_rows():
+    data = DATA.assign(visit=np.arange(400) % 2).query("visit == 0 or t == 1")
+    fit = oj.fit("y ~ a + t", data)
+
+    def shares(ax):
+        return np.array([[bar.get_width() for bar in level] for level in ax.containers]).T
+
+    ax = oj.plot.bars(fit, "t", by="visit", labels={"visit": HOSTILE})
+    assert_allclose(shares(ax), pd.crosstab([data["visit"], data["t"]], data["y"], normalize=0))
+    ax.figure.savefig(io.BytesIO())
+    expected = [
+        fit.predict(rows.assign(t=t)).mean() for _, rows in data.groupby("visit") for t in (0, 1)
+    ]
+    assert_allclose(shares(oj.plot.bars(fit, "t", by="visit", adjusted=True)), expected)
+
+
+def test_the_mean_has_a_curve_for_each_group():
+    fit = oj.fit("y ~ a + t", DATA)
+    for t, line in enumerate(oj.plot.mean(fit, "a", by="t").lines):
+        table = fit.predict({"a": line.get_xdata(), "t": t})
+        assert_allclose(line.get_ydata(), table @ table.columns)
+    assert t == 1
+
+
+def test_a_forest_lines_up_several_fits():
+    fits = {"Crude": oj.fit("y ~ t", DATA), "_Full": oj.fit("y ~ a + t", DATA)}
+    ax = oj.plot.forest(fits)
+    assert rows_of(ax) == ["t", "", "a"]
+    crude, full = (each.lines[0].get_xydata() for each in ax.containers)
+    assert_allclose(crude, [[np.exp(fits["Crude"].params["t"]), 0]])
+    assert_allclose(full, np.column_stack([np.exp(fits["_Full"].params[["t", "a"]]), [1, 2]]))
+    assert [text.get_text().strip() for text in ax.get_legend().get_texts()] == list(fits)
+    with pytest.raises(oj.ModelError, match="share an axis"):
+        oj.plot.forest(fits | {"Probit": oj.fit(oj.Cumulative("y ~ t", link="probit"), DATA)})
+
+
+def test_calibration_shows_other_predictions():
+    data = DATA.assign(a=DATA["a"].mask(np.arange(400) < 7))
+    fit, other = oj.fit("y ~ a + t", data), oj.fit("y ~ b", data).predict()
+    for rows, used in ((None, slice(7, None)), (data, slice(None))):
+        ax = oj.plot.calibration(fit, rows, predictions=other, groups=1)
+        expected = [1 - other[used][0].mean(), (data[used]["y"] > 0).mean()]
+        assert_allclose(ax.containers[0].lines[0].get_xydata(), [expected])
+
+
+@pytest.mark.slow
+def test_random_effects_take_the_labels_of_their_variables():
+    rng, person = np.random.default_rng(0), np.arange(400) // 8
+    latent = rng.normal(size=50)[person] + DATA["a"] * rng.normal(size=50)[person]
+    data = DATA.assign(id=person, y=np.digitize(latent + rng.logistic(size=400), [-1, 0, 1]))
+    fit, labels = oj.fit("y ~ a + (1 + a | id)", data), {"a": "Age", "id": "Patient"}
+    table = oj.side_by_side(fit, labels=labels | {"sd(Intercept|id)": "Spread"}).to_frame()
+    shown = table.loc["Random effects"].index.tolist()
+    assert shown == ["Spread", "sd(Age|Patient)", "cor(Intercept,Age|Patient)"]
