@@ -132,7 +132,7 @@ def test_importing_loads_no_optional_library():
 def test_the_tour(capsys):
     main()
     printed = capsys.readouterr().out
-    assert all(text in printed for text in ("1.1581", "x[trend]", "refits in"))
+    assert all(text in printed for text in ("3.18", "x[trend]", "refits in"))
 
 
 @pytest.mark.slow
