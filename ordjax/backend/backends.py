@@ -43,7 +43,8 @@ def prepare(batch: Batch, coordinates: Coordinates | None, plan: ExecutionPlan) 
 def prepare_bias_reducing(batch: Batch, plan: ExecutionPlan) -> Backend:
     """A backend that solves the adjusted score equations of `core.firth`."""
     # The adjustment needs the whole information, so a long data set cannot go in shards.
-    rows, config = max(plan.rows, power_of_two(batch.sizes.max())), plan.config._replace(firth=True)
+    rows = max(plan.rows, power_of_two(batch.sizes.max()))
+    config = plan.config._replace(firth=True, damped=True)
     return CompiledBackend(batch, None, plan._replace(rows=rows, config=config))
 
 

@@ -84,7 +84,7 @@ class NumpyBackend:
 def _table(likelihood: Likelihood) -> assembly.Table:
     groups, size = few_groups(likelihood), likelihood.size
     placements = [assembly.place_product(groups[i:], 0, size, False) for i in range(len(groups))]
-    return assembly.Table.of(placements, size, np)
+    return assembly.Table.of(placements, size)
 
 
 class _Block:

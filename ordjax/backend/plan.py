@@ -128,8 +128,9 @@ class ExecutionPlan(NamedTuple):
         return math.gcd(self.capacity, width * power_of_two(16_384 / self.rows / width))
 
     def rounded(self, length: int) -> int:
-        """The length of a buffer, which similar jobs share."""
-        return power_of_two(length) if self.on_cpu else accelerator.rounded(length)
+        """The length of a resident buffer, which similar jobs share. The rows fill whole blocks."""
+        length = power_of_two(length) if self.on_cpu else accelerator.rounded(length)
+        return self.rows if self.rows / 2 < length <= self.rows else length
 
     def room(self, unshared: bool, size: int) -> int:
         """The rows of a buffer for data sets of up to that size, whose last block may overhang."""
@@ -329,7 +330,11 @@ def _resident(job: _Job, varying: tuple[int, ...], memory: float | None) -> Exec
         numbers = config.width * (least + _numbers_per_dataset(padding.likelihood))
         capacity = config.width * power_of_two(1_000_000 / numbers)
         plan = ExecutionPlan(config, capacity, 0, job.devices, padding)
-    config = plan.config._replace(varying_columns=columns if together else None)
+    config = plan.config._replace(
+        varying_columns=columns if together else None,
+        one_block=least <= plan.config.block,
+        damped=not job.likelihood.is_concave,  # The careful search takes what is singular.
+    )
     return plan._replace(config=config, rows=-(-least // config.block) * config.block)
 
 
@@ -339,5 +344,8 @@ def _on_accelerator(
     budget = memory or resources.device_memory(job.devices[0]) / (2 * accelerator.FEEDING_THREADS)
     config, capacity, rows, memory = accelerator.shapes(
         padding.likelihood, job.size, typical, job.count, len(job.devices), budget, resident
+    )
+    config = config._replace(
+        one_block=job.size <= config.block, damped=not job.likelihood.is_concave
     )
     return ExecutionPlan(config, capacity, rows, job.devices, padding, memory=memory)

@@ -32,6 +32,10 @@ class KernelConfig(NamedTuple):
     varying_columns: tuple[int, ...] | None = None
     """If one matrix product gives the Hessians of all lanes: the rows of x that differ."""
     firth: bool = False
+    one_block: bool = False
+    """Does every data set fit in a block, which spares the loop over them?"""
+    damped: bool = True
+    """As in `newton.advance`."""
 
 
 class Task(NamedTuple):
@@ -59,8 +63,8 @@ def search_each(
     `limit` bounds each one's evaluations, and `measure` is 1 to measure its slack.
     """
 
-    def blocks(own: Task) -> Array:
-        return _groups(own.size, config.block)
+    def blocks(own: Task) -> Array | int:
+        return 1 if config.one_block else _groups(own.size, config.block)
 
     def evaluate(own: Task, params: Array) -> Derivatives:
         source = (
@@ -90,7 +94,7 @@ def search_each(
         def in_turn(index: Array) -> Any:
             own = task(index)
             ended = newton.maximise(
-                partial(evaluate, own), begin(index), own.problem.criterion, limit
+                partial(evaluate, own), begin(index), own.problem.criterion, limit, config.damped
             )
             return jax.tree.map(lambda array: array[None], conclude(index, *ended))
 
@@ -98,7 +102,7 @@ def search_each(
 
     def step(index: Array, state: newton.NewtonState) -> tuple[Any, ...]:
         last = evaluate(own := task(index), state.trial)
-        return *newton.advance(state, last, own.problem.criterion), last
+        return *newton.advance(state, last, own.problem.criterion, damped=config.damped), last
 
     states = jax.vmap(begin)(jnp.arange(capacity, dtype=jnp.int32))
     ends, like = _in_rounds(step, states, config.width, count, limit)

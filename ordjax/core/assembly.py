@@ -6,14 +6,13 @@ the parameters. NumPy arrays may have an axis of data sets, which then leads in 
 """
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from ordjax.core import jets
-from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, sum_at
+from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, sum_at, take
 from ordjax.core.jacobian import Factors, GroupDesigns, SlotDesign, TermGroup, has_one_dataset
 from ordjax.core.jets import Jet, times, total_of
 
@@ -81,10 +80,6 @@ def _stack(pieces: list[AnyArray]) -> AnyArray:
     return jnp.concatenate([*jets.pin(pieces), filler])
 
 
-def _stored(array: AnyArray) -> AnyArray:
-    return array if isinstance(array, np.ndarray) else jets.pin(array)
-
-
 def _row_sums(a: AnyArray, b: AnyArray) -> AnyArray:
     """The sums (..., i, j) over the rows of a (i, ..., rows) times b (j, ..., rows)."""
     return matmul(a.swapaxes(0, -2), b.swapaxes(0, -2).mT)
@@ -94,7 +89,7 @@ def _weighted_sums(weights: AnyArray, matrix: AnyArray) -> AnyArray:
     """The sums (..., i) over the rows of weights (..., rows) times a matrix (i, ..., rows)."""
     if not has_one_dataset(matrix):
         return _row_sums(weights[None], matrix)[..., 0, :]
-    return matmul(_stored(weights), matrix.reshape(len(matrix), -1).T)
+    return matmul(jets.stored(weights), matrix.reshape(len(matrix), -1).T)
 
 
 def _pair(jet: Jet, one: SlotDesign, other: SlotDesign) -> AnyArray:
@@ -106,9 +101,9 @@ def _pair(jet: Jet, one: SlotDesign, other: SlotDesign) -> AnyArray:
     if _is_wide_nominal(one) and isinstance(weights, np.ndarray) and weights.size == a.shape[-1]:
         return _sums_without_zeros(a, weights, b)
     if not one.shared:
-        return _row_sums(_stored(a * weights[None]), b)
+        return _row_sums(jets.stored(a * weights[None]), b)
     if not other.shared:
-        return _row_sums(_stored(b * weights[None]), a).mT
+        return _row_sums(jets.stored(b * weights[None]), a).mT
     if one is not other:
         sums = _weighted_sums(weights, (a[:, None] * b[None]).reshape(-1, *a.shape[1:]))
         return sums.reshape(*sums.shape[:-1], len(a), len(b))
@@ -168,7 +163,8 @@ class Table(NamedTuple):
     shares: AnyArray
 
     @classmethod
-    def of(cls, placements: Sequence[Placement], size: int, xp: ModuleType) -> Table:
+    def of(cls, placements: Sequence[Placement], size: int) -> Table:
+        xp = namespace(*(array for placement in placements for array in placement))
         positions = [xp.asarray(p.rows) * (size + 2) + p.columns for p in placements]
         each = zip(placements, positions, strict=True)
         shares = [xp.broadcast_to(p.shares, at.shape).ravel() for p, at in each]
@@ -182,3 +178,22 @@ class Table(NamedTuple):
         table = table.reshape(*lead, side, side)
         table = table + table.mT
         return table[..., size, :size], table[..., :size, :size]
+
+    def gather(self, sums: Sequence[ArrayT]) -> tuple[ArrayT, ArrayT]:
+        """`assemble` for positions that are known beforehand: each entry reads its own few sums.
+
+        On a GPU that fuses with what follows, as a scatter cannot.
+        """
+        side, count = self.size + 2, len(self.positions)
+        shares = np.zeros((side * side, count))
+        shares[self.positions, np.arange(count)] = self.shares
+        shares = shares.reshape(side, side, count)
+        shares = (shares + shares.swapaxes(0, 1))[:-1, :-2].transpose(2, 0, 1)
+        sources = np.argsort(shares == 0, 0, stable=True)[: (shares != 0).sum(0).max()]
+        values = jnp.concatenate([part.ravel() for part in sums])
+        shares = np.take_along_axis(shares, sources, 0).astype(values.dtype)
+        table = total_of(
+            jnp.where(share != 0, share * take(values[None], source)[0], 0)
+            for share, source in zip(shares, sources.astype(np.int32), strict=True)
+        )
+        return table[-1], table[:-1]

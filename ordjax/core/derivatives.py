@@ -26,6 +26,8 @@ CPU_BLOCK = 504
 """Rows per block that stay in a core's cache. At 512, a block's columns would collide in it."""
 _FEW_INTERCEPTS = 12
 """Up to so many, their Hessian with the other terms is cheaper by matrix products than per cell."""
+_FEW_GATHERED = 40
+"""The most parameters whose Hessian a GPU gathers, by indices that are written into the program."""
 
 
 class Derivatives[ArrayT: Any](NamedTuple):
@@ -94,8 +96,11 @@ def derivatives(
     def assembled(place: Callable[..., tuple[Placement, Array]]) -> tuple[Array, Array]:
         sums = [*zip(placements, parts, strict=True)]
         sums += [] if band else [place(per_cell, targets, others, intercepts)]
-        table = assembly.Table.of([placement for placement, _ in sums], size, jnp)
-        return table.assemble([values for _, values in sums])
+        table = assembly.Table.of([placement for placement, _ in sums], size)
+        method = (
+            table.gather if place is _by_intercept and size <= _FEW_GATHERED else table.assemble
+        )
+        return method([values for _, values in sums])
 
     gradient, hessian = zeros(0), zeros((0, 0))
     if size:

@@ -16,7 +16,7 @@ def bias_reducing(
     likelihood: Likelihood,
     params: Array,
     block: Callable[[Array], Rows],
-    blocks: Array,
+    blocks: Array | int,
     level_maps: LevelMaps | None,
     free: Array,
 ) -> Derivatives:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
@@ -37,6 +38,11 @@ def pin(arrays: Any) -> Any:
 
 
 pin.defjvp(lambda arrays, tangents: (pin(*arrays), *tangents))
+
+
+def stored(array: Any) -> Any:
+    """`pin`, in code that also runs in NumPy."""
+    return array if isinstance(array, np.ndarray | np.generic) else pin(array)
 
 
 # JAX's own rules for these three divide again at every order; these share one division.

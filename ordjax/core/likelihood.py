@@ -216,6 +216,11 @@ class Likelihood:
     def can_have_several_maxima(self) -> bool:
         return any(m.scale is not None or not LINKS[m.link].log_concave for m in self.margins)
 
+    @cached_property
+    def is_concave(self) -> bool:
+        """Then the information is singular only if the data leave some parameter undetermined."""
+        return self.association is None and not (self.effects or self.can_have_several_maxima)
+
     def having(self, role: str) -> np.ndarray:
         """Which parameters belong to terms of one kind."""
         return np.concatenate([np.full(len(t.params), t.role == role) for t in self.terms])

@@ -117,8 +117,12 @@ def advance(
     derivatives: Derivatives,
     criterion: Criterion,
     precision: Precision = Precision(),  # noqa: B008
+    damped: bool = True,
 ) -> tuple[NewtonState, Factor]:
-    """Accept the trial and take Newton's step from it, or else shorten the step that led there."""
+    """Accept the trial and take Newton's step from it, or else shorten the step that led there.
+
+    Unless it is `damped`, a search ends as flat where the information is not positive definite.
+    """
     eps = float(jnp.finfo(state.params.dtype).eps)
     tolerance = precision.step if eps < 1e-10 else 1e-3
     trial = state.trial
@@ -128,9 +132,13 @@ def advance(
     accepted = finite & (objective >= state.objective - noise)
 
     scale = abs(information.main_diagonal()) + criterion.weight
-    damping, factor = _definite(
-        lambda d: information.factor(criterion.free, d * scale), accepted, eps
-    )
+    if damped:
+        damping, factor = _definite(
+            lambda d: information.factor(criterion.free, d * scale), accepted, eps
+        )
+    else:
+        factor = information.factor(criterion.free, jnp.zeros_like(scale))
+        damping = jnp.where(factor.is_definite(), jnp.zeros_like(objective), jnp.inf)
     gradient = jnp.where(criterion.free, gradient, 0)
     step = factor.solve(gradient)
     decrement = matmul(step, gradient)
@@ -147,7 +155,7 @@ def advance(
         step * jnp.minimum(1, longest / abs(step).max()),
         decrement,
         damping,
-        jnp.where(stalled, state.stalled_steps + 1, 0),
+        jnp.where(jnp.isinf(damping), _PATIENCE, jnp.where(stalled, state.stalled_steps + 1, 0)),
         converged,
         state.iterations,
     )
@@ -175,13 +183,14 @@ def maximise(
     state: NewtonState,
     criterion: Criterion,
     limit: Array | int,
+    damped: bool = True,
 ) -> tuple[NewtonResult, Derivatives]:
     """Iterate for at most `limit` evaluations; also return the last of them."""
 
     @jax.jit(inline=True)
     def iterate(state: NewtonState) -> tuple[NewtonState, Factor, Derivatives]:
         derivatives = evaluate(state.trial)
-        return *advance(state, derivatives, criterion), derivatives
+        return *advance(state, derivatives, criterion, damped=damped), derivatives
 
     _, factor, derivatives = _zeros_like(iterate.eval_shape(state))
     state, factor, derivatives = lax.while_loop(

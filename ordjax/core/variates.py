@@ -14,6 +14,7 @@ from ordjax.core import jets
 from ordjax.core.arrays import AnyArray, namespace, resized, while_loop
 
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.float64(1).view(np.uint64)
 _LARGE_MEAN = 10
 """The least mean for which Hormann's constants hold."""
 
@@ -25,7 +26,7 @@ def root(seed: int) -> np.ndarray:
 
 def bits(streams: AnyArray, positions: AnyArray) -> Any:
     """The streams' random 64 bits at some positions. These also serve as new streams."""
-    z = streams + (positions.astype(np.uint64) + np.uint64(1)) * _GAMMA
+    z = streams + jets.stored((positions.astype(np.uint64) + np.uint64(1)) * _GAMMA)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> np.uint64(31))
@@ -38,7 +39,8 @@ def leading_bits(streams: AnyArray, count: int) -> Any:
 
 def as_uniform(random_bits: AnyArray) -> Any:
     """Strictly between 0 and 1."""
-    return ((random_bits >> np.uint64(12)).astype(np.int64) + 0.5) * 2.0**-52
+    # As the digits of a number from 1 to 2, since a conversion of 64 bits is not vectorised.
+    return ((random_bits >> np.uint64(12)) | _ONE).view(np.float64) - (1 - 2.0**-53)
 
 
 def uniform(streams: AnyArray, count: int) -> Any:

@@ -15,6 +15,7 @@ from ordjax.backend.replicates import Changes, Guess, Replicates
 from ordjax.backend.resident import Chunk, ResidentConfig, SharedRows
 from ordjax.backend.searches import Task, search_each
 from ordjax.core import coordinates as standardise
+from ordjax.core import jets
 from ordjax.core.arrays import matmul
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.likelihood import Likelihood
@@ -138,7 +139,8 @@ def _totals(
         members = [
             codes == np.arange(k)[:, None] for codes, k in zip(y, likelihood.levels, strict=True)
         ]
-        sums = matmul(jnp.vstack([*members, (y < levels).any(0)]).astype(weights.dtype), weights)
+        members = jnp.vstack([*members, (y < levels).any(0)]).astype(weights.dtype)
+        sums = matmul(jets.pin(weights), jets.pin(members).T)
         return jnp.split(sums, np.cumsum(likelihood.levels))
 
     y = shared.rows.y if changes.y is None else changes.y

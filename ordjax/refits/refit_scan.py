@@ -1,12 +1,14 @@
 """Tests of candidate columns that refit the model to the rows that have each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from jax.tree_util import register_dataclass
 
 from ordjax.core.arrays import AnyArray, as_floats, namespace
+from ordjax.core.predictors import STATIC
 from ordjax.fitting.jobs import (
     STATUS_NAMES,
     Batch,
@@ -36,7 +38,9 @@ from ordjax.refits.scan_table import (
 )
 
 
-class Candidates(NamedTuple):
+@register_dataclass
+@dataclass(frozen=True)
+class Candidates:
     """The `Source` whose items are candidates (count, rows), of the type that they are stored in.
 
     They share one column of a batch, so each is centred and divided by its range. Its summary is
@@ -47,18 +51,19 @@ class Candidates(NamedTuple):
     """(rows), all positive."""
     factors: AnyArray
     """(varying columns, rows): each of those columns is the candidate times its factor."""
+    complete: bool = field(default=False, metadata=STATIC)
+    """Without missing values, all refits have the same weights, which saves a tenth of the work."""
 
     def draw(self, items: AnyArray) -> Changes:
         xp, values, used = namespace(items), as_floats(items), self.weights > 0
-        known = used & xp.isfinite(values) if items.dtype.kind == "f" else used[None]
+        known = used[None] if self.complete else used & xp.isfinite(values)
         low = xp.where(known, values, np.inf).min(1, keepdims=True)
         ranges = (xp.where(known, values, -np.inf).max(1, keepdims=True) - low).clip(0)
         values, count = xp.where(known, values - low, 0), known.sum(1, keepdims=True)
         mean = values @ self.weights[:, None] / self.weights.sum()
         values = xp.where(known, (values - mean) * (1 / xp.where(ranges > 0, ranges, 1)), 0)
-        complete = items.dtype.kind != "f" or (xp is np and known.all())
         return Changes(
-            weights=None if complete else known * self.weights,
+            weights=None if self.complete else known * self.weights,
             columns=values[:, None] * self.factors,
             summary=xp.hstack(
                 [ranges, xp.broadcast_to(used.sum() - count, ranges.shape), low + mean]
@@ -227,7 +232,13 @@ class RefitScan:
         return self.model.added.first_step() if ordinary else self._start
 
     def _with(self, candidates: np.ndarray) -> Replicates:
-        return replace(self._replicates, items=candidates.T)
+        complete = candidates.dtype.kind != "f" or np.isfinite(candidates.sum())
+        return replace(self._complete if complete else self._replicates, items=candidates.T)
+
+    @cached_property
+    def _complete(self) -> Replicates:
+        source: Any = self._replicates.source
+        return replace(self._replicates, source=replace(source, complete=True))
 
     @cached_property
     def _replicates(self) -> Replicates:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ordjax.core import variates
 from ordjax.core.arrays import AnyArray, take, tally
+from ordjax.core.jets import stored
 from ordjax.core.likelihood import every_cell
 from ordjax.design.design import Design
 from ordjax.design.grouping import group_codes, patterns
@@ -108,7 +109,7 @@ class EachCopy(NamedTuple):
 
     def copies(self, streams: AnyArray, count: int) -> Any:
         """Of `count` units, as (replicates, count)."""
-        place = (variates.uniform(streams, len(self.units)) * self.sizes).astype(np.int32)
+        place = stored((variates.uniform(streams, len(self.units)) * self.sizes).astype(np.int32))
         chosen = take(self.units[None], self.starts + place)[0]
         return tally(chosen, (self.sizes > 0).astype(np.int32), count)
 
