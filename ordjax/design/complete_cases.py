@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ordjax.design import limits
-from ordjax.design.frames import Column, Frame, Labels, Numbers, read
+from ordjax.design.frames import Column, Frame, Labels, Numbers
 from ordjax.design.text import check_not_numbers, check_spelling
 from ordjax.errors import DataError, NothingToFitError, counted, listed
 
@@ -32,7 +32,7 @@ def complete_cases(
     required: Mapping[str, Column],
 ) -> CompleteCases:
     """Keep the rows that have weight, an outcome, every covariate and the `required` columns."""
-    covariates = {name: read(name, frame.series(name)) for name in variables}
+    covariates = {name: frame.covariate(name) for name in variables}
     gaps = _gaps(outcomes, {**required, **covariates, **weights})
     dropped = np.any([*gaps.values()], axis=0)
     notes = []

@@ -78,7 +78,7 @@ class Frame:
     data: Any
 
     def __init__(self, data: Any, keep: bool = False) -> None:
-        self._copies: dict[str, pd.Series] | None = {} if keep else None
+        self._copies: dict[str, pd.Series | np.ndarray] | None = {} if keep else None
         if isinstance(data, Frame):
             data, self._copies = data.data, data._copies
         elif isinstance(data, Mapping):
@@ -120,10 +120,24 @@ class Frame:
         return self.data.index if isinstance(self.data, pd.DataFrame) else pd.RangeIndex(len(self))
 
     def series(self, name: str) -> pd.Series:
+        if isinstance(held := self._held(name), np.ndarray):
+            return pd.Series(held, self.index, name=self._keys[name], copy=False)
+        return held
+
+    def covariate(self, name: str) -> Column:
+        held = self._held(name)
+        return Numbers(held) if isinstance(held, np.ndarray) else read(name, held)
+
+    def _held(self, name: str) -> pd.Series | np.ndarray:
+        """Floats are kept as an array, whose copy takes a tenth of the time of a short series."""
         if self._copies is None:
             return self._read(name)
         if name not in self._copies:
-            self._copies[name] = self._read(name).copy()
+            if (series := self._read(name)).dtype == np.float64:
+                self._copies[name] = values = series.to_numpy().copy()
+                values.flags.writeable = False
+            else:
+                self._copies[name] = series.copy()
         return self._copies[name]
 
     def series_at(self, position: int) -> pd.Series:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -51,6 +51,12 @@ class Working(NamedTuple):
     def adopt(self, covariance: Covariance) -> Covariance:
         """The inverse of `export`."""
         return covariance.mapped(self.from_user_units, self.in_user_units)
+
+
+@lru_cache(8)
+def _as_index(labels: tuple[str, ...]) -> pd.Index:
+    """pandas takes a twentieth of a small fit's time to make one."""
+    return pd.Index(labels)
 
 
 def in_terms_of_root(effects: Effects, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
@@ -162,7 +168,7 @@ class Estimates:
 
     @cached_property
     def index(self) -> pd.Index:
-        return pd.Index(list(compress(names.names(self.layout), self.kept)))
+        return _as_index(tuple(compress(names.names(self.layout), self.kept))).copy()
 
     @cached_property
     def point(self) -> np.ndarray:
