@@ -1,14 +1,12 @@
 """Tests of candidate columns that refit the model to the rows that have each."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jax.tree_util import register_dataclass
 
 from ordjax.core.arrays import AnyArray, as_floats, namespace
-from ordjax.core.predictors import STATIC
 from ordjax.fitting.jobs import (
     STATUS_NAMES,
     Batch,
@@ -38,9 +36,7 @@ from ordjax.refits.scan_table import (
 )
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(NamedTuple):
     """The `Source` whose items are candidates (count, rows), of the type that they are stored in.
 
     They share one column of a batch, so each is centred and divided by its range. Its summary is
@@ -51,19 +47,21 @@ class Candidates:
     """(rows), all positive."""
     factors: AnyArray
     """(varying columns, rows): each of those columns is the candidate times its factor."""
-    complete: bool = field(default=False, metadata=STATIC)
-    """Without missing values, all refits have the same weights, which saves a tenth of the work."""
+    missing_weight: Any = np.zeros(())
+    """None if no value is missing. All refits then share their weights, which is quicker."""
 
     def draw(self, items: AnyArray) -> Changes:
         xp, values, used = namespace(items), as_floats(items), self.weights > 0
-        known = used[None] if self.complete else used & xp.isfinite(values)
+        known = used[None] if self.missing_weight is None else used & xp.isfinite(values)
         low = xp.where(known, values, np.inf).min(1, keepdims=True)
         ranges = (xp.where(known, values, -np.inf).max(1, keepdims=True) - low).clip(0)
         values, count = xp.where(known, values - low, 0), known.sum(1, keepdims=True)
         mean = values @ self.weights[:, None] / self.weights.sum()
         values = xp.where(known, (values - mean) * (1 / xp.where(ranges > 0, ranges, 1)), 0)
         return Changes(
-            weights=None if self.complete else known * self.weights,
+            weights=None
+            if self.missing_weight is None
+            else xp.where(known, self.weights, self.missing_weight),
             columns=values[:, None] * self.factors,
             summary=xp.hstack(
                 [ranges, xp.broadcast_to(used.sum() - count, ranges.shape), low + mean]
@@ -238,7 +236,7 @@ class RefitScan:
     @cached_property
     def _complete(self) -> Replicates:
         source: Any = self._replicates.source
-        return replace(self._replicates, source=replace(source, complete=True))
+        return replace(self._replicates, source=source._replace(missing_weight=None))
 
     @cached_property
     def _replicates(self) -> Replicates:
