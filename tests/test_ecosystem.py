@@ -147,6 +147,7 @@ def test_sample_weights_may_be_fractions():
     assert_allclose(classifier.coef_, oj.fit("y ~ a + t", DATA, weights=counts).params[3:], 1e-6)
 
 
+@pytest.mark.slow
 def test_numpyros_posterior_under_flat_priors_matches_the_fit():
     fit = oj.fit("y ~ a + t", DATA)
     _, _, x, y, *_ = fit.arrays()

@@ -154,6 +154,7 @@ def test_threads_and_memory_do_not_change_the_results():
 
 
 @pytest.mark.parametrize(("model", "firth"), [(TREND, False), (PAIR, False), ("y ~ a", True)])
+@pytest.mark.slow_after(1)
 def test_the_kernel_lowers_for_cuda(model, firth, x64, monkeypatch):
     likelihood = oj.fit(model, sample()).likelihood
     monkeypatch.setattr(plan, "are_cpus", lambda _: False)
@@ -171,6 +172,7 @@ def test_the_kernel_lowers_for_cuda(model, firth, x64, monkeypatch):
     assert "lapack" not in lowered.as_text()
 
 
+@pytest.mark.slow
 def test_float32_products_ask_for_full_precision():
     family = core.GlobalOddsFamily(
         core.CumulativeFamily(3, trend=[0], scale=[1]), core.CumulativeFamily(3, nominal=[1])
@@ -187,6 +189,7 @@ def test_float32_products_ask_for_full_precision():
     assert [line for line in products if "HIGHEST" not in line] == []
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_halves_the_calls(monkeypatch):
     fit, widths, call = oj.fit("y ~ a", sample(60)), [], Resident.call
     expected = oj.bootstrap(fit, 100, 0).params

@@ -58,6 +58,7 @@ QUICK = ("clusters in strata", "int8 scan", "sparse trials")
 
 
 @pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=slow) for n in WORK])
+@pytest.mark.slow_after(1)
 def test_resident_replicates_are_numpys(name, monkeypatch):
     expected, calls, call = quietly(WORK[name]), [], Resident.call
     monkeypatch.setitem(plan._ROUTES, Route.RESIDENT, lambda job: job.can_reside)

@@ -25,6 +25,7 @@ def dot(a, b):
     return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, a, b)))
 
 
+@pytest.mark.slow
 def test_gradients_through_the_fit(x64):
     """In the covariates, an offset, the weights, the scores and the penalty."""
     rng = np.random.default_rng(0)
@@ -51,6 +52,7 @@ def test_gradients_through_the_fit(x64):
     )
 
 
+@pytest.mark.slow
 def test_second_order(x64):
     gradient = jax.jit(
         jax.grad(lambda w: core.estimate(core.CumulativeFamily(4), X, Y, w).params[3])
@@ -91,6 +93,7 @@ def test_float32_converges_to_its_own_accuracy():
     )
 
 
+@pytest.mark.slow
 def test_two_outcomes_equal_the_frame_level_fit(x64):
     fit = oj.fit(PAIR, DATA.assign(z=DATA["z"].mask(DATA.index < 9)))
     family, params, x, y, weights, _ = fit.arrays()
@@ -111,6 +114,7 @@ def test_two_outcomes_equal_the_frame_level_fit(x64):
     ],
     ids=str,
 )
+@pytest.mark.slow_after(1)
 def test_absent_levels_leave_the_other_estimates_as_they_are(x64, model, lacking):
     data = sample(400).assign(many=sample(400, levels=40)["y"].rank(method="first") // 10.01)
     whole = oj.fit(model, data)

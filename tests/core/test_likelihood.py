@@ -37,6 +37,7 @@ FAMILIES = {
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=pytest.mark.slow) if n == "additive" else n for n in FAMILIES]
 )
+@pytest.mark.slow_after(2)
 def test_the_solvers_hessian_is_that_of_the_plain_loglik(name, x64):
     family, rng = FAMILIES[name], np.random.default_rng(0)
     likelihood, reads = family.bind(4)
@@ -124,6 +125,7 @@ EXACT = {
 
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize(("dtype", "rtol"), [("float64", 1e-8), ("float32", 2e-4)])
+@pytest.mark.slow_after(3)
 def test_tails_are_accurate(link, dtype, rtol, x64):
     far = {"logit": 800, "probit": 40, "cauchit": 1e3}.get(link, 30)
     shifts = np.array([-far, -5, 0, 0.5, 5, {"cloglog": 700, "loglog": 6}.get(link, far)], dtype)
@@ -204,6 +206,7 @@ def test_two_crossed_margins_do_not_make_a_possible_cell():
 
 @pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow_after(2)
 def test_crossed_cuts_never_give_a_level_or_cell_a_probability(link, dtype, x64):
     sizes = np.array([0.1, 1, 3, 5, 10, 17, 37, 50, 300, 1e4])
     upper, lower = np.array(list(combinations([*-sizes[::-1], *sizes], 2)), dtype).T

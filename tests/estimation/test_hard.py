@@ -89,6 +89,7 @@ def test_the_constraint_on_more_rows_than_get_a_barrier():
     )
 
 
+@pytest.mark.slow
 def test_many_levels_with_a_trend_and_robust_errors_match_dense_algebra():
     data = sample(400, levels=40).assign(c=lambda d: d.index % 50)
     fit = quietly(oj.fit, oj.Cumulative("y ~ a", trend="t"), data)

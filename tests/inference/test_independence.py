@@ -14,6 +14,7 @@ APART = oj.GlobalOdds(PAIR.first, PAIR.second, None)
 @pytest.mark.parametrize(
     "first", [PAIR.first, oj.Cumulative("y ~ a", trend="t", scale="b", link="probit")]
 )
+@pytest.mark.slow
 def test_independent_outcomes_are_their_two_fits(first):
     data = DATA.assign(z=DATA["z"].mask(DATA.index < 40), w=DATA.index % 3 + 1)
     fit = oj.fit(oj.GlobalOdds(first, "z ~ a", None), data, weights="w")

@@ -28,6 +28,7 @@ def continuous(rows):
     ],
     ids=["plain", "scale", "trend"],
 )
+@pytest.mark.slow
 def test_nodes_stand_for_the_cuts(model, options, monkeypatch):
     fit = oj.fit(model, continuous(1500), **options)
 

@@ -31,6 +31,7 @@ def test_a_replicate_depends_only_on_the_seed_and_its_number(parametric):
     assert not np.allclose(oj.bootstrap(fit, 7, 6).params, parts[0].params)
 
 
+@pytest.mark.slow
 def test_counts_clusters_and_strata():
     table = DATA.groupby(["t", "y"], as_index=False).size()
     counted = oj.fit("y ~ t", table, weights="size")

@@ -76,6 +76,7 @@ def test_table_4_within_monte_carlo_error():
     assert (found.counts.sum(axis=1) == 2000).all()
 
 
+@pytest.mark.slow
 def test_the_power_crossover():
     for factor, proportional, trend in [
         (1, 0.499, 0.400),
