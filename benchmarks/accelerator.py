@@ -107,9 +107,9 @@ def megabytes(count):
 def count_for_an_h100(wanted):
     """Print the counts, and return the bounds that they break."""
     _, card, *others = jax.devices()
-    row("Work", "Programs", "Launches per step", "Trips", "Rows per real row", "With 2 cards",
-        "Scratch MB", "MB sent", "MB back", "Host's share")  # fmt: skip
-    row(*["---"] * 10)
+    row("Work", "Programs", "Launches per step", "Bytes per row", "Trips", "Rows per real row",
+        "With 2 cards", "Scratch MB", "MB sent", "MB back", "Host's share")  # fmt: skip
+    row(*["---"] * 11)
     resident, broken = resident_jobs(10_000), []
     for title, prepare in (resident | other_jobs()).items():
         if not wanted(title):
@@ -121,9 +121,10 @@ def count_for_an_h100(wanted):
         with recording.as_on_an_accelerator(h100.MEMORY, [card, *others]) as shared_out:
             call()
         counts = [h100.counts(h100.compiled(*program)) for program in record.programs.values()]
-        launches, trips, scratch = np.max([*counts, (0, record.blocks, 0)], axis=0)
+        launches, trips, scratch, written = np.max([*counts, (0, record.blocks, 0, 0)], axis=0)
         wastes = [each.evaluated_rows / max(each.real_rows, 1) for each in (record, shared_out)]
-        row(title, len(counts), launches, trips, *(f"{waste:.2f}" for waste in wastes),
+        row(title, len(counts), launches, written // max(record.step_rows, 1), trips,
+            *(f"{waste:.2f}" for waste in wastes),
             *map(megabytes, (scratch, record.sent, record.returned)),
             "" if share is None else f"{share:.1%}")  # fmt: skip
         bounds = {

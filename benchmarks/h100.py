@@ -1,5 +1,6 @@
 """XLA's compiler for an H100, on a machine without one. It needs `pip install ".[cuda]"`."""
 
+import math
 import re
 from typing import NamedTuple
 
@@ -29,7 +30,8 @@ _CARD = {
 }
 MEMORY = 0.75 * _CARD["device_memory_size"]
 """The share that JAX takes by default."""
-_LAUNCH = re.compile(r" (fusion|custom-call|copy|sort)\(")
+_LAUNCH = re.compile(r"%(\S+) = (.*?) (?:fusion|custom-call|copy|sort)\(")
+_ARRAY = re.compile(r"(?:pred|[a-z](\d+))\[([\d,]*)\]")
 
 
 class Counts(NamedTuple):
@@ -38,6 +40,8 @@ class Counts(NamedTuple):
     trips: int
     """The most of any loop whose length is fixed."""
     scratch: int
+    written: int
+    """The bytes of those launches' results, but for those that update a larger array in place."""
 
 
 def compiled(function, arguments):
@@ -64,8 +68,14 @@ def counts(executable):
         body for body in step if "parameter(0)" in body and body not in text[text.index("ENTRY") :]
     ]
     trips = map(int, re.findall(r'known_trip_count":\{"n":"(\d+)"', text))
+    launches = [launch for body in step for launch in _LAUNCH.findall(body)]
+    results = "".join(shapes for name, shapes in launches if not re.search("scatter|update", name))
     return Counts(
-        sum(len(_LAUNCH.findall(body)) for body in step),
+        len(launches),
         max(trips, default=1),
         executable.memory_analysis().temp_size_in_bytes,
+        sum(
+            int(bits or 8) // 8 * math.prod(map(int, filter(None, shape.split(","))))
+            for bits, shape in _ARRAY.findall(results)
+        ),
     )

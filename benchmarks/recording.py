@@ -26,10 +26,13 @@ class Record:
     real_rows: int = 0
     blocks: int = 1
     """The most trips of a loop over one data set's rows."""
+    step_rows: int = 0
+    """The rows that a Newton step evaluates at a time."""
 
     def add_searches(self, config, sizes, iterations):
         """Of one device's call, as `searches.search_each` runs it."""
         blocks = -(-sizes // config.block)
+        self.step_rows = max(self.step_rows, config.width * config.block)
         self.real_rows += sizes @ iterations
         self.blocks = max(self.blocks, blocks.max(initial=0))
         for done in range(iterations.max(initial=0)):

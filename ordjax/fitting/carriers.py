@@ -54,7 +54,7 @@ class Carriers(NamedTuple):
 
 def usual_values(candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The median of a few rows of candidates (rows, count), and whether most of those have it."""
-    sample = candidates[np.arange(15) * len(candidates) // 15]
+    sample = candidates[np.arange(63) * len(candidates) // 63]
     ordered = np.sort(sample.astype(float), axis=0)
     known = np.isfinite(ordered).sum(0)
     median = np.nan_to_num(ordered[known // 2, np.arange(len(known))])

@@ -66,7 +66,15 @@ class OfScenario:
         scenario, plan, runs = self._scenario, self._plan, {}
         for key, (model, look) in plan.analyses(self._models).items():
             analyser = self._analysers[key]
-            fits, p, df_residual = joined(results[key] for results in chunks)
+            parts = [results[key] for results in chunks]
+            factors = [part.fits.cov_factor for part in parts]
+            fits, p, df_residual = joined(
+                part._replace(fits=part.fits._replace(cov_factor=None)) for part in parts
+            )
+            # The covariances are most of the results, and most summaries do without them.
+            in_detail = partial(_with_factors, fits, factors)
+            if factors[0] is None:
+                in_detail = partial(_in_detail, scenario, model, look, plan)
             pairs = zip(names(analyser.layout), analyser.true, strict=True)
             runs[key] = Run(
                 scenario,
@@ -74,7 +82,7 @@ class OfScenario:
                 np.array([plan.true.get(name, value) for name, value in pairs], float),
                 fits,
                 p,
-                partial(_in_detail, scenario, model, look, plan),
+                in_detail,
                 df_residual,
                 analyser.between,
                 _OwnFit(scenario, model, look, plan),
@@ -128,6 +136,10 @@ class _Analyser:
 
 def _source(scenario: Scenario, plan: Plan) -> Tables | Subjects:
     return replicates_of(scenario, plan.seed, plan.errors, plan.looks != [None])
+
+
+def _with_factors(fits: Solution, factors: list[Any]) -> Solution:
+    return fits._replace(cov_factor=np.concatenate(factors))
 
 
 def _in_detail(scenario: Scenario, model: Model, look: int | None, plan: Plan) -> Solution:

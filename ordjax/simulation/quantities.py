@@ -34,7 +34,8 @@ class Run(NamedTuple):
     solution: Solution
     lr: np.ndarray | None
     """For each replicate and parameter, the p-value of its likelihood ratio test."""
-    refit: Callable[[], Solution]
+    detailed: Callable[[], Solution]
+    """With the covariances, which an accelerator sends only on request."""
     df_residual: np.ndarray | None
     between: Between
     own_fit: Callable[[int], Fit]
@@ -49,10 +50,6 @@ class Run(NamedTuple):
     @property
     def stated(self) -> dict[str, float]:
         return dict(zip(names(self.layout), self.true, strict=True))
-
-    def detailed(self) -> Solution:
-        """With the covariances, which an accelerator sends only on request."""
-        return self.refit() if self.solution.cov_factor is None else self.solution
 
 
 class Quantities(NamedTuple):
