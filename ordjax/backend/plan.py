@@ -44,11 +44,11 @@ COMMON_COLUMNS = 15
 
 Each takes under 1 s to compile. A fit of 2,000 rows then takes 1.6 ms to NumPy's 2.4.
 """
-IN_STEP_SIZE, IN_STEP_COUNT = 320, 256
+IN_STEP_SIZE, IN_STEP_COUNT = 700, 256
 """The most rows and the fewest data sets that advance in step, whose kernel compiles in 2 s.
 
-That is 2.3 times as quick as in turn for 256 data sets of 100 rows. For many data sets of 320 rows
-it is 1.3 times as quick, and of 640 rows up to 1.1 times.
+For many data sets of 330 rows that is 1.3 times as quick as in turn, of 500 or 700 rows 1.1 times,
+and of 1,100 rows no quicker.
 """
 FEW_PARAMETERS = 40
 """The most parameters in step. With 40, that is about 1.2 times as quick on 320 rows."""
@@ -177,7 +177,7 @@ class ExecutionPlan(NamedTuple):
         Their shapes change from stage to stage, and the host does much of their work, so they run
         on its CPU.
         """
-        if self.on_cpu and self.route is not Route.RESIDENT:
+        if self.on_cpu and self.route is not Route.RESIDENT and self.config.damped:
             return self
         with resources.using(self.devices if self.on_cpu else [resources.host()]):
             return plan_for(self.padding.original, size, min(count, IN_STEP_COUNT - 1))
@@ -263,7 +263,10 @@ def plan_for(
             plan = _in_turn(job, job.is_small)
         case _:
             plan = _in_turn(job, route is Route.PADDED)
-    return plan._replace(route=route)
+    # These leave whatever is singular to the plan `for_remainder`. Of tiny data sets, many are.
+    leaves = route in (Route.RESIDENT, Route.ACCELERATOR) or (route is Route.IN_STEP and size > 64)
+    damped = not (leaves and likelihood.is_concave)
+    return plan._replace(route=route, config=plan.config._replace(damped=damped))
 
 
 def row_order(likelihood: Likelihood, y: np.ndarray) -> np.ndarray | None:
@@ -301,13 +304,21 @@ def _in_turn(job: _Job, small: bool) -> ExecutionPlan:
     return ExecutionPlan(config, capacity, rows, job.devices, padding)
 
 
-def _short_blocks(size: int, longest: int, rows_at_once: int) -> KernelConfig:
-    block = next((step for step in (8, 12, 20, 32, 48) if step >= size), longest)
+def _short_blocks(size: int, longer: tuple[int, ...], rows_at_once: int) -> KernelConfig:
+    """One block if that is short, and else the `longer` length that leaves the fewest idle rows."""
+    block = next((step for step in (8, 12, 20, 32, 48, 64) if step >= size), None)
+    block = block or min(longer, key=lambda step: -size % step)
     return KernelConfig(block, power_of_two(rows_at_once / block))
 
 
+def _own_blocks(size: int) -> KernelConfig:
+    """For data sets in step that share no matrix products."""
+    config = _short_blocks(size, (168, 104), 1600)
+    return config._replace(width=min(config.width, 64))
+
+
 def _in_step(job: _Job) -> ExecutionPlan:
-    padding, config = pad(job.likelihood, job.is_small), _short_blocks(job.size, 64, 400)
+    padding, config = pad(job.likelihood, job.is_small), _own_blocks(job.size)
     groups = min(max(250_000 // _numbers_per_dataset(padding.likelihood) // config.width, 1), 16)
     rows = _cheap_rows(padding.likelihood)
     return ExecutionPlan(config, groups * config.width, rows, job.devices, padding)
@@ -324,16 +335,14 @@ def _resident(job: _Job, varying: tuple[int, ...], memory: float | None) -> Exec
     else:
         config, least = KernelConfig(CPU_BLOCK, 1), power_of_two(size)
         if together:
-            config = _short_blocks(size, 120 if size >= 200 else 64, 2048)
+            config = _short_blocks(size, (120 if size >= 200 else 64,), 2048)
         elif job.is_many_and_short:
-            config = _short_blocks(size, 64, 400)
+            config = _own_blocks(size)
         numbers = config.width * (least + _numbers_per_dataset(padding.likelihood))
         capacity = config.width * power_of_two(1_000_000 / numbers)
         plan = ExecutionPlan(config, capacity, 0, job.devices, padding)
     config = plan.config._replace(
-        varying_columns=columns if together else None,
-        one_block=least <= plan.config.block,
-        damped=not job.likelihood.is_concave,  # The careful search takes what is singular.
+        varying_columns=columns if together else None, one_block=least <= plan.config.block
     )
     return plan._replace(config=config, rows=-(-least // config.block) * config.block)
 
@@ -345,7 +354,5 @@ def _on_accelerator(
     config, capacity, rows, memory = accelerator.shapes(
         padding.likelihood, job.size, typical, job.count, len(job.devices), budget, resident
     )
-    config = config._replace(
-        one_block=job.size <= config.block, damped=not job.likelihood.is_concave
-    )
+    config = config._replace(one_block=job.size <= config.block)
     return ExecutionPlan(config, capacity, rows, job.devices, padding, memory=memory)

@@ -44,16 +44,16 @@ def _maximise(shards: CompiledBackend, problem: Problem, limit: int, measure: bo
     count = len(shards.batch)
     all_fixed = problem.criterion._replace(free=problem.criterion.free & False)
 
-    def at(point: np.ndarray, measure: bool) -> SolveResult:
+    def at(point: np.ndarray, evaluations: int, measure: bool) -> SolveResult:
         once = Problem(point, point, all_fixed, problem.level_maps)
         copies = jax.tree.map(lambda a: np.broadcast_to(a, (count, *a.shape[1:])), once)
-        return shards.maximise(np.arange(count), copies, 1, measure)
+        return shards.maximise(np.arange(count), copies, evaluations, measure)
 
     def evaluate(_: np.ndarray, point: np.ndarray) -> Derivatives:
-        return jax.tree.map(lambda a: a.sum(0, keepdims=True), at(point, False).derivatives)
+        return jax.tree.map(lambda a: a.sum(0, keepdims=True), at(point, 1, False).derivatives)
 
     endpoint, derivatives = maximise_in_rounds(evaluate, problem, limit)
     slack = np.full((1, shards.likelihood.parts), np.inf)
     if measure and shards.likelihood.can_be_invalid:
-        slack = at(endpoint.params, True).slack.min(0, keepdims=True)
+        slack = at(endpoint.params, 0, True).slack.min(0, keepdims=True)
     return SolveResult(endpoint, derivatives, slack)

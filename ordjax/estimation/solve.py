@@ -2,20 +2,18 @@
 
 import numpy as np
 
-from ordjax.backend.backends import Backend, prepare
+from ordjax.backend.backends import prepare
 from ordjax.backend.batch import Batch, select, select_shared, with_replaced
-from ordjax.backend.problem import Problem
 from ordjax.backend.replicates import Guess, Replicates
 from ordjax.core import coordinates as standardise
 from ordjax.core.coordinates import Coordinates
-from ordjax.core.newton import Status
 from ordjax.estimation.fallback import solve_carefully
 from ordjax.estimation.identification import ObservedLevels, observed_levels
 from ordjax.estimation.objective import (
-    first_steps,
     make_problems,
 )
 from ordjax.estimation.ordinary import QUICK_STEPS, judge
+from ordjax.estimation.pilot import first_guess
 from ordjax.estimation.replicate_fits import fit_replicates
 from ordjax.estimation.solution import (
     ONE_LEVEL,
@@ -24,9 +22,6 @@ from ordjax.estimation.solution import (
     Solution,
 )
 from ordjax.estimation.variances import as_reported, off_zero
-
-_PILOT_FROM = 16_000
-"""From so many rows, a fit to some of them is a start that saves time."""
 
 
 def solve(
@@ -124,7 +119,7 @@ def _solve_quickly(
             guess=off_zero(likelihood, np.where(np.isfinite(guess).all(1)[:, None], guess, start))
         )
     else:
-        problems = _first_guess(estimator, batch, backend, coordinates, problems)
+        problems = first_guess(estimator, batch, backend, coordinates, problems)
     result = backend.maximise(datasets, problems, QUICK_STEPS)
     shared = Coordinates(coordinates.centre[None], coordinates.scale[None])
     verdict, standard = judge(
@@ -132,33 +127,3 @@ def _solve_quickly(
     )
     solution = verdict.as_solution(~observed.free)
     return solution._replace(nobs=observed.weight, standard=standard), verdict.settled
-
-
-def _first_guess(
-    estimator: Estimator,
-    batch: Batch,
-    backend: Backend,
-    coordinates: Coordinates,
-    problems: Problem,
-) -> Problem:
-    """Start a long data set from the fit of a part of it, and two outcomes from their margins."""
-    likelihood, datasets = estimator.likelihood, np.arange(len(batch))
-    is_long = len(batch) == 1 and batch.sizes[0] >= max(_PILOT_FROM, 200 * likelihood.size)
-    if is_long and estimator.plan.pilots_pay:
-        stride = int(np.clip(batch.sizes[0] // max(3000, 40 * likelihood.size), 5, 23)) | 1
-        part = batch.thinned(stride)
-        observed = observed_levels(likelihood, part, ~problems.criterion.free)
-        if (observed.free == problems.criterion.free).all():
-            criterion = problems.criterion._replace(
-                weight=observed.weight,
-                penalty=problems.criterion.penalty / stride,
-                linear_term=problems.criterion.linear_term / stride,
-            )
-            pilot = prepare(part, coordinates, estimator.plan)
-            first = _first_guess(
-                estimator, part, pilot, coordinates, problems._replace(criterion=criterion)
-            )
-            endpoint = pilot.maximise(datasets, first, QUICK_STEPS, False).endpoint
-            if endpoint.status[0] == Status.CONVERGED:
-                return problems._replace(guess=endpoint.params)
-    return first_steps(likelihood, backend, problems)
