@@ -162,7 +162,7 @@ def workloads(scale=1.0):
             one,
             R_FITTERS,
             python=both,
-            target=("R", 10),
+            target=("R", 25),
         ),
         "tenth": Workload(
             "100,000 x 20, 5 levels",
@@ -177,21 +177,21 @@ def workloads(scale=1.0):
             one,
             ("clm", "orm"),
             python=both,
-            target=("R", 2),
+            target=("R", 5),
         ),
         "trend": Workload(
             "Trend odds, 20,000 x 10",
             partial(frame, n(20_000), 10),
             partial(single, trend),
             ("vglm",),
-            target=("R", 25),
+            target=("R", 50),
         ),
         "global": Workload(
             "Global odds, 4 x 4, 100,000 x 5",
             partial(frame, n(100_000), 5, 4, True),
             partial(single, global_odds),
             python=plain,
-            target=("plain JAX", 5),
+            target=("plain JAX", 12),
         ),
         "binary": Workload(
             "Global odds, 2 x 2, 20,000 x 5",
@@ -199,7 +199,7 @@ def workloads(scale=1.0):
             partial(single, global_odds),
             ("binom2.or",),
             python=plain,
-            target=("R", 8),
+            target=("R", 25),
         ),
         "many": Workload(
             "2,000 data sets of 500 x 5",
@@ -208,7 +208,7 @@ def workloads(scale=1.0):
             R_FITTERS,
             lambda d: ("rows", np.arange(len(d)).reshape(-1, 500).T + 1),
             {**plain, "one core": batch},
-            ("R", 20),
+            ("R", 35),
         ),
         "bootstrap": Workload(
             "2,000 bootstrap refits of 2,000 x 10",
@@ -216,18 +216,18 @@ def workloads(scale=1.0):
             on_a_fit(lambda fit: oj.bootstrap(fit, n(2000), 0, progress=False).loglik),
             R_FITTERS,
             partial(resamples, count=n(2000)),
-            target=("R", 30),
+            target=("R", 50),
         ),
         "wald": Workload(
             "Wald scan, 2,000 candidates, 5,000 x 5",
             ordjax=partial(scan, "wald", n(2000)),
-            target=("R", 25),
+            target=("R", 55),
             **scans,
         ),
         "score": Workload(
             "Score scan of the same",
             ordjax=partial(scan, "score", n(2000)),
-            target=("R", 500),
+            target=("R", 800),
             **scans,
         ),
         "trends": Workload(
@@ -269,7 +269,7 @@ def workloads(scale=1.0):
             lambda _: study(TRIAL(), n(100_000)),
             ("clm.fit",),
             lambda _: ("weights", tables(TRIAL(), n(100_000)).T),
-            target=("R", 100),
+            target=("R", 250),
         ),
         "paper": Workload(
             "The global odds paper's study, 8 x 500 x 5 models", dict, lambda _: paper_study(n(500))
@@ -301,7 +301,7 @@ def workloads(scale=1.0):
                 partial(frame, n(100_000), 20, min(levels, n(100_000))),
                 one,
                 ("orm.fit",),
-                target=("R", 2) if levels > 2000 else None,
+                target=("R", 8) if levels > 2000 else None,
                 tolerance=0.03,
             )
             for levels in (20, 200, 2000, 100_000)

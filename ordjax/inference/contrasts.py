@@ -34,7 +34,7 @@ def _variables_in(fit: Estimates, text: str) -> list[str]:
     return [name for name in fit.layout.covariates if name in text and name not in fit.index]
 
 
-def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
+def _differences(fit: Estimates, hypotheses: Any, joint: bool = False) -> tuple[Quantity, pd.Index]:
     """Each hypothesis's left side less its right side, and its name."""
     each = [hypotheses] if isinstance(hypotheses, str | Mapping) else hypotheses
     if isinstance(each, pd.DataFrame):
@@ -62,6 +62,8 @@ def _differences(fit: Estimates, hypotheses: Any) -> tuple[Quantity, pd.Index]:
             one if isinstance(one, str) else " ".join(f"{w:+g} {name}" for name, w in one.items())
         )
     _require_interior(fit, weights, values, np.arange(len(fit.kept)))
+    if joint and not np.allclose(weights @ np.linalg.lstsq(weights, values)[0], values):
+        raise ModelError(f"These cannot all hold: {listed(names)}. Test them apart, with contrast.")
     value, gradient = fit.combination(weights)
     return Quantity(value - values, gradient), pd.Index(names)
 
@@ -97,7 +99,7 @@ def contrast(fit: Estimates, hypotheses: Any, level: float = 0.95) -> pd.DataFra
 @checks_keywords
 def wald_test(fit: Estimates, hypotheses: Any) -> pd.Series:
     """Test the hypotheses of `contrast` jointly."""
-    differences, names = _differences(fit, hypotheses)
+    differences, names = _differences(fit, hypotheses, joint=True)
     _, se, gaps = fit.assess(differences, np.inf)
     explain(gaps, names)
     result = wald_of_known(fit, differences, np.isnan(se))

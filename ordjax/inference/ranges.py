@@ -23,6 +23,8 @@ def criticals(fit: Estimates, level: float, test: str = "wald") -> np.ndarray:
 
 def wald_limits(fit: Estimates, level: float) -> np.ndarray:
     """(parameters, 2): from log(sd), from atanh(cor), and from any other parameter itself."""
+    if not fit.likelihood.effects:
+        return (fit.values + critical(level, fit.parameter_df) * fit.errors * [[-1], [1]]).T
     (is_sd, is_cor), (centre, se) = _kinds(fit), _unbounded(fit, fit.values)
     limits = centre + criticals(fit, level).T * se
     with np.errstate(over="ignore"):

@@ -42,7 +42,8 @@ class Fits:
     @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
         """Join chunks, or runs over different ranges of replicates. Parameters align by name."""
-        parts = list(parts)
+        if not (parts := list(parts)):
+            raise ModelError("There are no fits to join.")
         blocks = [block for part in parts for block in part.blocks]
         notes = list(dict.fromkeys(note for part in parts for note in part.notes))
         positions = np.cumsum([0, *map(len, parts)])

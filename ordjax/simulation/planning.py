@@ -146,7 +146,8 @@ def power(
         seed: For the simulation.
     """
     planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
-    totals = np.atleast_1d(planned.scenario.n if n is None else n)
+    if not len(totals := np.atleast_1d(planned.scenario.n if n is None else n)):
+        raise ModelError("n is empty. Give one total sample size, or several.")
     resized = [planned.scenario.resized(total) for total in totals]
     sizes = pd.Index([each.n for each in resized], name="n")
     if replicates is not None:

@@ -152,3 +152,10 @@ def test_an_effect_outside_the_valid_region():
     ):
         with pytest.warns(oj.OrdjaxWarning, match="negative probability"):
             assert call()["estimate"].isna().all()
+
+
+def test_hypotheses_that_contradict_each_other_are_refused():
+    fit = oj.fit("y ~ a + t", sample(200))
+    assert fit.wald_test(["a = 1", "2 * a = 2"])["df"] == 1
+    with pytest.raises(oj.ModelError, match="cannot all hold"):
+        fit.wald_test(["a = 1", "a = 2"])
