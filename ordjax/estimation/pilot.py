@@ -27,42 +27,49 @@ def first_guess(
     """Start a long data set from the fit of a part of it, and two outcomes from their margins."""
     likelihood, size = estimator.likelihood, batch.sizes[0]
     is_long = len(batch) == 1 and size >= max(_PILOT_FROM, 200 * likelihood.size)
-    if is_long and estimator.plan.pilots_pay:
-        stride = int(np.clip(size // max(3000, 40 * likelihood.size), 5, 23)) | 1
-        part, criterion = batch.thinned(stride), problems.criterion
-        observed = observed_levels(likelihood, part, ~criterion.free)
-        if (observed.free == criterion.free).all():
-            criterion = criterion._replace(
-                weight=observed.weight,
-                penalty=criterion.penalty / stride,
-                linear_term=criterion.linear_term / stride,
-            )
-            pilot, own = (
-                prepare(part, coordinates, estimator.plan),
-                problems._replace(criterion=criterion),
-            )
-            own = first_guess(estimator, part, pilot, coordinates, own)
-            if (fitted := _rough_fit(pilot, own)) is not None:
-                guess = fitted.endpoint.params + fitted.endpoint.step
-                if not likelihood.band:
-                    whole = evaluate_at(backend, _ONE, problems, fitted.endpoint.params)
-                    guess = _past_newtons_step(whole, pilot, own, fitted, stride)
-                return problems._replace(guess=guess)
-    return first_steps(likelihood, backend, problems)
+    wanted = is_long and estimator.plan.pilots_pay
+    guess = _from_pilot(estimator, batch, backend, coordinates, problems) if wanted else None
+    return (
+        first_steps(likelihood, backend, problems)
+        if guess is None
+        else problems._replace(guess=guess)
+    )
+
+
+def _from_pilot(
+    estimator: Estimator, batch: Batch, backend: Backend, coordinates: Coordinates, problem: Problem
+) -> np.ndarray | None:
+    """None if the pilot lacks a level, or has no maximum."""
+    likelihood, criterion = estimator.likelihood, problem.criterion
+    stride = int(np.clip(batch.sizes[0] // max(3000, 40 * likelihood.size), 5, 23)) | 1
+    part = batch.thinned(stride)
+    observed = observed_levels(likelihood, part, ~criterion.free)
+    if (observed.free != criterion.free).any():
+        return None
+    criterion = criterion._replace(
+        weight=observed.weight,
+        penalty=criterion.penalty / stride,
+        linear_term=criterion.linear_term / stride,
+    )
+    pilot = prepare(part, coordinates, estimator.plan)
+    own = first_guess(estimator, part, pilot, coordinates, problem._replace(criterion=criterion))
+    if (fitted := _rough_fit(pilot, own)) is None:
+        return None
+    if likelihood.band:
+        return fitted.endpoint.params + fitted.endpoint.step
+    whole = evaluate_at(backend, _ONE, problem, fitted.endpoint.params)
+    return _past_newtons_step(whole, pilot, own, fitted, stride)
 
 
 def _rough_fit(pilot: Backend, problem: Problem) -> SolveResult | None:
-    """A search that ends once its next step would be lost in the pilot's own sampling error."""
-    for limit in (3, QUICK_STEPS):
-        fitted = pilot.maximise(_ONE, problem, limit, False)
-        end = fitted.endpoint
-        decrement = np.vecdot(end.step, fitted.derivatives.gradient)
-        if end.status[0] == Status.CONVERGED or (
-            limit < QUICK_STEPS and end.damping[0] == 0 and 0 < decrement[0] < 1
-        ):
-            return fitted
-        problem = problem._replace(guess=end.params + np.nan_to_num(end.step))
-    return None
+    """Three evaluations do, if the next step would be lost in the pilot's own sampling error."""
+    fitted = pilot.maximise(_ONE, problem, 3, False)
+    end = fitted.endpoint
+    if end.damping[0] == 0 and 0 <= end.step[0] @ fitted.derivatives.gradient[0] < 1:
+        return fitted
+    onward = problem._replace(guess=end.params + np.nan_to_num(end.step))
+    fitted = pilot.maximise(_ONE, onward, QUICK_STEPS, False)
+    return fitted if fitted.endpoint.status[0] == Status.CONVERGED else None
 
 
 def _past_newtons_step(

@@ -15,6 +15,7 @@ import numpy as np
 import scipy
 
 from ordjax.core.likelihood import Likelihood
+from ordjax.errors import warn
 from ordjax.fitting.hierarchy import lies_within
 
 _STATISTICS: dict[str, Callable[[float], float]] = {
@@ -67,6 +68,8 @@ class Between(NamedTuple):
         `shares` (..., parameters) are proportional to each parameter's part in their variance.
         """
         total = np.where(shares > 0, shares * self._inverse_df(test, count), 0).sum(-1)
+        if test == "score" and np.isnan(total).any():
+            warn('With so few groups, a score test between them has no p-value. Use test="lr".')
         with np.errstate(all="ignore"):
             return np.where(total == 0, np.inf, shares.sum(-1) / total)[()]
 
@@ -143,9 +146,8 @@ def _absorbed(
             if term.role == "effect" or term.variation == "scored":
                 continue
             columns = [np.ones(len(codes))] if term.columns is None else term.covariates(x)
-            for params, column in zip(
-                np.reshape(term.params, (term.count, -1)), columns, strict=True
-            ):
+            by_column = np.reshape(term.params, (term.count, -1))
+            for params, column in zip(by_column, columns, strict=True):
                 rest = residual(column, basis)
                 centre = 0 if term.columns is None else np.average(column, weights=weights)
                 if weights @ rest**2 < (weights / sizes[codes]) @ (column - rest - centre) ** 2:

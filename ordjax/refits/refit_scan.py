@@ -52,16 +52,15 @@ class Candidates(NamedTuple):
 
     def draw(self, items: AnyArray) -> Changes:
         xp, values, used = namespace(items), as_floats(items), self.weights > 0
-        known = used[None] if self.missing_weight is None else used & xp.isfinite(values)
+        missing = self.missing_weight
+        known = used[None] if missing is None else used & xp.isfinite(values)
         low = xp.where(known, values, np.inf).min(1, keepdims=True)
         ranges = (xp.where(known, values, -np.inf).max(1, keepdims=True) - low).clip(0)
         values, count = xp.where(known, values - low, 0), known.sum(1, keepdims=True)
         mean = values @ self.weights[:, None] / self.weights.sum()
         values = xp.where(known, (values - mean) * (1 / xp.where(ranges > 0, ranges, 1)), 0)
         return Changes(
-            weights=None
-            if self.missing_weight is None
-            else xp.where(known, self.weights, self.missing_weight),
+            weights=None if missing is None else xp.where(known, self.weights, missing),
             columns=values[:, None] * self.factors,
             summary=xp.hstack(
                 [ranges, xp.broadcast_to(used.sum() - count, ranges.shape), low + mean]

@@ -59,9 +59,8 @@ class Study:
         for key, fits in zip(self.runs, self.fits.values(), strict=True):
             if parameter in fits.params:
                 t = (fits.params[parameter] - self.null.value) / fits.se[parameter]
-                df = np.broadcast_to(fits.parameter_df, fits.se.shape)[
-                    :, fits.se.columns.get_loc(parameter)
-                ]
+                each = np.broadcast_to(fits.parameter_df, fits.se.shape)
+                df = each[:, fits.se.columns.get_loc(parameter)]
                 z = -np.sign(t) * scipy.special.ndtri(scipy.special.stdtr(df, -abs(t)))
                 columns[key] = t.where(np.isinf(df), z).to_frame().T
         table = self._joined(columns).droplevel(-1).T
