@@ -82,7 +82,9 @@ class ScoreScan:
         groups = self._fit.design.groups
         suspects = np.flatnonzero(columns["p"] <= (0.01 if groups else 0.05))
         if not model.modifiers and len(suspects):
-            rows = values[np.arange(len(values))[:, None], suspects].T - moments.mean[suspects, None]
+            rows = (
+                values[np.arange(len(values))[:, None], suspects].T - moments.mean[suspects, None]
+            )
             rows[np.isin(suspects, again)] = filled[:, np.isin(again, suspects)].T
             far = self._tails.are_far_from_normal(rows, columns["statistic"][suspects])
             if len(which := suspects[far]) and groups:

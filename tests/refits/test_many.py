@@ -188,3 +188,17 @@ def test_two_thousand_continuous_outcomes_fit_in_little_memory():
     tracemalloc.stop()
     assert fits.params.shape == (2000, 1)
     assert peak < 500e6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("penalty", [None, oj.Firth()])
+def test_singular_data_sets_in_step_are_their_own_fits(penalty):
+    data = sample(300 * 80).assign(site=lambda d: d.index // 80)
+    data.loc[data["site"] == 1, "t"] = 0
+    data.loc[data["site"] == 2, "t"] = 1 * (data["y"] == 3)
+    data.loc[data["site"] == 3, "b"] = data["a"]
+    fits = quietly(oj.fit_many, "y ~ a + b + t", data, by="site", penalty=penalty)
+    for site in range(4):
+        own = quietly(oj.fit, "y ~ a + b + t", data[data["site"] == site], penalty=penalty)
+        assert fits.status[site] == own.status
+        assert_allclose(fits.loglik[site], own.loglik, atol=1e-5)
