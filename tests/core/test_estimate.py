@@ -65,6 +65,7 @@ def test_second_order(x64):
     )
 
 
+@pytest.mark.slow
 def test_a_failed_data_set_is_marked_and_leaves_the_others_alone(x64):
     separated, constant = np.digitize(X[:, 0], [-1, 0, 1]), np.full_like(Y, 2)
 
@@ -81,6 +82,7 @@ def test_a_failed_data_set_is_marked_and_leaves_the_others_alone(x64):
     assert_allclose(gradient, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_float32_converges_to_its_own_accuracy():
     fit = oj.fit("y ~ a + b", DATA.assign(b=DATA["b"] + 2000))
     estimate = core.estimate(*(lambda a: (a.family, a.x, a.y))(fit.arrays()))

@@ -40,6 +40,7 @@ def random_head():
 
 
 @NARROW
+@pytest.mark.slow
 def test_distributions_compute_in_float32(dtype):
     ordinal = cast(core.Ordinal(np.array([0.1, 0, -0.1]), 3 * X[:, 0]), dtype)
     wanted = logistic_probabilities(exact(ordinal.cuts) + exact(ordinal.shift)[:, None])

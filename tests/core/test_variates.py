@@ -36,6 +36,7 @@ def test_binomial_counts_have_the_binomial_law(n, p):
     assert scipy.stats.chisquare(observed, expected).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_multinomial_counts_are_the_same_compiled_and_padded(x64):
     totals, masses = np.array([150.0, 7]), np.array([[3, 1, 0, 2, 4.0], [1, 1, 1, 0, 0]])
     counts = variates.multinomial(STREAMS, totals, masses)

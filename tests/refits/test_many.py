@@ -177,6 +177,7 @@ def test_matrices_may_have_tuples_for_labels():
     assert list(oj.scan(oj.fit("t ~ a", data), matrix).index) == [("p", 1), ("p", 2)]
 
 
+@pytest.mark.slow
 def test_two_thousand_continuous_outcomes_fit_in_little_memory():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 1))

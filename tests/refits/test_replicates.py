@@ -105,6 +105,7 @@ def test_a_level_that_a_replicate_lacks_has_no_probability(rare):
     assert_allclose(effects.sum(axis=1), 0, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_replicates_of_a_continuous_outcome_and_of_joined_ranges():
     fit = oj.fit("b ~ a", DATA)
     parts = [oj.bootstrap(fit, numbers, 0) for numbers in (range(3), range(3, 6))]

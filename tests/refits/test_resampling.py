@@ -44,6 +44,7 @@ def test_counts_clusters_and_strata():
     assert_allclose(oj.bootstrap(doubled, 60, 0).params.std(), doubled.se, rtol=0.3)
 
 
+@pytest.mark.slow
 def test_bca_is_scipys_for_a_log_odds():
     y = np.arange(200) < 15
     found = oj.bootstrap(oj.fit("y ~ 1", {"y": y}), 20_000, 0)
@@ -67,6 +68,7 @@ def test_a_function_of_the_fit_and_failed_resamples():
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.slow
 def test_separated_replicates_stay_in_an_intervals_tail(sign):
     # The treated group's resampled count of low outcomes is Binomial(20, 0.1), and 0 in 12%.
     data = pd.DataFrame({"t": [0, 0, sign, sign], "y": [0, 1, 0, 1], "n": [5000, 5000, 2, 18]})

@@ -25,6 +25,7 @@ def cluster_trial(rng, effect=0.0):
     return {"site": site, "x": site % 2, "y": np.digitize(latent, [-1, 0, 1])}
 
 
+@pytest.mark.slow
 def test_a_cluster_randomised_study_holds_its_size_only_with_clusters():
     plain, clustered = (
         oj.study(cluster_trial, 500, 0, models="y ~ x", true={"x": 0}, cluster=cluster)
@@ -74,6 +75,7 @@ def test_a_study_of_non_inferiority_has_the_power_that_power_gives():
     )
 
 
+@pytest.mark.slow
 def test_a_group_sequential_rule_holds_its_size():
     z = oj.study(oj.Scenario.groups(CONTROL, 1.0, n=150), 4000, 0, looks=[100, 200, 300]).z("x")
     assert list(z) == [100, 200, 300]
