@@ -185,7 +185,7 @@ class Table(NamedTuple):
         On a GPU that fuses with what follows, as a scatter cannot.
         """
         side, count = self.size + 2, len(self.positions)
-        shares = np.zeros((side * side, count))
+        shares: Any = np.zeros((side * side, count))
         shares[self.positions, np.arange(count)] = self.shares
         shares = shares.reshape(side, side, count)
         shares = (shares + shares.swapaxes(0, 1))[:-1, :-2].transpose(2, 0, 1)

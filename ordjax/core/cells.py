@@ -99,7 +99,11 @@ def _oriented(
 
     infinite, signs = (level.lowest, level.highest), signs or (jnp.ones_like(larger),) * 2
     each = zip((level.upper, level.lower), infinite, (True, False), signs, strict=True)
-    return [jets.stage(mantissa_near(value_of(cut), *rest), cut) for cut, *rest in each], exponent
+    mantissas = [
+        jets.stage(mantissa_near(value_of(cut), end, is_upper, sign), cut)
+        for cut, end, is_upper, sign in each
+    ]
+    return mantissas, exponent
 
 
 def _is_upper(like: Array) -> Array:

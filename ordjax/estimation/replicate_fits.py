@@ -139,8 +139,8 @@ def _totals(
         members = [
             codes == np.arange(k)[:, None] for codes, k in zip(y, likelihood.levels, strict=True)
         ]
-        members = jnp.vstack([*members, (y < levels).any(0)]).astype(weights.dtype)
-        sums = matmul(jets.pin(weights), jets.pin(members).T)
+        table = jnp.vstack([*members, (y < levels).any(0)]).astype(weights.dtype)
+        sums = matmul(jets.pin(weights), jets.pin(table).T)
         return jnp.split(sums, np.cumsum(likelihood.levels))
 
     y = shared.rows.y if changes.y is None else changes.y

@@ -61,7 +61,7 @@ def profile(fit: Fitted, parameter: str, level: float = 0.99, points: int = 21) 
             "intercepts."
         )
     path = _Path(fit, np.full(points, position))
-    wanted = np.linspace(*ends, points)
+    wanted = np.linspace(ends[0], ends[1], points)
     distance, signed_root, _ = path.visit(np.arange(points), wanted, wanted)
     return pd.DataFrame({"value": path.estimate + distance * path.se, "deviance": signed_root**2})
 

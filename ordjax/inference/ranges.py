@@ -17,7 +17,7 @@ def criticals(fit: Estimates, level: float, test: str = "wald") -> np.ndarray:
     df = fit.parameter_df if test == "wald" else fit.between.parameter_df(test)
     ends = np.outer(np.broadcast_to(critical(level, df), df.shape), [-1, 1])
     for position in np.flatnonzero(_kinds(fit)[0] & np.isfinite(fit.between.df)):
-        ends[position] = fit.between.variance_criticals(position, level, test)
+        ends[position] = fit.between.variance_criticals(int(position), level, test)
     return ends
 
 

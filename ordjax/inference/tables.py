@@ -36,7 +36,7 @@ def explain(gaps: np.ndarray, labels: pd.Index, noun: str = "results") -> None:
 
 
 def require_count(name: str, value: Any, least: int) -> None:
-    if not (isinstance(value, Integral) and value >= least):
+    if not (isinstance(value, Integral) and int(value) >= least):
         raise ModelError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 

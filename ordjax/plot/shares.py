@@ -104,8 +104,8 @@ def bars(
         numbers = [f"{100 * s:.0f}" if s >= _ROOM_FOR_NUMBER else "" for s in shares[:, i]]
         ink = "w" if 2 * i >= len(colours) else "k"
         ax.bar_label(drawn, numbers, label_type="center", color=ink, fontsize="small")
-    for i in np.flatnonzero(np.diff(rows) == 1):
-        ax.plot(starts[i : i + 2, 1:], rows[i] + [0.3, 0.7], color="0.5", linewidth=0.6)
+    for i in np.flatnonzero(np.diff(rows) == 1).tolist():
+        ax.plot(starts[i : i + 2, 1:], rows[i] + np.array([0.3, 0.7]), color="0.5", linewidth=0.6)
     for height, heading in headings.items():
         ax.text(0, height, draw.text(heading), va="center", fontweight="bold")
     ax.set_yticks(rows, list(map(draw.text, arms)))

@@ -15,7 +15,7 @@ from ordjax.inference.hypotheses import TESTS
 from ordjax.refits.progress import with_progress
 from ordjax.refits.refit_scan import RefitScan
 from ordjax.refits.scan_model import ScanModel
-from ordjax.refits.scan_table import Columns, counted
+from ordjax.refits.scan_table import Columns, counted, with_few_groups
 from ordjax.refits.score_scan import ScoreScan
 
 
@@ -136,6 +136,9 @@ class _Scanner:
         values = block.numbers(which, used.rows)
         with np.errstate(all="ignore"):
             columns = test(values)
+            if used.groups:
+                df = self._model.between_df(values, self._test)
+                with_few_groups(columns, len(self._model.labels), df)
             if used.size < fit.design.size:
                 columns |= counted(fit, block.numbers(which, fit.design.rows))
         for i in np.flatnonzero(~np.isfinite(columns["mean"])):

@@ -8,6 +8,7 @@ import numpy as np
 from ordjax.design.terms import term_mask
 from ordjax.errors import ModelError
 from ordjax.fitting.added_columns import AddedColumns
+from ordjax.fitting.between import Between
 from ordjax.fitting.carriers import CarrierFits, inverses
 from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
@@ -53,6 +54,23 @@ class ScanModel:
         last = slice(-len(self.labels), None)
         tested = estimates[:, last, None]
         return (tested.mT @ inverses(covariance[:, last, last]) @ tested)[:, 0, 0]
+
+    def between_df(self, candidates: np.ndarray, test: str) -> np.ndarray:
+        """The df of the tests of candidates (rows, count) that are constant within some groups."""
+        df, design = np.full(candidates.shape[1], np.inf), self.fit.design
+        for labels in design.groups.values():
+            _, firsts, codes = np.unique(labels.codes, return_index=True, return_inverse=True)
+            leading = candidates[firsts][codes]
+            constant = ~((candidates < leading) | (candidates > leading)).any(0)
+            if constant.any():
+                df[constant] = np.minimum(df[constant], self._df_of(codes * 1.0, test))
+        return df
+
+    def _df_of(self, candidate: np.ndarray, test: str) -> float:
+        fit, likelihood = self.fit, self.wider.likelihood
+        x = self.wider.x(fit.design.x, [candidate, *(candidate * each for each in self.modifiers)])
+        between = Between.of(likelihood, x, fit.design.weights, fit.sampling.robust)
+        return between.df_of_test(np.isin(range(likelihood.size), self.tested), test)
 
     @cached_property
     def added(self) -> AddedColumns:

@@ -33,6 +33,14 @@ def p_columns(statistic: np.ndarray, df: int, df_residual: Any) -> Columns:
     return columns | {"minus_log10_p": abs(log_p) / np.log(10)}
 
 
+def with_few_groups(columns: Columns, df: int, between_df: np.ndarray) -> None:
+    """Raise the p-values of the candidates that vary only between the groups of random effects."""
+    which = np.flatnonzero(~np.isinf(between_df))
+    own = p_columns(columns["statistic"][which], df, between_df[which])
+    for name, keep in (("p", np.maximum), ("minus_log10_p", np.minimum)):
+        columns[name][which] = keep(columns[name][which], own[name])
+
+
 def _far_log_tail(statistic: np.ndarray, df: int, df_residual: Any) -> Any:
     """The first term of the continued fraction of the incomplete gamma or beta function."""
     a, b, x = df / 2, df_residual / 2, statistic / 2

@@ -53,7 +53,7 @@ class Analysis(NamedTuple):
         if not likelihood.effects:
             return Between.none(likelihood.size)
         first = self.batch(source.draw(range(1)), 1).dataset(0)
-        return Between.of(likelihood, first.x, first.weights, self.sampling is not None)
+        return Between.of(likelihood, list(first.x), first.weights, self.sampling is not None)
 
 
 def expected_table(scenario: Scenario, covariates: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
