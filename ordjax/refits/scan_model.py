@@ -63,7 +63,8 @@ class ScanModel:
             leading = candidates[firsts][codes]
             constant = ~((candidates < leading) | (candidates > leading)).any(0)
             if constant.any():
-                df[constant] = np.minimum(df[constant], self._df_of(codes * 1.0, test))
+                typical = np.random.default_rng(0).normal(size=len(firsts))[codes]
+                df[constant] = np.minimum(df[constant], self._df_of(typical, test))
         return df
 
     def _df_of(self, candidate: np.ndarray, test: str) -> float:
