@@ -30,10 +30,9 @@ class ChiSquare(NamedTuple):
         df_residual = df_residual if self.own_df_residual is None else self.own_df_residual
         # One degree of freedom, the usual case, has a form that is many times quicker.
         p = np.asarray(scipy.special.erfc(np.sqrt(size / 2)))
-        scipy.special.chdtrc(positive, size, out=p, where=df != 1)
-        scipy.special.fdtrc(
-            positive, df_residual, size / positive, out=p, where=~np.isinf(df_residual)
-        )
+        is_f = ~np.isinf(df_residual)
+        scipy.special.chdtrc(positive, size, out=p, where=(df != 1) & ~is_f)
+        scipy.special.fdtrc(positive, df_residual, size / positive, out=p, where=is_f)
         if np.any(self.on_boundary):
             fewer = np.where(df > 1, scipy.special.chdtrc(positive - 1, size), 0)
             # Half of the time, the estimate of a variance that is zero is zero too.

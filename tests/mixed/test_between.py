@@ -1,7 +1,6 @@
 """The references of what is estimated between groups."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy
 from numpy.testing import assert_allclose
@@ -11,7 +10,7 @@ from ordjax.design.design import build
 from ordjax.design.frames import Frame
 from ordjax.design.names import names
 from ordjax.fitting.between import Between
-from tests.mixed.test_coverage import trial
+from tests.mixed.test_coverage import sites_of_25, trial
 from tests.support import quietly
 
 DATA = trial(1, 0, 12, 20)[0].assign(
@@ -74,9 +73,6 @@ def test_imputation_and_robust_errors():
 
 @pytest.mark.slow
 def test_large_sample_power_allows_for_few_clusters():
-    model = oj.Cumulative("y ~ arm + (1 | site)", levels=[0, 1, 2])
-    params = {"Intercept[>=1]": 0, "Intercept[>=2]": -1, "arm": 1.5, "sd(Intercept|site)": 0.8}
-    sites = pd.DataFrame({"site": [1, 2], "arm": [0, 1]})
-    scenario = oj.Scenario(model, params, sites, weights=[25, 25], n=250)
+    scenario = sites_of_25(10, intercept=0, arm=1.5, sd=0.8)
     simulated = quietly(oj.power, scenario, replicates=400, seed=0)["power"]
     assert_allclose(oj.power(scenario)["power"], simulated, atol=0.05)

@@ -35,6 +35,15 @@ def trial(seed, slope_sd, groups=100, visits=5):
     return data, fixed + effect
 
 
+def sites_of_25(count, intercept, arm, sd):
+    """A cluster-randomised trial."""
+    model = oj.Cumulative("y ~ arm + (1 | site)", levels=[0, 1, 2])
+    params = {"Intercept[>=1]": intercept, "Intercept[>=2]": -1, "arm": arm}
+    sites = pd.DataFrame({"site": [1, 2], "arm": [0, 1]})
+    params["sd(Intercept|site)"] = sd
+    return oj.Scenario(model, params, sites, weights=[25, 25], n=25 * count)
+
+
 def covers(table, truth):
     """NaN if there is no interval, as on the boundary."""
     inside = (table["lower"] <= truth) & (truth <= table["upper"])
@@ -134,11 +143,8 @@ def test_intervals_cover_and_tests_hold_their_size():
 
 @pytest.mark.slow
 def test_a_trial_of_eight_clusters_holds_its_size():
-    """Large-sample references would reject in 15% of these."""
-    model = oj.Cumulative("y ~ arm + (1 | site)", levels=[0, 1, 2])
-    params = {"Intercept[>=1]": 0.5, "Intercept[>=2]": -1, "arm": 0, "sd(Intercept|site)": 1}
-    sites = pd.DataFrame({"site": [1, 2], "arm": [0, 1]})
-    scenario = oj.Scenario(model, params, sites, weights=[25, 25], n=200)
+    """In a normal model, large-sample references would reject in 14% of these."""
+    scenario = sites_of_25(8, intercept=0.5, arm=0, sd=1)
     arm = quietly(oj.study, scenario, 300, 0, lr=True).summary().loc[:, "arm", :].iloc[0]
     assert 0.025 < arm["power"] < 0.075 and 0.025 < arm["power_lr"] < 0.075, arm
     simulated = quietly(oj.power, scenario, replicates=300, seed=0)["power"].item()
