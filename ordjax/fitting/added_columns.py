@@ -15,10 +15,10 @@ from ordjax.backend.plan import are_cpus
 from ordjax.backend.rowwise import RowJets, Scores, map_rows, scores_along
 from ordjax.core.arrays import resized
 from ordjax.core.likelihood import every_cell
+from ordjax.fitting.candidate_start import OneMoreColumn
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.sandwich import as_matrix
-from ordjax.fitting.warm_start import OneMoreColumn
 
 
 class Moments(NamedTuple):
@@ -126,7 +126,7 @@ class AddedColumns:
             self._fit.bread.factor,
             np.delete(self._linear, len(self.residuals), 0),
             self.curvature.reshape(-1, len(self.weights)),
-            np.argsort(np.concatenate([self._wider.old, self._wider.added])),
+            self._wider.order,
         )
 
     def impute(self, candidates: np.ndarray, gaps: np.ndarray) -> None:
@@ -144,12 +144,7 @@ class AddedColumns:
     @cached_property
     def _orthonormal(self) -> np.ndarray:
         """A basis (rows, rank) of a constant and the columns of the candidate's predictor."""
-        new = self._wider.sources.index(-1)
-        (terms,) = (
-            p.terms
-            for p in self._wider.likelihood.predictors
-            if any(new in (t.columns or ()) for t in p.terms)
-        )
+        terms = self._wider.predictor.terms
         columns = self._x[[row for term in terms for row in term.columns or ()]]
         roots = np.sqrt(self.weights)[:, None]
         return scipy.linalg.orth(columns.T * roots, 1e-9) / roots

@@ -9,6 +9,7 @@ import numpy as np
 from ordjax.core.families import CumulativeFamily
 from ordjax.core.kinds import default_scores
 from ordjax.core.likelihood import Likelihood
+from ordjax.core.predictors import Predictor, Term
 from ordjax.design.outcomes import remaining_cuts
 from ordjax.errors import ModelError
 from ordjax.fitting.fitted import Fitted
@@ -28,6 +29,21 @@ class Extension(NamedTuple):
     def added(self) -> np.ndarray:
         """Where all the new parameters lie."""
         return np.concatenate([positions.ravel() for positions in self.new.values()])
+
+    @property
+    def order(self) -> np.ndarray:
+        """Where each parameter lies among the fit's, followed by the new ones."""
+        return np.argsort(np.concatenate([self.old, self.added]))
+
+    @property
+    def slopes(self) -> Term:
+        """The term of the first new parameter."""
+        return next(term for term in self.likelihood.terms if self.added[0] in term.params)
+
+    @property
+    def predictor(self) -> Predictor:
+        """The one that has the new columns."""
+        return next(each for each in self.likelihood.predictors if self.slopes in each.terms)
 
     def placed(self, values: np.ndarray) -> np.ndarray:
         """Values of the fit's parameters among the extension's, with zero for the new ones."""

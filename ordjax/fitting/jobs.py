@@ -107,9 +107,14 @@ class Job:
         return not self.estimator.plan.on_cpu
 
     @property
+    def is_resident(self) -> bool:
+        """Are the data sets many replicates, which one program draws, starts and fits?"""
+        return self.estimator.resident is not None
+
+    @property
     def details_are_cheap(self) -> bool:
         """Would `detailed` fits cost no further transfers?"""
-        return self.estimator.resident is None or self.estimator.plan.on_cpu
+        return not self.is_resident or self.estimator.plan.on_cpu
 
     def solve(
         self,
@@ -122,7 +127,7 @@ class Job:
         detailed: bool = False,
     ) -> Solution:
         """Fit each data set. The arrays have a row for each, or one for all: see `Overrides`."""
-        resident = self.estimator.resident is not None
+        resident = self.is_resident
         if isinstance(batch, Batch) and (resident or isinstance(start, Guess)):
             batch = Replicates.of(batch, self._varying or ())
         overrides = Overrides(start, fixed, penalty, local, detailed)

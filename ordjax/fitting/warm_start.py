@@ -1,4 +1,4 @@
-"""Close starting values for refits, from Taylor series about the fit. Each is a `Guess`."""
+"""Close starting values for refits under other weights, from a Taylor series about the fit."""
 
 from typing import Any, NamedTuple, Self
 
@@ -77,31 +77,3 @@ def warm_start(fit: Fitted, rows: np.ndarray, count: int) -> dict[str, Any]:
         fit.working, directions, features, pairs, information[0], covariance, third
     )
     return fit.near | {"start": guess}
-
-
-class OneMoreColumn(NamedTuple):
-    """Newton's first step from a fit with a candidate of d parameters: see `AddedColumns`."""
-
-    working: Working
-    factor: AnyArray
-    """F, such that F F' is the fit's covariance."""
-    linear: AnyArray
-    """(d + d * parameters, rows): r, then B F."""
-    curvature: AnyArray
-    """(d * d, rows): W."""
-    order: AnyArray
-    """Where each parameter of the wider model lies among the fit's, followed by the new ones."""
-
-    def at(self, changes: Changes) -> AnyArray:
-        (likelihood, coordinates, point), values = self.working, changes.columns[:, 0]
-        xp, df = namespace(values), round(len(self.curvature) ** 0.5)
-        sums, raw = values @ self.linear.T, (values * values) @ self.curvature.T
-        crossed = sums[:, df:].reshape(len(values), df, -1)
-        variance = raw.reshape(-1, df, df) - crossed @ crossed.mT + 1e-12 * np.eye(df)
-        new = xp.linalg.solve(variance, sums[:, :df, None])[..., 0]
-        new = xp.where((abs(new) < 2).all(1, keepdims=True), new, 0)  # Only a short step is safe.
-        moved = point + (new[..., None] * crossed).sum(1) @ self.factor.T
-        return xp.concatenate([coordinates.restore(likelihood, moved)[0], new], 1)[:, self.order]
-
-    def padded(self, pad: Pad) -> Self:
-        return self._replace(linear=pad(self.linear), curvature=pad(self.curvature))

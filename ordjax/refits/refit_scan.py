@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ordjax.core.arrays import AnyArray, as_floats, namespace
+from ordjax.fitting.candidate_start import OneMoreSlope
 from ordjax.fitting.jobs import (
     STATUS_NAMES,
     Batch,
@@ -93,14 +94,15 @@ class RefitScan:
 
     model: ScanModel
 
-    def job(self, count: int, shared: bool = True) -> Job:
-        """With `shared`, it makes use of the columns and outcomes that all the refits have."""
+    def job(self, count: int, shared: bool = True) -> tuple[Job, Any]:
+        """With its start. If `shared`, it makes use of the rows that all the refits have."""
         fit, varying = self.model.fit, self._replicates.varying if shared else None
-        return Job(
+        job = Job(
             self.model.wider.likelihood, fit.settings, count, fit.design.size, varying=varying
         )
+        return job, self._guess(job)
 
-    def tests(self, job: Job, test: str, candidates: np.ndarray) -> Columns:
+    def tests(self, job: Job, guess: Any, test: str, candidates: np.ndarray) -> Columns:
         """The table's columns."""
         model, rare = self.model, Rare.among(self.model, candidates)
         found = self._blank(candidates.shape[1])
@@ -110,7 +112,7 @@ class RefitScan:
         settled = infinite | rare.constant
         if len(finite := np.flatnonzero(~settled)):
             some = candidates[:, finite] if settled.any() else candidates
-            refits = self._refits(job, test, some, rare.take(finite))
+            refits = self._refits(job, guess, test, some, rare.take(finite))
             for array, part in zip(found, refits, strict=True):
                 array[finite] = part
         found.status[infinite], found.status[rare.constant] = "separated", CONSTANT
@@ -137,20 +139,18 @@ class RefitScan:
 
     def refitted(self, candidates: np.ndarray, test: str) -> Columns:
         """`tests`, for the few candidates that a score scan cannot settle."""
-        job = self.job(candidates.shape[1], False)
+        job, guess = self.job(candidates.shape[1], False)
         parts = job.map(
-            lambda which: self.tests(job, test, candidates[:, which.start : which.stop]),
+            lambda which: self.tests(job, guess, test, candidates[:, which.start : which.stop]),
             range(candidates.shape[1]),
         )
         return joined(parts)
 
-    def _refits(self, job: Job, test: str, candidates: np.ndarray, rare: Rare) -> Found:
+    def _refits(self, job: Job, guess: Any, test: str, candidates: np.ndarray, rare: Rare) -> Found:
         fit, added = self.model.fit, self.model.wider.added
         batch, robust = self._with(candidates), fit.sampling.robust
         detailed = len(added) > 1 or robust
-        fits = job.solve(
-            batch, start=self._first_step, fixed=self._dropped[None], detailed=detailed
-        )
+        fits = job.solve(batch, start=guess, fixed=self._dropped[None], detailed=detailed)
         (ranges, missing, mean), found = fits.summary.T, self._blank(len(fits.status))
         covariance = _covariance(fits, added)
         if robust:
@@ -222,11 +222,13 @@ class RefitScan:
         fit = self.model.fit
         return self.model.wider.placed(fit.point)[None] if fit.status == "converged" else None
 
-    @cached_property
-    def _first_step(self) -> Any:
-        fit = self.model.fit
-        ordinary = self._start is not None and not (fit.layout.many_levels or fit.design.groups)
-        return self.model.added.first_step() if ordinary else self._start
+    def _guess(self, job: Job) -> Any:
+        fit, wider = self.model.fit, self.model.wider
+        if self._start is None or fit.layout.many_levels or fit.design.groups:
+            return self._start
+        if len(wider.added) == 1 and job.is_resident:  # Only so many refits repay the series.
+            return OneMoreSlope.of(fit, wider)
+        return self.model.added.first_step()
 
     def _with(self, candidates: np.ndarray) -> Replicates:
         complete = candidates.dtype.kind != "f" or np.isfinite(candidates.sum())

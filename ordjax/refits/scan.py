@@ -124,8 +124,8 @@ class _Scanner:
                 return self._table(block, partial(scores.tests, device=device), which)
 
             return self._model.added.map(scored, count)
-        job = self._job(self._count or count)
-        tests = partial(self._refits.tests, job, self._test)
+        job, guess = self._job(self._count or count)
+        tests = partial(self._refits.tests, job, guess, self._test)
         return job.map(partial(self._table, block, tests), range(count))
 
     def _table(
