@@ -8,7 +8,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from ordjax.backend import kernel, plan, resources
+from ordjax.backend import kernel, resources
 from ordjax.backend.compiled import CompiledBackend
 from ordjax.backend.compiling import Program
 from ordjax.backend.packing import result_template, unpack
@@ -84,7 +84,7 @@ def as_on_an_accelerator(memory, devices):
         return summary, *verdict
 
     patches = [
-        mock.patch.object(plan, "are_cpus", lambda chosen: chosen[0] not in devices),
+        mock.patch.object(resources, "are_cpus", lambda chosen: chosen[0] not in devices),
         mock.patch("ordjax.fitting.added_columns.are_cpus", lambda _: False),
         mock.patch.object(resources, "device_memory", lambda _: memory),
         _around(Program, "__call__", program),

@@ -131,9 +131,7 @@ class CompiledBackend:
 
     def _call(self, rows: Rows, arrays: list[np.ndarray]) -> np.ndarray:
         """The packed results, as (devices, capacity, numbers)."""
-        config, devices = self._plan.config, self._plan.devices
-        if not self._plan.on_cpu and self.batch.sizes.max() > config.block:
-            config = config._replace(one_block=False)
+        config, devices = self._plan.config_for(int(self.batch.sizes.max())), self._plan.devices
         inputs = arrays if len(devices) == 1 else [kernel.put(a, 0, devices) for a in arrays]
         with resources.on(devices[0] if len(devices) == 1 else None):
             results = kernel.compiled(config, devices)(self.likelihood, rows, *inputs)

@@ -137,7 +137,9 @@ class Resident:
         `problems` has a row for each replicate, or one for all.
         """
         plan, devices, room = self.plan, self.plan.devices, self.plan.rows
-        config = ResidentConfig(plan.config, plan.capacity, plan.drawn_together, replicates.varying)
+        config = ResidentConfig(
+            plan.config_for(replicates.size), plan.capacity, plan.drawn_together, replicates.varying
+        )
         axes = None, None, None, 0, None if len(problems) == 1 else 0, None
         program = kernel.program(function, config, axes, devices)
 

@@ -71,6 +71,10 @@ def devices(rows: float) -> tuple[Any, ...]:
     return (host(),) if rows < 200_000 else tuple(jax.local_devices())
 
 
+def are_cpus(devices: Sequence[Any]) -> bool:
+    return devices[0].platform == "cpu"
+
+
 def host() -> Any:
     """This process's CPU, unless JAX was told to do without it."""
     config: Any = jax.config

@@ -1,7 +1,7 @@
 """The log-likelihood with its exact gradient and Hessian in compiled code, by blocks of rows.
 
 Autodiff gives each row's derivatives in its slots, and `assembly` carries them to the parameters.
-The intercepts' part is summed per cell instead, so that its cost does not grow with the levels.
+The intercepts' part is summed per cell or cut, so that its cost does not grow with the levels.
 """
 
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from ordjax.core import assembly, jets
 from ordjax.core.arrays import ArrayT, add_at, matmul
 from ordjax.core.assembly import Placement, padded_size, table_indices
 from ordjax.core.information import Information
-from ordjax.core.jacobian import Factors, Jacobian, TermGroup, fine_groups
+from ordjax.core.jacobian import Factors, GroupDesigns, Jacobian, TermGroup, fine_groups
 from ordjax.core.jets import Jet
 from ordjax.core.likelihood import LevelMaps, Likelihood, Place, every_cell
 from ordjax.core.rows import Rows
@@ -43,6 +43,9 @@ class _Sums(NamedTuple):
     """Each group's `assembly.cross_product`."""
     per_cell: Array
     """Per cell and intercept slot: the gradient, then the Hessian with any groups and the slots."""
+    band: Array
+    """In its place, per intercept of a band: the gradient, and the information's two diagonals."""
+    border: Array
 
 
 @jax.named_scope("newton_step")
@@ -70,14 +73,18 @@ def derivatives(
             product + assembly.cross_product(jet, designs[i:], pairwise=shared)
             for i, product in enumerate(sums.products)
         ]
+        sums = sums._replace(
+            loglik=sums.loglik + matmul(rows.weights, jet.value), products=products
+        )
+        if band:
+            return _add_to_band(sums, jet, designs, places[0], others[1:])
         slots: list[Factors] = [{slot: 1} for group in intercepts for slot in group.slots]
         pieces = []
         for slot in slots:
             pieces += assembly.row_terms(jet, slot, designs[: len(in_cells)])
             pieces += [assembly.curvature(jet, slot, other)[None] for other in slots]
         cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
-        per_cell = _add_per_cell(sums.per_cell, cell, pieces, shared, bool(band))
-        return _Sums(sums.loglik + matmul(rows.weights, jet.value), products, per_cell)
+        return sums._replace(per_cell=_add_per_cell(sums.per_cell, cell, pieces, shared))
 
     placements = [
         assembly.place_product(in_products[i:], band, size, padded=True) for i in range(len(groups))
@@ -88,10 +95,12 @@ def derivatives(
     empty = _Sums(
         zeros(()),
         [zeros((placement.rows.size, placement.columns.size)) for placement in placements],
-        zeros((cell_count, slot_count * (len(others) + slot_count))),
+        zeros((0 if band else cell_count, slot_count * (len(others) + slot_count))),
+        zeros((band, 3)),
+        zeros((band, size)),
     )
-    loglik, parts, per_cell = lax.fori_loop(0, blocks, add_block, empty)
-    per_cell = per_cell.reshape(cell_count, slot_count, -1)
+    loglik, parts, per_cell, head, border = lax.fori_loop(0, blocks, add_block, empty)
+    per_cell = per_cell.reshape(-1, slot_count, len(others) + slot_count)
 
     def assembled(place: Callable[..., tuple[Placement, Array]]) -> tuple[Array, Array]:
         sums = [*zip(placements, parts, strict=True)]
@@ -108,11 +117,10 @@ def derivatives(
         gradient, hessian = lax.platform_dependent(
             cpu=partial(assembled, _by_cell), default=partial(assembled, _by_intercept)
         )
-    head = _band_rows(per_cell, targets, others, band) if band else zeros((0, 3 + size))
     return Derivatives(
         loglik,
-        jnp.concatenate([head[:, 2], gradient]),
-        Information(-head[:, 0], -head[:, 1], -head[:, 3:], -hessian),
+        jnp.concatenate([head[:, 0], gradient]),
+        Information(head[:, 1], head[:, 2], border, -hessian),
     )
 
 
@@ -142,9 +150,7 @@ def _intercepts_of_cells(
     return jnp.stack([g.params[0] + cuts[slot] for g in intercepts for slot in g.slots], 1)
 
 
-def _add_per_cell(
-    totals: Array, cell: Array, pieces: list[Array], shared: bool, banded: bool
-) -> Array:
+def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool) -> Array:
     """Add each row's values, which the pieces (values, rows) hold, to the totals of its cell."""
 
     def scatter() -> Array:
@@ -157,8 +163,6 @@ def _add_per_cell(
         values = jets.pin([value for piece in pieces for value in piece])
         return totals + jets.stack([matmul(value, members.T) for value in values]).T[: len(totals)]
 
-    if banded:
-        return scatter()
     if shared and len(totals) <= 8:
         return product()
     # On a GPU, rows that scatter to the same few cells would queue for them, in any order.
@@ -188,10 +192,16 @@ def _by_intercept(
     return placement, matmul(reads.reshape(-1, len(params)).T, values.reshape(targets.size, -1))
 
 
-def _band_rows(per_cell: Array, targets: Array, others: list[int], band: int) -> Array:
-    """Per intercept: the Hessian's diagonal and off-diagonal, the gradient, and the border."""
-    # A level's upper cut is beside its lower one, and holds the entry that joins them.
-    upper, lower = per_cell[:, 0, -2:], per_cell[:, 1, -1:] * np.array([[1, 0]], per_cell.dtype)
-    border = per_cell[..., 1 + np.argsort(others[1:]).astype(int)]
-    rows = jnp.concatenate([jnp.stack([upper, lower], 1), per_cell[..., :1], border], 2)
-    return add_at(jnp.zeros((band, rows.shape[2]), rows.dtype), targets, rows)
+def _add_to_band(
+    sums: _Sums, jet: Jet, designs: GroupDesigns, place: Place, params: list[int]
+) -> _Sums:
+    """Add each row to the intercepts at its two cuts. `params` are those of the designs."""
+    band, border = sums.band, sums.border
+    for slot, cut in enumerate(place.cuts):
+        gradient, *crossed = assembly.row_terms(jet, {slot: 1}, designs)
+        # A level's upper cut is beside its lower one, and holds the entry that joins them.
+        joining = jnp.zeros_like(jet.value) if slot else jet.second[0, 1]
+        band = add_at(band, cut, jets.stack([gradient[0], -jet.second[slot, slot], -joining]).T)
+        if crossed:
+            border = add_at(border, cut, -jnp.concatenate(jets.pin(crossed))[np.argsort(params)].T)
+    return sums._replace(band=band, border=border)

@@ -44,9 +44,8 @@ class Information[ArrayT: Any](NamedTuple):
         coupling: Array = self.border
         if band:
             factored = factor_band(self.diagonal + added[:band], self.off_diagonal, in_band)
-            border = jnp.where(in_block[None], self.border, 0)
-            coupling = factored.solve(border)
-            dense_block -= matmul(border.T, coupling)
+            coupling = factored.forward(self.border, in_block)
+            dense_block -= matmul(coupling.T * factored.pivots, coupling)
         return Factor(factored, coupling, cholesky(dense_block))
 
 
@@ -60,21 +59,28 @@ class Band(NamedTuple):
     free: Array
 
     def solve(self, matrix: Array) -> Array:
-        """band^-1 matrix, by a forward and a backward substitution."""
+        """band^-1 matrix."""
+        return self.backward(self.forward(matrix))
+
+    def forward(self, matrix: Array, columns: Array | bool = True) -> Array:
+        """(L D)^-1 matrix, with zeros outside the free rows and the chosen columns."""
 
         def down(carried: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
             value, pivot, ratio, free = row
-            solved = value - carried
+            solved = jnp.where(free & columns, value - carried, 0)
             return jnp.where(free, ratio * solved, carried), solved / pivot
+
+        return lax.scan(down, jnp.zeros_like(matrix[0]), (matrix, *self))[1]
+
+    def backward(self, matrix: Array) -> Array:
+        """L'^-1 matrix."""
 
         def up(following: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
             value, ratio, free = row
             solved = value - ratio * following
             return jnp.where(free, solved, following), jnp.where(free, solved, 0)
 
-        zeros = jnp.zeros_like(matrix[0])
-        forward = lax.scan(down, zeros, (matrix, *self))[1]
-        return lax.scan(up, zeros, (forward, self.ratios, self.free), reverse=True)[1]
+        return lax.scan(up, jnp.zeros_like(matrix[0]), (matrix, *self[1:]), reverse=True)[1]
 
     def inverse_diagonal(self) -> Array:
         def up(following: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -102,7 +108,7 @@ class Factor(NamedTuple):
 
     band: Band
     coupling: Array
-    """band^-1 border."""
+    """`band.forward` of the border."""
     lower: Array
     """The Cholesky factor of the band's Schur complement."""
 
@@ -111,16 +117,20 @@ class Factor(NamedTuple):
 
     def solve(self, vector: Array) -> Array:
         band = len(self.coupling)
-        head, rest = vector[:band, None], vector[band:, None]
-        rest = self._divide(self._divide(rest - matmul(self.coupling.T, head)), transpose=True)
+        head, rest = vector[:band], vector[band:]
         if band:
-            head = self.band.solve(head) - matmul(self.coupling, rest)
-        return jnp.concatenate([head, rest])[:, 0]
+            head = self.band.forward(head)
+            rest -= matmul(head * self.band.pivots, self.coupling)
+        rest = self._divide(self._divide(rest[:, None]), transpose=True)[:, 0]
+        if band:
+            head = self.band.backward(head - matmul(self.coupling, rest))
+        return jnp.concatenate([head, rest])
 
     def cov_factor(self) -> Array:
         """R, such that the inverse is R R' plus, in its block, the band's own inverse."""
         rest = self._divide(jnp.eye(len(self.lower), dtype=self.lower.dtype), transpose=True)
-        return jnp.concatenate([-matmul(self.coupling, rest), rest])
+        head = matmul(self.coupling, -rest)
+        return jnp.concatenate([self.band.backward(head) if len(head) else head, rest])
 
     def _divide(self, matrix: Array, transpose: bool = False) -> Array:
         return solve_lower(self.lower, matrix, transpose)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ordjax.backend.plan import ExecutionPlan
 from ordjax.backend.resident import Resident
+from ordjax.backend.routing import for_remainder
 from ordjax.core.arrays import ArrayT
 from ordjax.core.coordinates import Coordinates
 from ordjax.core.information import Information
@@ -45,7 +46,7 @@ class Estimator(NamedTuple):
 
     def for_remainder(self, size: int, count: int) -> Estimator:
         """For that many data sets of that size, which a first pass has left over."""
-        return self._replace(plan=self.plan.for_remainder(size, count), resident=None)
+        return self._replace(plan=for_remainder(self.plan, size, count), resident=None)
 
 
 class Overrides(NamedTuple):

@@ -11,7 +11,6 @@ import scipy.linalg
 
 from ordjax.backend import resources
 from ordjax.backend.compiling import jit
-from ordjax.backend.plan import are_cpus
 from ordjax.backend.rowwise import RowJets, Scores, map_rows, scores_along
 from ordjax.core.arrays import resized
 from ordjax.core.likelihood import every_cell
@@ -80,7 +79,7 @@ class AddedColumns:
 
         def call(first: int) -> Result:
             device = devices[first // step % len(devices)]
-            local = not are_cpus(devices) and device.process_index == jax.process_index()
+            local = not resources.are_cpus(devices) and device.process_index == jax.process_index()
             return function(range(count)[first : first + step], device if local else None)
 
         return resources.spread(call, range(0, count, step))

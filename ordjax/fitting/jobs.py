@@ -8,7 +8,7 @@ import numpy as np
 
 from ordjax.backend import resources
 from ordjax.backend.batch import Batch, joined, select
-from ordjax.backend.plan import ExecutionPlan, Route, plan_for
+from ordjax.backend.plan import ExecutionPlan, Route
 from ordjax.backend.replicates import (
     OUTCOMES,
     Changes,
@@ -20,6 +20,7 @@ from ordjax.backend.replicates import (
     Source,
 )
 from ordjax.backend.resident import Resident
+from ordjax.backend.routing import plan_for
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.layout import Layout
 from ordjax.estimation.score_statistic import score_statistics

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import ordjax as oj
 from ordjax import core
-from ordjax.backend import kernel, plan
+from ordjax.backend import kernel, resources, routing
 from ordjax.backend.packing import packed_length, problem_template
 from ordjax.backend.plan import Route
 from ordjax.backend.resident import Resident
@@ -69,7 +69,7 @@ def test_numpy_and_the_kernel_give_the_same_fits(model, monkeypatch):
     data = data[(data["z"] != 1) | data["set"]].assign(z=lambda d: d["z"].mask(d.index < 40))
     results = []
     for route in (Route.NUMPY, Route.PADDED):
-        monkeypatch.setattr(plan, "_ROUTES", {route: lambda job: True})
+        monkeypatch.setattr(routing, "_ROUTES", {route: lambda job: True})
         results.append(quietly(oj.fit_many, model, data, "set", weights="w"))
     assert set(results[0].status) <= {"converged", "boundary"}
     assert list(results[0].status) == list(results[1].status)
@@ -143,7 +143,7 @@ def test_a_gpus_shapes_give_the_same_results(monkeypatch):
         return np.append(work(), oj.bootstrap(fit, 300, 0, progress=False).params)
 
     expected = more()
-    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
+    monkeypatch.setattr(resources, "are_cpus", lambda _: False)
     assert_allclose(more(), expected, rtol=1e-7)
 
 
@@ -157,8 +157,8 @@ def test_threads_and_memory_do_not_change_the_results():
 @pytest.mark.slow_after(1)
 def test_the_kernel_lowers_for_cuda(model, firth, x64, monkeypatch):
     likelihood = oj.fit(model, sample()).likelihood
-    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
-    chosen = plan.plan_for(likelihood, 500, 4096)
+    monkeypatch.setattr(resources, "are_cpus", lambda _: False)
+    chosen = routing.plan_for(likelihood, 500, 4096)
     padded, x = chosen.padding.likelihood, np.zeros((chosen.padding.likelihood.columns, 1024))
     rows = Rows(x, np.zeros((len(padded.levels), 1024), np.int32), x[0])
     template = problem_template(padded.size, padded.band, padded.levels)
@@ -200,7 +200,7 @@ def test_running_out_of_memory_halves_the_calls(monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return call(self, *arguments)
 
-    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
+    monkeypatch.setattr(resources, "are_cpus", lambda _: False)
     monkeypatch.setattr(Resident, "call", short_of_memory)
     assert_allclose(oj.bootstrap(fit, 100, 0).params, expected, atol=1e-8)
     assert widths[0] > 2 >= widths[-1]

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
-from ordjax.backend import plan
+from ordjax.backend import routing
 from ordjax.backend.plan import Route
 from ordjax.backend.resident import Resident
 from tests.support import PAIR, TREND, quietly, sample
@@ -61,7 +61,7 @@ QUICK = ("clusters in strata", "int8 scan", "sparse trials")
 @pytest.mark.slow_after(1)
 def test_resident_replicates_are_numpys(name, monkeypatch):
     expected, calls, call = quietly(WORK[name]), [], Resident.call
-    monkeypatch.setitem(plan._ROUTES, Route.RESIDENT, lambda job: job.can_reside)
+    monkeypatch.setitem(routing._ROUTES, Route.RESIDENT, lambda job: job.can_reside)
     monkeypatch.setattr(Resident, "call", lambda *a: calls.append(1) or call(*a))
     assert_allclose(quietly(WORK[name]), expected, rtol=2e-5, atol=1e-6)
     assert calls

@@ -7,11 +7,12 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax import core
-from ordjax.backend import plan
+from ordjax.backend import resources
 from ordjax.backend.backends import evaluate_at, prepare
 from ordjax.backend.batch import Batch
-from ordjax.backend.plan import Route, plan_for, row_order
+from ordjax.backend.plan import Route, row_order
 from ordjax.backend.problem import Problem
+from ordjax.backend.routing import plan_for
 from ordjax.backend.rowwise import RowJets
 from ordjax.backend.sharded import ShardedBackend
 from ordjax.core.effects import Entry
@@ -67,7 +68,7 @@ def two_threads_of_a_cpu():
 @pytest.mark.parametrize(("model", "size", "count", "options", "route"), JOBS)
 def test_each_job_takes_its_route(model, size, count, options, route, monkeypatch):
     assert plan_for(MODELS[model], size, count, **options).route is route
-    monkeypatch.setattr(plan, "are_cpus", lambda _: False)
+    monkeypatch.setattr(resources, "are_cpus", lambda _: False)
     resides = "varying" in options and count >= 64 and model != "scale"
     expected = Route.RESIDENT if resides else Route.ACCELERATOR
     expected = route if model == "mixed" else expected

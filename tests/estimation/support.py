@@ -1,6 +1,6 @@
 """An estimator without data, for direct tests of its parts."""
 
-from ordjax.backend.plan import plan_for
+from ordjax.backend.routing import plan_for
 from ordjax.core.likelihood import Likelihood, Margin
 from ordjax.core.predictors import Predictor, Term
 from ordjax.estimation.solution import Estimator

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import ordjax as oj
-from ordjax.backend.plan import Route, plan_for
+from ordjax.backend.plan import Route
+from ordjax.backend.routing import plan_for
 from tests import oracle
 from tests.support import PAIR, cases, fit_case, quietly, sample
 

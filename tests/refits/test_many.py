@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax.backend import resources
-from ordjax.backend.plan import Route, plan_for
+from ordjax.backend.plan import Route
+from ordjax.backend.routing import plan_for
 from tests.support import PAIR, TREND, assert_each_equals_its_own, quietly, sample
 
 
