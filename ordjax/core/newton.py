@@ -5,11 +5,13 @@ them into the next state. `maximise` is that loop for `jit`.
 """
 
 import enum
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ordjax.core.arrays import ArrayT, matmul
@@ -211,21 +213,29 @@ def _penalised(derivatives: Derivatives, params: Array, criterion: Criterion) ->
 
 
 def _definite(factor: Callable[[Array], Factor], wanted: Array, eps: float) -> tuple[Array, Factor]:
-    """The least damping, in powers of ten from none, under which the information factors."""
-    factor = jax.jit(factor, inline=True)
+    """The least damping, in powers of ten from none, under which the information factors.
 
-    def failed(carry: tuple[Array, Array, Factor]) -> Array:
-        damping, following, factored = carry
-        return (following == 0) | (wanted & ~factored.is_definite() & (damping < 1 / eps))
+    None is tried first, as it mostly does. The others are bisected.
+    """
+    factor, dtype = jax.jit(factor, inline=True), jnp.float64 if eps < 1e-10 else jnp.float32
+    powers = np.arange(math.ceil(math.log10(1 / (4 * eps * eps))) + 1)
+    dampings = jnp.asarray(np.append(0, 4 * eps * 10.0**powers), dtype)
 
-    def retry(carry: tuple[Array, Array, Factor]) -> tuple[Array, Array, Factor]:
-        _, damping, _ = carry
-        return damping, jnp.maximum(10 * damping, 4 * eps), factor(damping)
+    def unsettled(carry: tuple[Array, Array, Array, Factor]) -> Array:
+        too_little, enough, tried, _ = carry
+        return (enough > too_little + 1) | (tried != enough)
 
-    zero = jnp.zeros((), jnp.float64 if eps < 1e-10 else jnp.float32)
-    unset = _zeros_like(jax.eval_shape(factor, zero))
-    damping, _, factored = lax.while_loop(failed, retry, (zero, zero, unset))
-    return damping, factored
+    def attempt(carry: tuple[Array, Array, Array, Factor]) -> tuple[Array, Array, Array, Factor]:
+        too_little, enough, *_ = carry
+        tried = jnp.where(too_little < 0, 0, (too_little + enough + 1) // 2)
+        factored = factor(dampings[tried])
+        does = factored.is_definite() | ~wanted | (tried == enough)
+        return jnp.where(does, too_little, tried), jnp.where(does, tried, enough), tried, factored
+
+    none, most = jnp.int32(-1), jnp.int32(len(powers))
+    unset = _zeros_like(jax.eval_shape(factor, dampings[0]))
+    *_, tried, factored = lax.while_loop(unsettled, attempt, (none, most, none, unset))
+    return dampings[tried], factored
 
 
 def _zeros_like(shapes: Any) -> Any:
