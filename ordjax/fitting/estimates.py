@@ -304,16 +304,17 @@ class Estimates:
     def for_joint_test(self, quantity: Quantity) -> tuple[np.ndarray, float]:
         """The `cov_factor` of a Wald test of all the quantities, and its F's denominator's df."""
         if (pooling := self.covariance.pooling) is None:
-            factor, df = self.cov_factor(quantity), self.df_residual
-        else:
-            factor, df = pooling.joint(
-                quantity.gradient, quantity.gradient @ self.covariance.factor
-            )
-        if self.likelihood.effects and len(factor):
-            shares = self._shares(quantity)
-            shares = (shares / shares.sum(1, keepdims=True).clip(1e-300)).sum(0)
-            df = combined(df, self.between.df_of(shares, count=len(factor)))
-        return factor, df
+            return self.cov_factor(quantity), self.joint_df(quantity, self.df_residual)
+        factor, df = pooling.joint(quantity.gradient, quantity.gradient @ self.covariance.factor)
+        return factor, self.joint_df(quantity, df)
+
+    def joint_df(self, quantity: Quantity, df: float) -> float:
+        """A joint Wald test's denominator's df, less what the number of groups costs."""
+        if not (self.likelihood.effects and len(quantity.value)):
+            return df
+        shares = self._shares(quantity)
+        shares = (shares / shares.sum(1, keepdims=True).clip(1e-300)).sum(0)
+        return combined(df, self.between.df_of(shares, count=len(quantity.value)))
 
     def regression_on(self, positions: np.ndarray) -> np.ndarray:
         """The covariance (positions, parameters) of some estimates with all, if model-based."""

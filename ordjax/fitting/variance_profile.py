@@ -113,6 +113,11 @@ class VarianceProfile:
         normal, a, b = np.zeros(len(start)), self._last[0], self._last[-1]
         if self._is_sd:
             own = self._entry(a, a)
+            if start[
+                own
+            ]:  # The whole column of L moves, as its entries may cancel in the predictor.
+                column = np.array(self._effects.params)[np.equal(self._effects.normal, a)]
+                start[column] *= value / start[own]
             normal[own], start[own], target = 1, value, value
         else:
             pair, target = [self._entry(a, b), self._entry(a, a)], 0

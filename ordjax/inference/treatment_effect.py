@@ -82,6 +82,7 @@ class _Effect(NamedTuple):
     """H (measures, any), such that H H' is a covariance, within and between subgroups."""
     own: np.ndarray
     """A further standard error, which is independent of the other subgroups'."""
+    gradient: np.ndarray
 
 
 def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _Effect:
@@ -112,7 +113,7 @@ def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _E
         shared, own = fit.cov_factor(means), np.linalg.norm(fit.by_unit(influence), axis=0)
     se = np.where(np.isnan(results.se), np.nan, np.hypot(np.linalg.norm(shared, axis=1), own))
     results = results._replace(se=se).without(any(arm.is_invalid() for arm in arms), Gap.INVALID)
-    return _Effect(results, np.resize(fit.df_of(means), len(values)), shared, own)
+    return _Effect(results, np.resize(fit.df_of(means), len(values)), shared, own, means.gradient)
 
 
 def _heterogeneity(fit: Fitted, effects: list[_Effect]) -> np.ndarray:
@@ -121,7 +122,9 @@ def _heterogeneity(fit: Fitted, effects: list[_Effect]) -> np.ndarray:
     own = np.array([each.own for each in effects]).T[..., None] * np.eye(len(effects))
     factors = np.concatenate([np.stack([each.shared for each in effects], 1), own], 2)
     test = wald(np.diff(values.T), np.diff(factors, axis=1), fit.complete_df)
-    return test.columns(fit.df_residual)["p"]
+    gradients = np.diff([each.gradient for each in effects], axis=0).swapaxes(0, 1)
+    each = map(Quantity, np.diff(values.T), gradients)
+    return test.columns(np.array([fit.joint_df(one, fit.df_residual) for one in each]))["p"]
 
 
 def subgroups(fit: Fitted, by: Any) -> tuple[pd.Index, list[np.ndarray]]:
