@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Integral
 from typing import Any, SupportsInt, cast
+lazy import secrets
 
 _OF_THE_MODEL = ("link", "trend", "scores", "nominal", "scale", "levels")
 _silenced = ContextVar("silenced", default=False)
@@ -106,3 +108,10 @@ def warn(message: str) -> None:
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, OrdjaxWarning, stacklevel=level)
+
+
+def as_seed(seed: int | None) -> int:
+    """The user's seed, or a random one."""
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise ModelError(f"seed must be a whole number from zero up, or None, not {seed!r}.")
+    return secrets.randbits(63) if seed is None else int(seed)

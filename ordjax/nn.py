@@ -16,7 +16,7 @@ from ordjax.core.likelihood import Margin
 from ordjax.core.links import LINKS
 from ordjax.core.precision import widened
 from ordjax.core.predictors import Predictor, matmul
-from ordjax.errors import ModelError, choose
+from ordjax.errors import ModelError, as_seed, choose
 from ordjax.fitting.fitted import Fitted
 
 Batch = tuple[Array | np.ndarray, ...]
@@ -209,7 +209,7 @@ def minibatches(
     """Shuffled batches of the arrays' rows. All have one size, so a batch may span two epochs."""
     if min(size, len(arrays[0])) < 1:
         raise ModelError(f"Batches of size {size} cannot be made of {len(arrays[0])} rows.")
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(as_seed(seed))
     order = np.empty(0, int)
     for _ in range(epochs):
         order = np.append(order, rng.permutation(len(arrays[0])))

@@ -1,14 +1,16 @@
-"""Which combinations of some terms' columns are not a straight line in one variable.
+"""Which combinations of some terms' columns depend on one variable, or are no line in it.
 
-Formulas may hold any function, so the terms are evaluated, and compared with their chords.
+Formulas may hold any function, so the terms are evaluated, and compared with simpler ones.
 """
 
 import ast
 import re
 from collections.abc import Container, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import scipy
 from formulaic.parser.types import Term
 
 from ordjax.design.expressions import columns_read
@@ -50,6 +52,32 @@ def departures_from_line(
         departures = own - (1 - share) * low - share * high
         departures[abs(departures) <= _ROUNDING * (abs(own) + abs(low) + abs(high))] = 0
     return names, row_space(departures[np.isfinite(departures).all(1)])
+
+
+def dependence_on(
+    equation: Equation,
+    terms: list[Term],
+    variable: str,
+    joint: bool,
+    data: Mapping[str, Column],
+    estimated: Container[str],
+) -> tuple[list[str], np.ndarray]:
+    """The terms' `estimated` columns, and weights (count, columns) that are zero on just the
+    functions of the other variables; if `joint`, also on those of the variable alone.
+    """
+    data = {name: data[name] for name in equation.variables(terms)}
+    first = {name: column.take(np.zeros(len(column[0]), int)) for name, column in data.items()}
+    held = [data | {variable: first[variable]}] + [first | {variable: data[variable]}] * joint
+    names, own = _columns(equation, terms, data)
+    own = own[:, (kept := [name in estimated for name in names])]
+    simpler = np.column_stack(
+        [np.ones(len(own)), *(_columns(equation, terms, each)[1] for each in held)]
+    )
+    simpler = np.nan_to_num(simpler, posinf=0, neginf=0)
+    basis = scipy.linalg.orth(simpler / np.linalg.norm(simpler, axis=0).clip(1e-300), _NULL)
+    rest = own - basis @ (basis.T @ own)
+    rest *= np.linalg.norm(rest, axis=0) > _NULL * np.linalg.norm(own, axis=0)
+    return list(compress(names, kept)), row_space(rest)
 
 
 def synthetic_rows(

@@ -17,7 +17,7 @@ from ordjax.design.names import check_names
 from ordjax.design.outcomes import Outcome, numeric_levels, observed, read_outcome
 from ordjax.design.random_terms import check_effects, combinations
 from ordjax.design.row_dependent import row_dependent_terms
-from ordjax.errors import DataError, ModelError
+from ordjax.errors import DataError, ModelError, listed
 from ordjax.models import GlobalOdds, Model
 
 
@@ -211,7 +211,7 @@ def code_rows(
         check_size(parsed.sides, counts, cases.covariates, cases.size)
     sides = [code(side, cases.covariates, cases.size) for side in parsed.sides]
     codings, coded = zip(*sides, strict=True)
-    notes = [*parsed.notes, *cases.notes, *_constant_notes(codings)]
+    notes = [*parsed.notes, *cases.notes, *_constant_notes(codings), *_reference_notes(codings)]
     bars = [coding for coding in codings if coding.side.bar]
     _check_bars(bars, len(parsed.outcomes))
     groups = {
@@ -286,3 +286,19 @@ def _constant_notes(codings: Sequence[Coding]) -> list[str]:
     empty = [term for c in codings for term in c.side.terms if not c.columns.get(term)]
     names = dict.fromkeys(map(formulas.label, empty))
     return [f"{name!r} is constant in the rows used and was dropped." for name in names]
+
+
+def _reference_notes(codings: Sequence[Coding]) -> list[str]:
+    notes = []
+    for coding in codings:
+        kinds = [*coding.side.scored, ("nominal", coding.side.nominal)]
+        for role, terms in kinds:
+            for term in terms:
+                free = {*terms, *coding.side.nominal}
+                if held := [formulas.label(t) for t in coding.margins(term) if t not in free]:
+                    notes.append(
+                        f"The {role} term {formulas.label(term)!r} frees only the differences from "
+                        f"a reference level, so the model depends on which that is. To free every "
+                        f"level, add {listed(held)} to {role}=."
+                    )
+    return notes

@@ -68,6 +68,16 @@ class Equation:
         """The other variables on which its effect depends."""
         return [name for name in self.variables(self.reading(variable)) if name != variable]
 
+    def among(self, terms: list[Term]) -> list[Term]:
+        """All its terms that read no variables but those of some."""
+        variables = set(self.variables(terms))
+        return [term for term in self.coding.side.terms if variables >= set(self.variables([term]))]
+
+    def holds_margins(self, term: Term) -> bool:
+        """Is it an interaction whose columns may span a lower term that the model lacks?"""
+        own, factors = {frozenset(each.factors) for each in self.terms}, frozenset(term.factors)
+        return len(factors) > 1 and any(factors - {factor} not in own for factor in factors)
+
     def code(
         self, terms: list[Term], data: Mapping[str, Column], rows: int, checked: bool = True
     ) -> dict[str, np.ndarray]:

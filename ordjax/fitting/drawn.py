@@ -81,6 +81,7 @@ class Drawn(NamedTuple):
         elif df < max(29, coefficients):
             notes.append(
                 f"With only {df + 1:.0f} clusters, robust standard errors tend to be too small, "
-                f"and a joint test of {df + 1:.0f} coefficients or more is NaN."
+                f"and a joint test of {df + 1:.0f} coefficients or more is NaN. The intervals of "
+                "oj.jackknife(fit).summary() allow for clusters that are few and unequal."
             )
         return sampling, notes

@@ -36,6 +36,26 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
     return matrix, shift
 
 
+def equivalent(
+    given: Predictor, params: np.ndarray, x: np.ndarray, other: Predictor, other_x: np.ndarray
+) -> dict[int, float]:
+    """By position, the other's parameters that give the same predictor, if just one set does."""
+    upper = triangular([np.ones(x.shape[1]), *x, *other_x])
+    ones, x, other_x = np.split(upper, [1, 1 + len(x)], axis=1)
+    cuts, every = (
+        np.arange(given.cuts),
+        np.ones(1 + max(len(params), other.terms[-1].params.stop), bool),
+    )
+    design, own, offset = _design(given, x, ones, cuts, every)
+    basis, positions, base = _design(other, other_x, ones, cuts, every)
+    target, lengths = design @ params[own] + offset - base, np.linalg.norm(basis, axis=0)
+    solved, _, rank, _ = np.linalg.lstsq(basis / lengths.clip(1e-300), target, rcond=1e-10)
+    rounding = 1e-9 * np.linalg.norm(target)
+    if rank < len(positions) or np.linalg.norm(basis / lengths @ solved - target) > rounding:
+        return {}
+    return dict(zip(positions.tolist(), solved * (abs(solved) > rounding) / lengths, strict=True))
+
+
 def effects_within(small: Fitted, large: Fitted) -> np.ndarray | None:
     """T, if the large model's random effects can be T times the small one's."""
     inner, outer = small.likelihood.effects, large.likelihood.effects

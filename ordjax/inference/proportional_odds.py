@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
+from ordjax.design.formulas import label
 from ordjax.errors import ModelError
 from ordjax.fitting.extension import Extension, extend, trend_scores
 from ordjax.fitting.fitted import Fitted
@@ -117,9 +118,13 @@ class TermForms(NamedTuple):
 def term_forms(fit: Fitted, part: int, terms: list[str]) -> dict[str, TermForms]:
     effects, scores = cut_effects(fit.layout, part, fit.kept), trend_scores(fit, part)
     forms = {term: TermForms(fit, {}, scores, {}) for term in terms}
-    for name, effect in effects.items():
-        if (term := fit.layout.sources[effect.row].term) in forms:
-            forms[term].columns[name] = effect
+    coding = fit.layout.codings[2 * part]
+    for term in (term for term in coding.side.terms if label(term) in forms):
+        # With its margins, an interaction's forms do not depend on any reference level.
+        names = (name for each in (*coding.margins(term), term) for name in coding.columns[each])
+        forms[label(term)].columns.update(
+            {name: effects[name] for name in names if name in effects}
+        )
     wide: list[tuple[str, str]] = []
     narrow: list[tuple[str, str]] = []
     for term, own in forms.items():
@@ -169,10 +174,11 @@ def _refits(
 def check_odds(fit: Fitted) -> pd.DataFrame:
     """For each term, likelihood ratio tests among its proportional, trend and nominal forms.
 
-    The other terms stay as they are. A small p favours the second form. `status` tells if either
-    fit is on the boundary or separated, where the chi-square is only a rough guide. With three
-    levels, the trend and the nominal form are the same model. A fit with robust errors gets Wald
-    tests with those errors.
+    The other terms stay as they are, but an interaction with a factor takes its margins along: the
+    rows of g:x test the slope of x in every group. A small p favours the second form. `status`
+    tells if either fit is on the boundary or separated, where the chi-square is only a rough guide.
+    With three levels, the trend and the nominal form are the same model. A fit with robust errors
+    gets Wald tests with those errors.
     """
     fit.require_maximum("check_odds", allow_robust=True)
     require_few_levels(fit, "check_odds")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.core.links import LINKS
-from ordjax.errors import checks_keywords, choose
+from ordjax.errors import as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 
 
@@ -31,7 +31,7 @@ def residuals(
         higher[part] = np.where(place.highest, 0, above[1])
     values = lower - higher
     if kind == "surrogate":
-        above = higher + np.random.default_rng(seed).random(y.shape) * (1 - lower - higher)
+        above = higher + np.random.default_rng(as_seed(seed)).random(y.shape) * (1 - lower - higher)
         above = np.clip(above, np.finfo(float).tiny, 1 - np.finfo(float).eps)
         links = [LINKS[margin.link] for margin in fit.likelihood.margins]
         values = np.stack([-link.quantile(p, np) for link, p in zip(links, above, strict=True)])

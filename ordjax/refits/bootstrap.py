@@ -14,6 +14,7 @@ import scipy
 from ordjax.errors import (
     ModelError,
     OrdjaxError,
+    as_seed,
     checks_keywords,
     choose,
     listed,
@@ -237,7 +238,7 @@ def bootstrap(
     Returns:
         A `Bootstrap`.
     """
-    numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
+    numbers, stream = draws.as_range(replicates), as_seed(seed)
     if parametric and (cluster is not None or strata is not None):
         raise ModelError("A parametric bootstrap keeps the rows, so it takes no cluster or strata.")
     fit.require_resampling("A bootstrap")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.names import cell_names
-from ordjax.errors import ModelError, checks_keywords, choose, counted, warn
+from ordjax.errors import ModelError, as_seed, checks_keywords, choose, counted, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.held_out import loglik_under_refit, probabilities_under_refit
 from ordjax.fitting.jobs import BOUNDARY, Batch, Job, Quadratic, Solution, joined, select
@@ -19,7 +19,7 @@ from ordjax.fitting.single import fit_design
 from ordjax.inference.predictions import by_reported_cell
 from ordjax.inference.tables import explain
 from ordjax.penalties import Ridge, Smooth
-from ordjax.refits import draws, resampling
+from ordjax.refits import resampling
 from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
 
@@ -29,7 +29,7 @@ def _folds(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weights (folds, rows) to train on and to test on. Each level is dealt out evenly."""
     units = resampling.units(fit, "Cross-validation", cluster, merge=False)
-    rng = np.random.default_rng(draws.as_seed(seed))
+    rng = np.random.default_rng(as_seed(seed))
     if not (isinstance(folds, Integral) and 2 <= folds <= units.copies.sum()):
         raise ModelError(
             f"folds must be from 2 to the {units.copies.sum():,} rows or clusters, not {folds!r}."

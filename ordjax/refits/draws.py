@@ -21,12 +21,6 @@ def as_range(replicates: int | range) -> range:
     return numbers
 
 
-def as_seed(seed: int | None) -> int:
-    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-        raise ModelError(f"seed must be a whole number from zero up, or None, not {seed!r}.")
-    return int(np.random.default_rng().integers(2**63) if seed is None else seed)
-
-
 def observations(fit: Fitted, purpose: str) -> np.ndarray:
     """The number of observations in each row."""
     weights = np.ones(fit.design.size) if fit.sampling.weighted else fit.design.frequencies()

@@ -9,6 +9,7 @@ import pandas as pd
 from ordjax.errors import checks_keywords
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Changes, Given, joined
+from ordjax.inference.tables import wald_table
 from ordjax.refits import resampling
 from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
@@ -26,14 +27,22 @@ class Jackknife(Fits):
     fit: Fitted
     copies: np.ndarray
 
-    def summary(self) -> pd.DataFrame:
-        """Estimates with their jackknife bias and standard error, NaN if any refit lacks them."""
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Estimates with their jackknife bias and standard error, NaN if any refit lacks them.
+
+        Tests and intervals use t, with one degree of freedom fewer than there are units. Random
+        effects' deviations and correlations get none.
+        """
         total = self.copies.sum()
         values = np.where(self.has_maximum[:, None], self.params, np.nan)
         mean = self.copies @ values / total
         bias = (total - 1) * (mean - self.fit.params)
         se = np.sqrt((total - 1) / total * self.copies @ (values - mean) ** 2)
-        return pd.DataFrame({"estimate": self.fit.params, "bias": bias, "se": se})
+        fit = self.fit
+        tested = np.where(fit.likelihood.having("effect")[fit.kept], np.nan, se)
+        tests = wald_table(fit.params, tested, fit.index, level, total - 1)
+        table = pd.DataFrame({"estimate": fit.params, "bias": bias, "se": se})
+        return table.join(tests[["p", "lower", "upper"]])
 
 
 @checks_keywords

@@ -11,7 +11,7 @@ from ordjax.core import variates
 from ordjax.core.arrays import AnyArray, namespace, take
 from ordjax.design.design import stacked
 from ordjax.design.terms import term_mask
-from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.errors import ModelError, as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import (
     CONVERGED,
@@ -81,7 +81,7 @@ def permutation_test(
         strata: A column within whose groups the exchanges stay.
         progress: Show a progress bar. By default it appears after two seconds.
     """
-    numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
+    numbers, stream = draws.as_range(replicates), as_seed(seed)
     choose("exchange", exchange, ["residuals", "values"])
     if fit.settings.penalty is not None or fit.sampling.weighted:
         raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")

@@ -57,21 +57,26 @@ class ScanModel:
 
     def between_df(self, candidates: np.ndarray, test: str) -> np.ndarray:
         """The df of the tests of candidates (rows, count) that are constant within some groups."""
-        df, design = np.full(candidates.shape[1], np.inf), self.fit.design
-        for labels in design.groups.values():
-            _, firsts, codes = np.unique(labels.codes, return_index=True, return_inverse=True)
-            leading = candidates[firsts][codes]
+        df = np.full(candidates.shape[1], np.inf)
+        for leaders, between in self._by_factor:
+            leading = candidates[leaders]
             constant = ~((candidates < leading) | (candidates > leading)).any(0)
             if constant.any():
-                typical = np.random.default_rng(0).normal(size=len(firsts))[codes]
-                df[constant] = np.minimum(df[constant], self._df_of(typical, test))
+                own = between.df_of_test(np.isin(range(len(between.df)), self.tested), test)
+                df[constant] = np.minimum(df[constant], own)
         return df
 
-    def _df_of(self, candidate: np.ndarray, test: str) -> float:
-        fit, likelihood = self.fit, self.wider.likelihood
-        x = self.wider.x(fit.design.x, [candidate, *(candidate * each for each in self.modifiers)])
-        between = Between.of(likelihood, x, fit.design.weights, fit.sampling.robust)
-        return between.df_of_test(np.isin(range(likelihood.size), self.tested), test)
+    @cached_property
+    def _by_factor(self) -> list[tuple[np.ndarray, Between]]:
+        """The first row of each row's group, and the references of a candidate of those groups."""
+        design, each = self.fit.design, []
+        for labels in design.groups.values():
+            _, firsts, codes = np.unique(labels.codes, return_index=True, return_inverse=True)
+            typical = np.random.default_rng(0).normal(size=len(firsts))[codes]
+            x = self.wider.x(design.x, [typical, *(typical * other for other in self.modifiers)])
+            between = Between.of(self.wider.likelihood, x, design.weights, self.fit.sampling.robust)
+            each.append((firsts[codes], between))
+        return each
 
     @cached_property
     def added(self) -> AddedColumns:

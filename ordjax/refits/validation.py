@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.errors import ModelError, checks_keywords, listed, warn
+from ordjax.errors import ModelError, as_seed, checks_keywords, listed, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.held_out import probabilities_under_refit
 from ordjax.fitting.jobs import BOUNDARY, NOT_CONVERGED, Job, Solution, joined, select
@@ -44,7 +44,7 @@ def validate(
         raise ModelError(
             f"Validation needs finite estimates, and this fit is {fit.status}. Add a penalty."
         )
-    resamples = Resamples(fit, units, draws.as_seed(seed))
+    resamples = Resamples(fit, units, as_seed(seed))
     scored = np.flatnonzero(~fit.design.missing[part, units.rows])
     model, observed = own_rows(fit, part, units.rows[scored])
     original = units.weights(units.copies[None])[0, scored]

@@ -105,7 +105,7 @@ class _Analyser:
         self._analysis = analysis = source.analysis(model, look)
         self.layout, self.between = analysis.design.layout, analysis.between(source)
         self._penalised = plan.settings.penalty is not None
-        self.true = true_values(scenario.truth, self.layout)
+        self.true = true_values(scenario.truth, analysis.design)
         self._start = as_start(self.layout, self.true)
         self.job = analysis.job(plan.settings, len(plan.numbers))
         self._tests = RatioTests(self.layout, self.between, plan.null) if plan.lr else None

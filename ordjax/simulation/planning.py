@@ -11,7 +11,7 @@ import pandas as pd
 from ordjax.design import formulas
 from ordjax.design.layout import Layout
 from ordjax.design.terms import term_mask, term_masks
-from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.errors import ModelError, as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
@@ -97,7 +97,7 @@ class _Test:
         layout, null = analysis.design.layout, self.null
         tested, job = self.tested(layout), analysis.job(Settings(), len(numbers))
         df = analysis.between(source).df_of_test(tested, self.test)
-        start = as_start(layout, true_values(self.scenario.truth, layout))
+        start = as_start(layout, true_values(self.scenario.truth, analysis.design))
 
         def p_values(chunk: range) -> np.ndarray:
             batch = analysis.batch(source.draw(chunk), len(chunk))
@@ -151,7 +151,7 @@ def power(
     resized = [planned.scenario.resized(total) for total in totals]
     sizes = pd.Index([each.n for each in resized], name="n")
     if replicates is not None:
-        numbers, stream = draws.as_range(replicates), draws.as_seed(seed)
+        numbers, stream = draws.as_range(replicates), as_seed(seed)
         table = pd.DataFrame([planned.simulated(total, numbers, stream) for total in totals], sizes)
     elif large_sample := planned.large_sample():
         table = pd.DataFrame({"power": large_sample.powers(sizes.tolist(), alpha)}, sizes)
@@ -183,7 +183,7 @@ def sample_size(
     planned = _Test(scenario, model, term, test, alpha, Null.of(margin, alternative))
     if not (isinstance(power, Real) and alpha < power < 1):
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
-    stream = draws.as_seed(seed)
+    stream = as_seed(seed)
     if large_sample := planned.large_sample():
         sizes = [large_sample.reaching(power, alpha).sample_size(power, alpha)]
     elif replicates is None:

@@ -96,8 +96,12 @@ def _log_odds_ratios(run: Run) -> Quantities:
         prefix = f"{outcome.name}:" if len(layout.outcomes) > 1 else ""
         for column, effect in cut_effects(layout, part).items():
             labels += [f"{prefix}{column}[{cut}]" for cut in cut_names(outcome.levels)]
-            known = column in true_effects and outcome.name not in averaged_parts(truth, layout)
-            true.append(true_effects[column].at(truth.point) if known else effect.at(run.true))
+            true.append(effect.at(run.true))
+            if column in true_effects and outcome.name not in averaged_parts(truth, layout):
+                # A column that has the truth's meaning is judged by the true effect at each cut.
+                by_cut = true_effects[column].at(truth.point)
+                if np.isclose(by_cut[0], run.true[effect.positions[0]]):
+                    true[-1] = by_cut
             values, errors = linear_functions(solution, effect.weights, effect.positions)
             estimates.append(values)
             se.append(errors)

@@ -12,7 +12,7 @@ from ordjax.design.frames import Frame
 from ordjax.design.grouping import patterns
 from ordjax.design.names import cell_names, names
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, checks_keywords, choose
+from ordjax.errors import DataError, ModelError, as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.response import Response
 from ordjax.inference.points import points
@@ -250,7 +250,7 @@ class Scenario:
 
     def sample(self, seed: int | None = None) -> pd.DataFrame:
         """One data set, with a row per subject."""
-        rng = np.random.default_rng(draws.as_seed(seed))
+        rng = np.random.default_rng(as_seed(seed))
         covariates = self.draw_covariates(rng)
         sampler = self.response(covariates).sampler()
         return self.with_outcomes(covariates, sampler.at(rng.random((1, sampler.size)))[0])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.errors import ModelError, checks_keywords, choose
+from ordjax.errors import ModelError, as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import map_chunks
 from ordjax.fitting.settings import Settings
@@ -109,7 +109,7 @@ def study(
     """
     plan = Plan(
         draws.as_range(replicates),
-        draws.as_seed(seed),
+        as_seed(seed),
         Settings(constrain, penalty),
         Errors(bool(robust), cluster, survey),
         Null.of(margin, alternative),

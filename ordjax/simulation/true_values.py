@@ -5,48 +5,104 @@ from itertools import groupby
 import numpy as np
 
 from ordjax.design import formulas
+from ordjax.design.design import Design, stacked
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
+from ordjax.design.variables import equations_of
 from ordjax.fitting.fitted import Fitted
+from ordjax.inference.differences import CutEffects
+from ordjax.inference.nesting import equivalent
 from ordjax.inference.odds import cut_effects
 from ordjax.models import GlobalOdds
 
 
-def true_values(truth: Fitted, layout: Layout) -> np.ndarray:
-    """The true value of each parameter of an analysis model.
+def true_values(truth: Fitted, design: Design) -> np.ndarray:
+    """The true value of each parameter of an analysis model, given on some of a scenario's rows.
 
-    That is the parameter of the same name, or else the true effect at its cut, or zero for an
-    effect that the truth lacks. A slope stands for the effect at the first cut. The effect of
-    another outcome, or one under another link, has no true value. Nor has one that is averaged over
-    random effects, unless it is zero.
+    Where a predictor can equal the truth's, they are the values at which it does. Else each goes
+    `_by_name`. The effect of another outcome, or one under another link or order of the levels, has
+    no true value. Nor has one that is averaged over random effects, unless it is zero.
+    """
+    layout = design.layout
+    values, unlike = _by_name(truth, layout), _unlike(truth.layout, layout)
+    for position, value in _by_predictor(truth, design, unlike).items():
+        if not np.isclose(value, values[position], 1e-8, 0):  # A stated value has no rounding.
+            values[position] = value
+    every, averaged = parameters(layout), averaged_parts(truth, layout)
+    of_outcomes = _terms_reading(layout, {outcome.name for outcome in truth.layout.outcomes})
+    lost = np.array([p.part in averaged for p in every])
+    lost &= ~(layout.likelihood.on_covariates & (values == 0))
+    lost |= [p.term in of_outcomes or p.part in unlike for p in every]
+    return np.where(lost, np.nan, values)
+
+
+def _by_predictor(truth: Fitted, design: Design, unlike: set[str]) -> dict[int, float]:
+    layout, values = design.layout, {}
+    if layout.many_levels:
+        return {}
+    true = {(each.part, each.is_scale): each.predictor for each in equations_of(truth.layout)}
+    coded = stacked(truth.layout.code_frame(design.frame), design.size)
+    x = stacked(design.x, design.size)
+    for own in equations_of(layout):
+        # With the outcomes the other way round, so are the association's cuts.
+        alike = own.part != "association" or layout.parts == truth.layout.parts
+        if alike and own.part not in unlike and (given := true.get((own.part, own.is_scale))):
+            values |= equivalent(given, truth.point, coded, own.predictor, x)
+    return values
+
+
+def _by_name(truth: Fitted, layout: Layout) -> np.ndarray:
+    """The parameter of the same name, or else the true effect at its cut, or else zero.
+
+    A slope stands for the effect at the first cut. A column that could stand in for a true one that
+    the model lacks has no value, and neither has a trend with other scores.
     """
     named = {_key(p): v for p, v in zip(truth.parameters, truth.finite_values, strict=True)}
-    true_links = _links(truth.layout)
-    effects = {
-        (outcome, column): effect.at(truth.point)
-        for part, outcome in enumerate(true_links)
-        for column, effect in cut_effects(truth.layout, part, truth.kept).items()
-    }
-    relinked = {outcome for outcome, link in _links(layout).items() if link != true_links[outcome]}
-    outcome_terms = _terms_reading(layout, set(true_links))
-
+    effects, own_effects = _effects(truth.layout, truth.kept), _effects(layout, None)
+    stand_ins = _stand_ins(truth, layout)
     values = []
     # The parameters of one column in one role follow each other, a cut at a time.
     for _, block in groupby(parameters(layout), lambda p: (p.part, p.role, p.term, p.column)):
         for cut, p in enumerate(block):
-            if p.term in outcome_terms or p.part in relinked:
-                values.append(np.nan)
-            elif _key(p) in named:
+            effect, own = effects.get((p.part, p.column)), own_effects.get((p.part, p.column))
+            rescored = (
+                p.role == "trend"
+                and effect
+                and own
+                and not np.array_equal(effect.weights, own.weights)
+            )
+            if _key(p) in named and not rescored:
                 values.append(named[_key(p)])
             elif p.role == "effect":
                 values.append(0 if p.label.startswith("sd(") else np.nan)
+            elif effect is None and (p.part, p.term) in stand_ins:
+                values.append(np.nan)
             elif p.part == "association":
                 values.append(_association_value(truth, named, p))
             else:
-                values.append(_margin_value(effects.get((p.part, p.column)), p.role, cut))
-    averaged = averaged_parts(truth, layout)
-    lost = np.array([p.part in averaged for p in parameters(layout)])
-    return np.where(lost & ~(layout.likelihood.on_covariates & np.equal(values, 0)), np.nan, values)
+                values.append(_margin_value(effect and effect.at(truth.point), p.role, cut))
+    return np.array(values, float)
+
+
+def _effects(layout: Layout, kept: np.ndarray | None) -> dict[tuple[str, str], CutEffects]:
+    return {
+        (outcome.name, column): effect
+        for part, outcome in enumerate(layout.outcomes)
+        for column, effect in cut_effects(layout, part, kept).items()
+    }
+
+
+def _stand_ins(truth: Fitted, layout: Layout) -> set[tuple[str, str]]:
+    """Each part's terms that share a variable with a true effect that it lacks."""
+    own = {(p.part, p.column) for p in parameters(layout)}
+    each = zip(truth.parameters, truth.finite_values, strict=True)
+    lacking = {(p.part, p.term) for p, value in each if value and (p.part, p.column) not in own}
+    variables = _variables(truth.layout)
+    return {
+        (part, term)
+        for part, true_term in lacking
+        for term in _terms_reading(layout, variables.get(true_term, set()))
+    }
 
 
 def as_start(layout: Layout, true: np.ndarray) -> np.ndarray | None:
@@ -73,13 +129,28 @@ def _key(p: Parameter) -> tuple[str, str]:
     return p.part, p.label.replace(f"sd({p.part}:", "sd(") if p.role == "effect" else p.label
 
 
-def _links(layout: Layout) -> dict[str, str]:
-    return {o.name: m.link for o, m in zip(layout.outcomes, layout.model.margins, strict=True)}
+def _unlike(truth: Layout, layout: Layout) -> set[str]:
+    """The parts of an analysis model whose link or order of levels is not the truth's."""
+    true, own = (
+        {
+            o.name: (m.link, o.levels.tolist())
+            for o, m in zip(each.outcomes, each.model.margins, strict=True)
+        }
+        for each in (truth, layout)
+    )
+    reordered = any(true[name][1] != levels for name, (_, levels) in own.items())
+    return {name for name in own if own[name] != true[name]} | (
+        {"association"} if reordered else set()
+    )
+
+
+def _variables(layout: Layout) -> dict[str, set[str]]:
+    terms = [term for coding in layout.codings for term in coding.side.terms]
+    return {formulas.label(term): formulas.names_read(term.factors) for term in terms}
 
 
 def _terms_reading(layout: Layout, columns: set[str]) -> set[str]:
-    terms = [term for coding in layout.codings for term in coding.side.terms]
-    return {formulas.label(term) for term in terms if columns & formulas.names_read(term.factors)}
+    return {term for term, variables in _variables(layout).items() if columns & variables}
 
 
 def _association_value(truth: Fitted, named: dict[tuple[str, str], float], p: Parameter) -> float:

@@ -1,12 +1,13 @@
 from dataclasses import fields
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax.fitting.estimates import Estimates
-from tests.support import PAIR, SPLINE, TREND, sample
+from tests.support import PAIR, SPLINE, TREND, quietly, sample
 
 DATA = sample(400)
 RMS = {
@@ -68,3 +69,40 @@ def test_each_part_and_the_scale():
     p = scaled.anova().loc[("t", "scale"), "p"]
     assert p == pytest.approx(scaled.tidy().loc["t[scale]", "p"])
     assert oj.fit("y ~ 1", DATA).anova().empty
+
+
+@pytest.mark.parametrize(
+    ("nested", "crossed", "options"),
+    [
+        ("g / a", "g * a", {}),
+        ("g:t", "g * t", {}),
+        ("g / a", "g * a", {"trend": "g / a"}),
+        ("t / g / a", "t * g * a", {}),
+    ],
+)
+def test_nested_terms_are_tested_as_their_crossed_form(nested, crossed, options, tmp_path):
+    data = DATA.assign(t=DATA["t"].astype("category"))
+    fit = oj.fit(oj.Cumulative(f"y ~ {nested}", **options), data, constrain=False)
+    other = oj.Cumulative(f"y ~ {crossed}", **dict.fromkeys(options, crossed))
+    expected = oj.fit(other, data, constrain=False).anova().sort_index()
+    fit.save(tmp_path / "model.json")
+    for each in (fit, oj.load(tmp_path / "model.json")):
+        pd.testing.assert_frame_equal(each.anova().sort_index(), expected, rtol=1e-5)
+
+
+def test_nested_terms_with_an_empty_cell():
+    data = DATA[(DATA["g"] != DATA["g"].iloc[-1]) | (DATA["t"] == 0)].astype({"t": "category"})
+    nested, crossed = (quietly(oj.fit, f"y ~ g {sign} t", data) for sign in "/*")
+    nested, crossed = nested.anova().sort_index(), crossed.anova().sort_index()
+    pd.testing.assert_frame_equal(nested, crossed, rtol=1e-5)
+
+
+def test_the_odds_of_an_interaction_are_checked_in_every_group():
+    levels = sorted(set(DATA["g"]))
+    wide = oj.fit(oj.Cumulative("y ~ g * a", trend="a + g:a"), DATA)
+    for order in (levels, levels[::-1]):
+        fit = oj.fit("y ~ g * a", DATA.assign(g=pd.Categorical(DATA["g"], order)))
+        test = fit.check_odds().loc[("g:a", "proportional vs trend")]
+        assert test["statistic"] == pytest.approx(2 * (wide.loglik - fit.loglik), rel=1e-5)
+    assert not wide.notes
+    assert "add 'a' to trend=" in oj.fit(oj.Cumulative("y ~ g * a", trend="g:a"), DATA).notes[0]

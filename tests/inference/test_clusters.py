@@ -104,3 +104,15 @@ def test_a_dummy_for_each_cluster_leaves_the_other_errors():
     fit = quietly(oj.fit, "y ~ a + C(site)", DATA.assign(site=DATA["site"] // 4), cluster="site")
     assert fit.se.notna().tolist() == [False] * 3 + [True] + [False] * 9
     assert fit.marginal_effects("a", "mean")["se"].notna().all()
+
+
+@pytest.mark.slow
+def test_the_jackknife_covers_with_few_clusters_of_unequal_size():
+    def rejects(seed):
+        rng = np.random.default_rng(seed)
+        site = np.arange(20).repeat(np.maximum(3, 20 * np.exp(rng.normal(size=20))).astype(int))
+        latent = 0.7 * rng.normal(size=20)[site] + rng.logistic(size=len(site))
+        data = {"y": np.digitize(latent, [-1, 1]), "arm": site % 2, "site": site}
+        return oj.jackknife(oj.fit("y ~ arm", data, cluster="site")).summary()["p"]["arm"] < 0.05
+
+    assert 0.025 < np.mean([rejects(seed) for seed in range(400)]) < 0.085

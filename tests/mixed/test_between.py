@@ -76,3 +76,13 @@ def test_large_sample_power_allows_for_few_clusters():
     scenario = sites_of_25(10, intercept=0, arm=1.5, sd=0.8)
     simulated = quietly(oj.power, scenario, replicates=400, seed=0)["power"]
     assert_allclose(oj.power(scenario)["power"], simulated, atol=0.05)
+
+
+def test_subgroups_between_groups_are_compared_as_their_coefficient_is():
+    data = trial(0, 0, groups=12, visits=20)[0].assign(region=lambda d: d["id"] // 2 % 2)
+    fit = oj.fit("y ~ arm * region + (1 | id)", data)
+    table = fit.treatment_effect("arm", by="region").xs("mean", level="measure")
+    z = np.diff(table["estimate"])[0] / np.hypot(*table["se"])
+    p = 2 * scipy.stats.t.sf(abs(z), fit.tidy().loc["arm:region", "df"])
+    assert table["p_interaction"].iloc[0] == pytest.approx(p, abs=0.003)
+    assert p > 2 * scipy.stats.norm.sf(abs(z)) + 0.01

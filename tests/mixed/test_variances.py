@@ -221,3 +221,15 @@ def test_identical_imputations_are_the_fit(robust):
         lambda f: f.icc({"time": 1}),
     ):
         assert_allclose(*(call(f)[["estimate", "se"]] for f in (pooled, fit)), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_profile_of_a_slopes_deviation_does_not_depend_on_its_origin():
+    data = trial(0, 0.4)[0]
+    near, far = (
+        oj.fit("y ~ time + (1 + time | id)", data.assign(time=data["time"] + origin)).confint(
+            method="profile", parameters=["sd(time|id)"]
+        )
+        for origin in (0, 2000)
+    )
+    np.testing.assert_allclose(far, near, rtol=1e-3)

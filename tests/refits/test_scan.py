@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import ordjax as oj
+from ordjax.fitting.candidate_start import OneMoreSlope
+from ordjax.fitting.jobs import Changes
+from ordjax.refits.scan_model import ScanModel
 from ordjax.refits.scan_table import p_columns
 from tests.support import PAIR, quietly, sample
 
@@ -236,3 +240,13 @@ def test_an_interaction_scan_holds_its_size(share):
     fit = oj.fit(MODEL, data)
     p = oj.scan(fit, variants(2000, odds, 1000), interaction="t", progress=False)["p"]
     assert 0.03 < (p < 0.05).mean() < 0.065
+
+
+@pytest.mark.parametrize("model", ["y ~ a + t + g", oj.Cumulative("y ~ a + t", nominal="t")])
+def test_the_series_starts_a_refit_at_its_maximum(model):
+    data = sample(4000)
+    candidate = variants(1, rows=4000)[:, 0] / 2 + data["a"].to_numpy() / 4
+    scan = ScanModel.of(oj.fit(model, data), None, "proportional", None)
+    start = OneMoreSlope.of(scan.fit, scan.wider).at(Changes(columns=candidate[None, None]))[0]
+    wider = replace(scan.fit.model, formula=scan.fit.model.formula + " + c")
+    assert_allclose(start, oj.fit(wider, data.assign(c=candidate)).params, atol=3e-6)

@@ -1,0 +1,48 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from ordjax.simulation.samplers import replicates_of
+from ordjax.simulation.true_values import true_values
+
+ROWS = pd.DataFrame({"x": [0, 1, 2] * 4, "t": [0, 1] * 6, "w": [0] * 6 + [1] * 6})
+CUTS = {"Intercept[>=1]": 1, "Intercept[>=2]": 0, "Intercept[>=3]": -1}
+TRUTH = oj.Scenario(
+    oj.Cumulative("y ~ x * t", trend="t", levels=range(4)),
+    CUTS | {"x": 0.3, "t": 0.5, "x:t": 0.2, "t[trend]": 0.1},
+    ROWS,
+    n=240,
+)
+
+
+def true(model):
+    design = replicates_of(TRUTH, 0).analysis(model).design
+    return true_values(TRUTH.truth, design)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        oj.Cumulative("y ~ C(x) * C(t)", nominal="C(t)"),
+        oj.Cumulative("y ~ I(2 - x) * t + w", trend="t", scores=[1, 3, 5]),
+        oj.Cumulative("y ~ C(t) / x", trend="C(t)"),
+    ],
+)
+def test_a_recoded_truth_has_the_values_of_its_fit_to_the_expected_table(model):
+    cells = ROWS.merge(pd.Series(range(4), name="y"), "cross")
+    shares = TRUTH.truth.predict(ROWS).to_numpy().ravel()
+    assert_allclose(true(model), oj.fit(model, cells, fractional_weights=shares).params, atol=1e-7)
+
+
+def test_what_may_stand_in_for_a_true_effect_has_no_value():
+    assert_allclose(true(oj.Cumulative("y ~ C(x) + w"))[3:], [np.nan, np.nan, 0])
+    assert np.isnan(true(oj.Cumulative("y ~ x * t", trend="t", scores=[0, 1, 5]))[-1])
+    assert np.isnan(true(oj.Cumulative("y ~ x * t", trend="t", levels=[3, 2, 1, 0]))).all()
+
+
+def test_odds_ratios_follow_the_coding():
+    model = oj.Cumulative("y ~ I(x - 1) * t", trend="t")
+    table = oj.study(TRUTH, 3, 0, models=model, constrain=False).summary("odds_ratios")
+    assert_allclose(np.log(table["true"].iloc[3:6]), [0.7, 0.8, 0.9])
