@@ -52,20 +52,6 @@ class Coding(NamedTuple):
         """The number of columns of each term."""
         return tuple(len(self.columns.get(term, ())) for term in self.side.terms)
 
-    def margins(self, term: Term) -> list[Term]:
-        """The terms that an interaction would span by itself: those that lack only its factors
-        with levels. Its own columns are differences from their reference levels.
-        """
-        states = self.spec.encoder_state if self.spec else {}
-        numbers = {
-            f
-            for f in term.factors
-            if f.expr not in states or states[f.expr][0] is not Factor.Kind.CATEGORICAL
-        }
-        return [
-            each for each in self.side.terms if numbers <= set(each.factors) < set(term.factors)
-        ]
-
     @property
     def is_stateful(self) -> bool:
         """Do the columns depend on other rows, as those of center() and splines do?"""

@@ -295,10 +295,10 @@ def _reference_notes(codings: Sequence[Coding]) -> list[str]:
         for role, terms in kinds:
             for term in terms:
                 free = {*terms, *coding.side.nominal}
-                if held := [formulas.label(t) for t in coding.margins(term) if t not in free]:
+                if held := [formulas.label(t) for t in coding.side.margins(term) if t not in free]:
                     notes.append(
-                        f"The {role} term {formulas.label(term)!r} frees only the differences from "
-                        f"a reference level, so the model depends on which that is. To free every "
-                        f"level, add {listed(held)} to {role}=."
+                        f"{formulas.label(term)!r} is a {role} term and its margins are not, so "
+                        f"the model depends on origins and reference levels. To avoid that, add "
+                        f"{listed(held)} to {role}=."
                     )
     return notes

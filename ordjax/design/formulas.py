@@ -40,6 +40,10 @@ class Side(NamedTuple):
     def factors(self) -> list[Factor]:
         return [factor for term in self.terms + self.offsets for factor in term.factors]
 
+    def margins(self, term: Term) -> list[Term]:
+        """Its terms that lie within an interaction."""
+        return [each for each in self.terms if set(each.factors) < set(term.factors)]
+
 
 class Parsed(NamedTuple):
     outcomes: tuple[str, ...]

@@ -1,6 +1,7 @@
 """Which parameters a term's name stands for. It is the same in every call."""
 
 from collections import defaultdict
+from itertools import compress
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ordjax.core.kinds import KINDS
 from ordjax.design.formulas import label, names_read
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
-from ordjax.errors import choose
+from ordjax.errors import choose, warn
 
 
 def term_masks(layout: Layout) -> dict[tuple[str, str], np.ndarray]:
@@ -69,9 +70,19 @@ def inside_interactions(layout: Layout) -> set[tuple[str, str]]:
     return {
         (part, label(term) + suffix)
         for (part, suffix), coding in sides
-        for term in coding.side.terms
-        if any(set(term.factors) < set(other.factors) for other in coding.side.terms)
+        for other in coding.side.terms
+        for term in coding.side.margins(other)
     }
+
+
+def warn_of_margins(layout: Layout, tested: np.ndarray) -> None:
+    """Warn if a term is tested without the interactions that it is in."""
+    keys = {(p.part, p.tested_as) for p in compress(parameters(layout), tested)}
+    if len({term for _, term in keys}) == 1 and keys & inside_interactions(layout):
+        warn(
+            f"{keys.pop()[1]!r} is also in an interaction, so it is tested only where the other "
+            "variables are zero or at their reference level. Centre or relevel them to move that."
+        )
 
 
 def _names_of(parameter: Parameter) -> tuple[str, ...]:

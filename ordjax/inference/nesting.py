@@ -23,9 +23,9 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
     shift = np.zeros(large.likelihood.size)
     for inner, outer in zip(_parts(small), _parts(large), strict=True):
         cuts = (inner or outer or Predictor(1, ())).cuts
-        chosen = np.arange(cuts) if dense else np.linspace(0, cuts - 1, 16).astype(int)
-        wanted, given, offset = _design(inner, small_x, ones, chosen, small.kept)
-        basis, available, base = _design(outer, large_x, ones, chosen, large.kept)
+        chosen = cuts_to_compare(cuts, not dense)
+        wanted, given, offset = design_of(inner, small_x, ones, chosen, small.kept)
+        basis, available, base = design_of(outer, large_x, ones, chosen, large.kept)
         target, lengths = np.column_stack([wanted, offset - base]), np.linalg.norm(basis, axis=0)
         solved = np.linalg.lstsq(basis / lengths, target, rcond=1e-13)[0] / lengths[:, None]
         sizes = np.linalg.norm(np.column_stack([wanted, abs(offset) + abs(base)]), axis=0)
@@ -36,24 +36,8 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
     return matrix, shift
 
 
-def equivalent(
-    given: Predictor, params: np.ndarray, x: np.ndarray, other: Predictor, other_x: np.ndarray
-) -> dict[int, float]:
-    """By position, the other's parameters that give the same predictor, if just one set does."""
-    upper = triangular([np.ones(x.shape[1]), *x, *other_x])
-    ones, x, other_x = np.split(upper, [1, 1 + len(x)], axis=1)
-    cuts, every = (
-        np.arange(given.cuts),
-        np.ones(1 + max(len(params), other.terms[-1].params.stop), bool),
-    )
-    design, own, offset = _design(given, x, ones, cuts, every)
-    basis, positions, base = _design(other, other_x, ones, cuts, every)
-    target, lengths = design @ params[own] + offset - base, np.linalg.norm(basis, axis=0)
-    solved, _, rank, _ = np.linalg.lstsq(basis / lengths.clip(1e-300), target, rcond=1e-10)
-    rounding = 1e-9 * np.linalg.norm(target)
-    if rank < len(positions) or np.linalg.norm(basis / lengths @ solved - target) > rounding:
-        return {}
-    return dict(zip(positions.tolist(), solved * (abs(solved) > rounding) / lengths, strict=True))
+def cuts_to_compare(cuts: int, many_levels: bool) -> np.ndarray:
+    return np.linspace(0, cuts - 1, 16).astype(int) if many_levels else np.arange(cuts)
 
 
 def effects_within(small: Fitted, large: Fitted) -> np.ndarray | None:
@@ -104,7 +88,7 @@ def _parts(fit: Fitted) -> list[Predictor | None]:
     return [*margins, fit.likelihood.association]
 
 
-def _design(
+def design_of(
     predictor: Predictor | None,
     x: np.ndarray,
     ones: np.ndarray,

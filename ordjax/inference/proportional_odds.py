@@ -120,8 +120,10 @@ def term_forms(fit: Fitted, part: int, terms: list[str]) -> dict[str, TermForms]
     forms = {term: TermForms(fit, {}, scores, {}) for term in terms}
     coding = fit.layout.codings[2 * part]
     for term in (term for term in coding.side.terms if label(term) in forms):
-        # With its margins, an interaction's forms do not depend on any reference level.
-        names = (name for each in (*coding.margins(term), term) for name in coding.columns[each])
+        # With its margins, an interaction's forms depend on no origin or reference level.
+        names = (
+            name for each in (*coding.side.margins(term), term) for name in coding.columns[each]
+        )
         forms[label(term)].columns.update(
             {name: effects[name] for name in names if name in effects}
         )
@@ -174,8 +176,8 @@ def _refits(
 def check_odds(fit: Fitted) -> pd.DataFrame:
     """For each term, likelihood ratio tests among its proportional, trend and nominal forms.
 
-    The other terms stay as they are, but an interaction with a factor takes its margins along: the
-    rows of g:x test the slope of x in every group. A small p favours the second form. `status`
+    The other terms stay as they are, but an interaction takes its margins along: the rows of g:x
+    test g, x and g:x together. A small p favours the second form. `status`
     tells if either fit is on the boundary or separated, where the chi-square is only a rough guide.
     With three levels, the trend and the nominal form are the same model. A fit with robust errors
     gets Wald tests with those errors.

@@ -10,7 +10,7 @@ import pandas as pd
 from ordjax.core import variates
 from ordjax.core.arrays import AnyArray, namespace, take
 from ordjax.design.design import stacked
-from ordjax.design.terms import term_mask
+from ordjax.design.terms import term_mask, warn_of_margins
 from ordjax.errors import ModelError, as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import (
@@ -86,6 +86,7 @@ def permutation_test(
     if fit.settings.penalty is not None or fit.sampling.weighted:
         raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")
     tested = term_mask(fit.layout, term, part)
+    warn_of_margins(fit.layout, tested)
     # Shuffled, a trend would lose its own slope, and be another term.
     roles = {p.role for p in compress(fit.parameters, tested)}
     if roles == {"trend"}:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
+from ordjax.design.formulas import label
 from ordjax.design.terms import term_mask
 from ordjax.errors import ModelError
 from ordjax.fitting.added_columns import AddedColumns
@@ -24,7 +26,7 @@ class ScanModel:
     wider: Extension
     part: int
     modifiers: list[np.ndarray]
-    """For an interaction, the centred columns by which a candidate is multiplied."""
+    """The centred columns that multiply a candidate: an interaction's margins', then its own."""
     labels: list[tuple[str, str]]
     """The table's columns for the estimate and the error of each tested parameter."""
 
@@ -39,6 +41,9 @@ class ScanModel:
         modifiers = {} if interaction is None else _columns_of(fit, interaction, number)
         if len(modifiers) > 1:
             labels += [(f"estimate[{name}]", f"se[{name}]") for name in list(modifiers)[1:]]
+        if interaction is not None:  # Else the test would depend on origins and reference levels.
+            for margin in reversed(_margins_of(fit, interaction, number)):
+                modifiers = _columns_of(fit, margin, number) | modifiers
         roles = ("slope", "trend") if term == "trend" else ("slope",)
         labels += [("trend", "trend_se")] * (term == "trend")
         wider = extend(fit, number, "the candidate", 1 + len(modifiers), roles)
@@ -46,7 +51,7 @@ class ScanModel:
 
     @property
     def tested(self) -> np.ndarray:
-        """Where the tested parameters lie. In an interaction, the candidate's own is not one."""
+        """Where the tested parameters lie. In an interaction, the lower terms' are not."""
         return self.wider.added[-len(self.labels) :]
 
     def wald(self, estimates: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -103,3 +108,11 @@ def _columns_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:
         raise ModelError(f"{term!r} is constant or aliased, and so has no interaction to test.")
     x = {source.name: x for source, x in zip(fit.layout.sources, fit.design.x, strict=True)}
     return {name: x[name] - x[name].mean() for name in names}
+
+
+def _margins_of(fit: Fitted, term: str, part: int) -> list[str]:
+    """The estimated terms within an interaction."""
+    side = fit.layout.codings[2 * part].side
+    estimated = {p.term for p in compress(fit.parameters, fit.kept)}
+    margins = (label(m) for each in side.terms if label(each) == term for m in side.margins(each))
+    return [margin for margin in margins if margin in estimated]

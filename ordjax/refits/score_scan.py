@@ -68,10 +68,11 @@ class ScoreScan:
         columns["status"] = status
 
         if model.modifiers:
-            # One step stands for the fit of the candidate's own effect only while that is small.
-            large = (
-                moments.score[:, 0] ** 2 > 0.05**2 * self._added.curvature[0, 0].sum() * variance
-            )
+            # One step stands for the fit of the untested effects only while those are small.
+            lower = slice(-len(model.labels))
+            variances = np.einsum("caa->ca", moments.variance)[:, lower]
+            totals = self._added.row_information[lower].sum(1)
+            large = (moments.score[:, lower] ** 2 > 0.05**2 * totals * variances).any(1)
             refitted |= large | (columns["p"] <= 0.05)
         if len(which := np.flatnonzero(refitted & np.isfinite(statistic))):
             # At the null fit of each one's own rows. A robust fit has Wald's test in its place.

@@ -80,6 +80,7 @@ class OfScenario:
                 scenario,
                 analyser.layout,
                 np.array([plan.true.get(name, value) for name, value in pairs], float),
+                analyser.named_parts,
                 fits,
                 p,
                 in_detail,
@@ -105,7 +106,7 @@ class _Analyser:
         self._analysis = analysis = source.analysis(model, look)
         self.layout, self.between = analysis.design.layout, analysis.between(source)
         self._penalised = plan.settings.penalty is not None
-        self.true = true_values(scenario.truth, analysis.design)
+        self.true, self.named_parts = true_values(scenario.truth, analysis.design)
         self._start = as_start(self.layout, self.true)
         self.job = analysis.job(plan.settings, len(plan.numbers))
         self._tests = RatioTests(self.layout, self.between, plan.null) if plan.lr else None

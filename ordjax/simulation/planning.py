@@ -10,7 +10,7 @@ import pandas as pd
 
 from ordjax.design import formulas
 from ordjax.design.layout import Layout
-from ordjax.design.terms import term_mask, term_masks
+from ordjax.design.terms import term_mask, term_masks, warn_of_margins
 from ordjax.errors import ModelError, as_seed, checks_keywords, choose
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
@@ -54,6 +54,7 @@ class _Test:
             raise ModelError(f"Say which term is tested, with term=: the model has {terms}.")
         tested = term_mask(layout, self.term or terms[0])
         self.null.check(tested)
+        warn_of_margins(layout, tested)
         return tested
 
     @cached_property
@@ -97,7 +98,7 @@ class _Test:
         layout, null = analysis.design.layout, self.null
         tested, job = self.tested(layout), analysis.job(Settings(), len(numbers))
         df = analysis.between(source).df_of_test(tested, self.test)
-        start = as_start(layout, true_values(self.scenario.truth, analysis.design))
+        start = as_start(layout, true_values(self.scenario.truth, analysis.design).values)
 
         def p_values(chunk: range) -> np.ndarray:
             batch = analysis.batch(source.draw(chunk), len(chunk))
@@ -140,7 +141,7 @@ def power(
         test: "lr" (likelihood ratio) or "wald".
         alpha: The size of the test, all of which lies on one side if the test has one.
         alternative: "two-sided"; or "greater" or "less", for an odds ratio beyond the margin.
-        margin: The odds ratio of the null hypothesis. Under another link, exp(coefficient).
+        margin: exp(coefficient) under the null hypothesis: for the logit, an odds ratio.
         replicates: Simulate that many trials at each size. Without it, the answer is the
             large-sample one, from a fit to the expected table.
         seed: For the simulation.

@@ -22,7 +22,6 @@ from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
 from ordjax.results import Fit
 from ordjax.simulation.scenario import Scenario
-from ordjax.simulation.true_values import averaged_parts
 
 
 class Run(NamedTuple):
@@ -31,6 +30,8 @@ class Run(NamedTuple):
     scenario: Scenario
     layout: Layout
     true: np.ndarray
+    named_parts: set[str]
+    """As in `TrueValues`."""
     solution: Solution
     lr: np.ndarray | None
     """For each replicate and parameter, the p-value of its likelihood ratio test."""
@@ -96,12 +97,8 @@ def _log_odds_ratios(run: Run) -> Quantities:
         prefix = f"{outcome.name}:" if len(layout.outcomes) > 1 else ""
         for column, effect in cut_effects(layout, part).items():
             labels += [f"{prefix}{column}[{cut}]" for cut in cut_names(outcome.levels)]
-            true.append(effect.at(run.true))
-            if column in true_effects and outcome.name not in averaged_parts(truth, layout):
-                # A column that has the truth's meaning is judged by the true effect at each cut.
-                by_cut = true_effects[column].at(truth.point)
-                if np.isclose(by_cut[0], run.true[effect.positions[0]]):
-                    true[-1] = by_cut
+            known = column in true_effects and outcome.name in run.named_parts
+            true.append(true_effects[column].at(truth.point) if known else effect.at(run.true))
             values, errors = linear_functions(solution, effect.weights, effect.positions)
             estimates.append(values)
             se.append(errors)

@@ -1,54 +1,56 @@
 """What the parameters of an analysis model stand for in a scenario's truth."""
 
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from ordjax.design import formulas
-from ordjax.design.design import Design, stacked
+from ordjax.design.design import Design
 from ordjax.design.layout import Layout
 from ordjax.design.names import Parameter, parameters
-from ordjax.design.variables import equations_of
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.differences import CutEffects
-from ordjax.inference.nesting import equivalent
 from ordjax.inference.odds import cut_effects
 from ordjax.models import GlobalOdds
+from ordjax.simulation.recoding import Recoding
 
 
-def true_values(truth: Fitted, design: Design) -> np.ndarray:
+class TrueValues(NamedTuple):
+    values: np.ndarray
+    named_parts: set[str]
+    """Those that cannot equal the truth's, but have its coding."""
+
+
+def true_values(truth: Fitted, design: Design) -> TrueValues:
     """The true value of each parameter of an analysis model, given on some of a scenario's rows.
 
-    Where a predictor can equal the truth's, they are the values at which it does. Else each goes
-    `_by_name`. The effect of another outcome, or one under another link or order of the levels, has
-    no true value. Nor has one that is averaged over random effects, unless it is zero.
+    Where a part can equal the truth's, they are the values at which it does. Else they go
+    `_by_name`, if it has the truth's coding. The effect of another outcome, or one under another
+    link or order of the levels, has no true value. Nor has one that is averaged over random
+    effects, unless it is zero.
     """
-    layout = design.layout
-    values, unlike = _by_name(truth, layout), _unlike(truth.layout, layout)
-    for position, value in _by_predictor(truth, design, unlike).items():
-        if not np.isclose(value, values[position], 1e-8, 0):  # A stated value has no rounding.
-            values[position] = value
-    every, averaged = parameters(layout), averaged_parts(truth, layout)
+    layout, recoding, named_parts = design.layout, Recoding(truth, design), set()
+    values, every = _by_name(truth, layout), parameters(layout)
+    parts, unlike = np.array([p.part for p in every]), _unlike(truth.layout, layout)
+    is_sd = np.array([p.role == "effect" and p.label.startswith("sd(") for p in every])
+    for part in set(parts.tolist()) - unlike:
+        if (exact := recoding.exact(part)) is not None:
+            positions, found = list(exact[0]), np.array(list(exact[0].values()))
+            stated = np.isclose(found, values[positions], 1e-8, 0)  # These have no rounding.
+            if not stated[np.less(positions, layout.folded)].all():
+                values[: layout.folded] = np.nan  # Only a few of many intercepts are solved for.
+            values[positions] = np.where(stated, values[positions], found)
+            values[is_sd & (parts == part)] *= exact[1]
+        elif recoding.is_recoded(part):
+            unlike.add(part)
+        else:
+            named_parts.add(part)
+    averaged = averaged_parts(truth, layout)
     of_outcomes = _terms_reading(layout, {outcome.name for outcome in truth.layout.outcomes})
-    lost = np.array([p.part in averaged for p in every])
-    lost &= ~(layout.likelihood.on_covariates & (values == 0))
+    lost = np.isin(parts, list(averaged)) & ~(layout.likelihood.on_covariates & (values == 0))
     lost |= [p.term in of_outcomes or p.part in unlike for p in every]
-    return np.where(lost, np.nan, values)
-
-
-def _by_predictor(truth: Fitted, design: Design, unlike: set[str]) -> dict[int, float]:
-    layout, values = design.layout, {}
-    if layout.many_levels:
-        return {}
-    true = {(each.part, each.is_scale): each.predictor for each in equations_of(truth.layout)}
-    coded = stacked(truth.layout.code_frame(design.frame), design.size)
-    x = stacked(design.x, design.size)
-    for own in equations_of(layout):
-        # With the outcomes the other way round, so are the association's cuts.
-        alike = own.part != "association" or layout.parts == truth.layout.parts
-        if alike and own.part not in unlike and (given := true.get((own.part, own.is_scale))):
-            values |= equivalent(given, truth.point, coded, own.predictor, x)
-    return values
+    return TrueValues(np.where(lost, np.nan, values), named_parts - averaged)
 
 
 def _by_name(truth: Fitted, layout: Layout) -> np.ndarray:
@@ -139,6 +141,9 @@ def _unlike(truth: Layout, layout: Layout) -> set[str]:
         for each in (truth, layout)
     )
     reordered = any(true[name][1] != levels for name, (_, levels) in own.items())
+    if list(true) != list(own):  # With the outcomes swapped, so are the association's cuts.
+        associations = (each.likelihood.association for each in (truth, layout))
+        reordered |= any(each.varies for each in associations if each)
     return {name for name in own if own[name] != true[name]} | (
         {"association"} if reordered else set()
     )

@@ -99,10 +99,15 @@ def test_nested_terms_with_an_empty_cell():
 
 def test_the_odds_of_an_interaction_are_checked_in_every_group():
     levels = sorted(set(DATA["g"]))
-    wide = oj.fit(oj.Cumulative("y ~ g * a", trend="a + g:a"), DATA)
+    wide = oj.fit(oj.Cumulative("y ~ g * a", trend="g * a"), DATA)
     for order in (levels, levels[::-1]):
-        fit = oj.fit("y ~ g * a", DATA.assign(g=pd.Categorical(DATA["g"], order)))
+        fit = oj.fit(
+            "y ~ g * a",
+            DATA.assign(g=pd.Categorical(DATA["g"], order), a=DATA["a"] + ord(order[0])),
+        )
         test = fit.check_odds().loc[("g:a", "proportional vs trend")]
         assert test["statistic"] == pytest.approx(2 * (wide.loglik - fit.loglik), rel=1e-5)
     assert not wide.notes
-    assert "add 'a' to trend=" in oj.fit(oj.Cumulative("y ~ g * a", trend="g:a"), DATA).notes[0]
+    assert (
+        "add 'g', 'a' to trend=" in oj.fit(oj.Cumulative("y ~ g * a", trend="g:a"), DATA).notes[0]
+    )

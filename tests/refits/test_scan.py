@@ -250,3 +250,12 @@ def test_the_series_starts_a_refit_at_its_maximum(model):
     start = OneMoreSlope.of(scan.fit, scan.wider).at(Changes(columns=candidate[None, None]))[0]
     wider = replace(scan.fit.model, formula=scan.fit.model.formula + " + c")
     assert_allclose(start, oj.fit(wider, data.assign(c=candidate)).params, atol=3e-6)
+
+
+@pytest.mark.parametrize("test", ["lr", "score"])
+def test_an_interactions_margins_are_modified_too(test):
+    data = DATA.assign(a=DATA["a"] + 5, c=DATA["b"] + DATA["y"] * DATA["t"] / 4)
+    found = oj.scan(oj.fit("y ~ t * a", data), data[["c"]], test, interaction="t:a")
+    fits = (oj.fit(model, data) for model in ("y ~ t * a + c * (t + a)", "y ~ t * a * c"))
+    expected = oj.compare(*fits, test=test)["statistic"].iloc[1]
+    assert found["statistic"].item() == pytest.approx(expected, rel=1e-4)

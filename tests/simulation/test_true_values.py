@@ -17,9 +17,8 @@ TRUTH = oj.Scenario(
 )
 
 
-def true(model):
-    design = replicates_of(TRUTH, 0).analysis(model).design
-    return true_values(TRUTH.truth, design)
+def true(model, scenario=TRUTH):
+    return true_values(scenario.truth, replicates_of(scenario, 0).analysis(model).design).values
 
 
 @pytest.mark.parametrize(
@@ -37,7 +36,8 @@ def test_a_recoded_truth_has_the_values_of_its_fit_to_the_expected_table(model):
 
 
 def test_what_may_stand_in_for_a_true_effect_has_no_value():
-    assert_allclose(true(oj.Cumulative("y ~ C(x) + w"))[3:], [np.nan, np.nan, 0])
+    assert_allclose(true(oj.Cumulative("y ~ np.exp(x) + w"))[3:], [np.nan, 0])
+    assert np.isnan(true(oj.Cumulative("y ~ I(x - 1) * t"))).all()
     assert np.isnan(true(oj.Cumulative("y ~ x * t", trend="t", scores=[0, 1, 5]))[-1])
     assert np.isnan(true(oj.Cumulative("y ~ x * t", trend="t", levels=[3, 2, 1, 0]))).all()
 
@@ -46,3 +46,23 @@ def test_odds_ratios_follow_the_coding():
     model = oj.Cumulative("y ~ I(x - 1) * t", trend="t")
     table = oj.study(TRUTH, 3, 0, models=model, constrain=False).summary("odds_ratios")
     assert_allclose(np.log(table["true"].iloc[3:6]), [0.7, 0.8, 0.9])
+
+
+def test_another_origin_of_the_scale_stretches_the_location():
+    model = oj.Cumulative("y ~ t", scale="t", levels=range(4))
+    scenario = oj.Scenario(model, CUTS | {"t": 2, "t[scale]": np.log(2)}, ROWS, n=240)
+    found = true(oj.Cumulative("y ~ t", scale="I(1 - t)"), scenario)
+    assert_allclose(found, [0.5, 0, -0.5, 1, -np.log(2)])
+
+
+def test_many_levels_in_another_coding():
+    cuts = {f"Intercept[>={k}]": 2 - k / 10 for k in range(1, 40)}
+    model = oj.Cumulative("y ~ x * t", levels=range(40))
+    scenario = oj.Scenario(model, cuts | {"x": 0.3, "t": 0.5, "x:t": 0.2}, ROWS, n=240)
+    found = true(oj.Cumulative("y ~ I(x - 1) * t"), scenario)
+    assert_allclose(found[[0, -3, -2, -1]], [2.2, 0.3, 0.7, 0.2])
+
+
+def test_a_margin_of_an_interaction_is_not_tested_in_silence():
+    with pytest.warns(oj.OrdjaxWarning, match="'x' is also in an interaction"):
+        oj.power(TRUTH, term="x")
