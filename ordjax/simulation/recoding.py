@@ -20,7 +20,7 @@ class Recoding:
 
     def __init__(self, truth: Fitted, design: Design) -> None:
         self._truth, self._layout = truth, design.layout
-        true_x = truth.layout.code_frame(design.frame)
+        true_x = list(map(design.kept, truth.layout.code_frame(design.frame)))
         upper = triangular(stacked([np.ones(design.size), *true_x, *design.x], design.size))
         self._ones, self._true_x, self._x = np.split(upper, [1, 1 + len(true_x)], axis=1)
 
