@@ -58,6 +58,8 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
                 raise ModelError(
                     f"{name!r} is not a special case of {other!r} with fewer parameters, so no "
                     "test applies. Pass test=None to compare them by AIC and BIC."
+                    + " Scale terms must be coded alike."
+                    * any(small.likelihood.row_model.scaled)
                 )
             df = large.kept.sum() - small.kept.sum()
             result = _test(test, small, large, *embedding, effects)
@@ -71,6 +73,9 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
 
 def _require_same_rows(name: str, small: Fitted, other: str, large: Fitted) -> None:
     a, b = small.design, large.design
+    names = [[outcome.name for outcome in fit.layout.outcomes] for fit in (small, large)]
+    if len(names[0]) == 2 and names[0] == names[1][::-1]:
+        raise ModelError(f"{name!r} and {other!r} must have their outcomes in the same order.")
     labels = [design.kept(design.frame.index) for design in (a, b)]
     comparable = isinstance(a.frame.data, pd.DataFrame) and len(a.frame) == len(b.frame)
     if not (

@@ -114,5 +114,7 @@ def _margins_of(fit: Fitted, term: str, part: int) -> list[str]:
     """The estimated terms within an interaction."""
     side = fit.layout.codings[2 * part].side
     estimated = {p.term for p in compress(fit.parameters, fit.kept)}
-    margins = (label(m) for each in side.terms if label(each) == term for m in side.margins(each))
-    return [margin for margin in margins if margin in estimated]
+    chosen = term_mask(fit.layout, term, fit.layout.parts[part])
+    named = {p.term for p in compress(fit.parameters, chosen)}
+    margins = (label(m) for each in side.terms if label(each) in named for m in side.margins(each))
+    return [margin for margin in dict.fromkeys(margins) if margin in estimated - named]

@@ -255,7 +255,7 @@ def test_the_series_starts_a_refit_at_its_maximum(model):
 @pytest.mark.parametrize("test", ["lr", "score"])
 def test_an_interactions_margins_are_modified_too(test):
     data = DATA.assign(a=DATA["a"] + 5, c=DATA["b"] + DATA["y"] * DATA["t"] / 4)
-    found = oj.scan(oj.fit("y ~ t * a", data), data[["c"]], test, interaction="t:a")
+    found = oj.scan(oj.fit("y ~ t * a", data), data[["c"]], test, interaction="a:t")
     fits = (oj.fit(model, data) for model in ("y ~ t * a + c * (t + a)", "y ~ t * a * c"))
     expected = oj.compare(*fits, test=test)["statistic"].iloc[1]
     assert found["statistic"].item() == pytest.approx(expected, rel=1e-4)
