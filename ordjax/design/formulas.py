@@ -41,8 +41,13 @@ class Side(NamedTuple):
         return [factor for term in self.terms + self.offsets for factor in term.factors]
 
     def margins(self, term: Term) -> list[Term]:
-        """Its terms that lie within an interaction."""
-        return [each for each in self.terms if set(each.factors) < set(term.factors)]
+        """Its terms in some but not all of an interaction's variables, however transformed."""
+
+        def read(term: Term) -> set[str]:
+            return set(variables((Side((term,)),), ()))
+
+        whole = read(term)
+        return [each for each in self.terms if len(whole) > 1 and set() < read(each) < whole]
 
 
 class Parsed(NamedTuple):

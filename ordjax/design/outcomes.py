@@ -140,3 +140,15 @@ def numeric_levels(name: str, labels: Labels) -> tuple[Labels, list[str]]:
         f"Values of {name!r} that differ only by rounding error are one level: its "
         f"{len(distinct):,} values make {len(merged.levels):,} levels."
     ]
+
+
+def as_levels(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """With each value that is one of the sorted levels but for rounding replaced by that level.
+
+    So it is within 12 digits, or if one of the two is the other in single precision.
+    """
+    values, levels = np.asarray(values, float), np.asarray(levels, float)
+    nearest = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
+    with np.errstate(over="ignore"):
+        single = (np.float32(values) == nearest) | (np.float32(nearest) == values)
+    return np.where(single | np.isclose(values, nearest, 1e-12, 0), nearest, values)

@@ -73,8 +73,8 @@ def inside_interactions(layout: Layout) -> set[tuple[str, str]]:
     return {
         (part, label(term) + suffix)
         for (part, suffix), coding in sides
-        for other in coding.side.terms
-        for term in coding.side.margins(other)
+        for term in coding.side.terms
+        if any(set(term.factors) < set(other.factors) for other in coding.side.terms)
     }
 
 

@@ -28,6 +28,16 @@ def triangular(columns: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(np.concatenate(uppers), mode="r"))
 
 
+def independent(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Which columns are not combinations of those before them."""
+    upper, kept = triangular(columns), np.zeros(len(columns), bool)
+    for i, column in enumerate(upper.T):
+        basis = np.linalg.qr(upper[:, kept])[0]
+        rest = column - basis @ (basis.T @ column)
+        kept[i] = np.linalg.norm(rest) > 1e-7 * np.linalg.norm(column)
+    return kept
+
+
 def unidentified(
     likelihood: Likelihood,
     params: np.ndarray,

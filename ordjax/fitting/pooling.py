@@ -90,9 +90,13 @@ def pool(fits: Sequence[Estimates]) -> Estimates:
         found = [directions for one in each if (directions := getattr(one, name)) is not None]
         return np.hstack(found) if found else None
 
-    # As mice does, take an ordinary fit to have its rows less its parameters.
+    # As mice does, take an ordinary fit to have its rows less its parameters. Many intercepts
+    # count as one, as a continuous outcome's would in a linear model.
     nobs, df = np.mean([(fit.nobs, fit.df) for fit in fits], axis=0).tolist()
-    complete_df = min(max(nobs - df, 1), *(fit.df_residual for fit in fits))
+    complete_df = min(
+        max(nobs - df + max(first.layout.intercepts_hidden - 1, 0), 1),
+        *(fit.df_residual for fit in fits),
+    )
     status = max((fit.status for fit in fits), key=STATUS_NAMES.index)
     covariance = Covariance(
         working.from_user_units(spread),

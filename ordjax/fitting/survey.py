@@ -140,9 +140,7 @@ class Survey:
                 notes.append(self._of_lone(name, strata.levels[lone], sampled))
                 if self.lone == "adjust":
                     sampled[lone] = np.inf
-                elif self.lone == "average":
-                    scale *= (sampled > 0).sum() / ((sampled > 0) & ~lone).sum()
-            stages.append(Stage(unit, stratum, sampled, scale))
+            stages.append(Stage(unit, stratum, sampled, scale, lone & (self.lone == "average")))
             name, strata = inner, units._replace(levels=units.levels[units.codes[first]])
             stratum, reach = unit, reach * fraction[stratum]
         return Stages(tuple(stages), self.df), notes

@@ -26,6 +26,8 @@ class Stage(NamedTuple):
     a lone unit that is compared with zero."""
     scale: np.ndarray
     """The factor on each stratum's sum of squares."""
+    averaged: np.ndarray
+    """Which strata have a lone unit, and take the mean variance of the others that have rows."""
 
     def contrasts(self, weights: np.ndarray, rows: Matrix) -> Iterator[Matrix]:
         """Orthonormal contrasts among each stratum's units, scaled.
@@ -35,6 +37,8 @@ class Stage(NamedTuple):
         """
         _, first, unit = np.unique(self.unit, return_index=True, return_inverse=True)
         strata = self.stratum[first]
+        averaged = self.averaged[np.unique(strata)]
+        scale = self.scale * len(averaged) / max((~averaged).sum(), 1)
         # The units without rows have totals of zero, and enter as one group ahead of the others.
         absent = self.sampled - np.bincount(strata, minlength=len(self.sampled))
         short = np.intersect1d(strata, np.flatnonzero(absent))
@@ -46,7 +50,7 @@ class Stage(NamedTuple):
             leads = (np.arange(len(strata)) - np.searchsorted(strata, strata)) % 2 == 0
             second = np.flatnonzero(~leads)
             a, b = counts[second - 1], counts[second]
-            length = np.sqrt(self.scale[strata[second]] / (1 / a + 1 / b))[:, None]
+            length = np.sqrt(scale[strata[second]] / (1 / a + 1 / b))[:, None]
             yield totals[second - 1] * (length / a[:, None]) - totals[second] * (
                 length / b[:, None]
             )

@@ -38,7 +38,8 @@ def slopes_by_cut(
     cuts = np.unique(y)[:-1]
     if len(cuts) > _MOST_CUTS:
         deciles = np.arange(1, _MOST_CUTS + 1) / (_MOST_CUTS + 1)
-        cuts = np.unique(np.quantile(y[y < y.max()], deciles, method="lower"))
+        mass = np.atleast_2d(weights).sum(0) * (y < y.max())
+        cuts = np.unique(np.quantile(y, deciles, method="inverted_cdf", weights=mass))
     values = arguments(cuts)
     weights = np.isfinite(values) * weights[..., None, :]
     x = [

@@ -1,5 +1,6 @@
 """Tests of observed against expected counts."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -42,26 +43,30 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
         rows["Pearson"] = _row(_pearson(observed, expected), df, expected)
         rows["deviance"] = _row(deviance, df, expected)
     elif len(levels) == 1:
-        rows["Hosmer-Lemeshow"] = _hosmer_lemeshow(y[0], weights, probabilities, groups)
+        rows["Hosmer-Lemeshow"] = _hosmer_lemeshow(y[0], weights, probabilities, groups, fit.df)
     else:
         for i, (outcome, has) in enumerate(zip(fit.layout.outcomes, seen, strict=True)):
             margin = probabilities.reshape(-1, *levels).sum(2 - i)
-            test = _hosmer_lemeshow(y[i, has], weights[has], margin[has], groups)
+            size = sum(p.part == outcome.name for p in compress(fit.parameters, fit.kept))
+            test = _hosmer_lemeshow(y[i, has], weights[has], margin[has], groups, size)
             rows[f"Hosmer-Lemeshow: {outcome.name}"] = test
     return pd.DataFrame.from_dict(rows, "index", dtype=float).rename_axis("test")
 
 
 def _hosmer_lemeshow(
-    y: np.ndarray, weights: np.ndarray, probabilities: np.ndarray, groups: int
+    y: np.ndarray, weights: np.ndarray, probabilities: np.ndarray, groups: int, parameters: float
 ) -> dict[str, Any]:
-    """Rows with the same mean score up to rounding stay in one group."""
+    """Rows with the same mean score up to rounding stay in one group.
+
+    If no group mixes scores, the table is Pearson's, and has his degrees of freedom.
+    """
     levels = probabilities.shape[1]
     ties = np.unique((probabilities @ np.arange(levels)).round(10), return_inverse=True)[1]
     mass = np.bincount(ties, weights)
     ranks = (mass.cumsum() - mass / 2) / mass.sum()
     bins = np.unique((ranks * groups).astype(int), return_inverse=True)[1]
     observed, expected = _counts(bins[ties], y, weights, probabilities)
-    df = (len(observed) - 2) * (levels - 1) + levels - 2
+    df = len(observed) * (levels - 1) - (parameters if len(observed) == len(mass) else levels)
     return _row(_pearson(observed, expected), max(df, 0), expected)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from ordjax.design.design import stacked
 from ordjax.design.frames import Frame, read_labels
 from ordjax.design.names import cell_names
-from ordjax.design.outcomes import Outcome, in_order, numeric_levels
+from ordjax.design.outcomes import Outcome, as_levels, in_order, numeric_levels
 from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError, counted, listed, warn, without_warnings
 from ordjax.fitting.fitted import Fitted
@@ -136,6 +136,12 @@ def metrics(
             warn(f"The metrics leave out {counted(unknown.sum())} with no prediction.")
         observed = Observed.of(observed.y[~unknown], observed.scores, observed.ranks[~unknown])
         result = metrics_of_table(table[~unknown], observed, counts[~unknown])
+        if np.isinf(result["log_score"]):
+            warn(
+                "The log score is infinite, since some rows' own levels are given no probability. "
+                "In cross-validation, so is a level that the other folds lack: use the `loglik` of "
+                "oj.cross_validate instead, which scores it with its neighbour."
+            )
     else:
         result = pd.Series(metrics_of(models, _varying(observed), [counts])[0, 0], METRICS)
     if fit.status == "separated" and predictions is None:
@@ -196,9 +202,10 @@ def read_observed(outcome: Outcome, frame: Frame) -> tuple[np.ndarray, np.ndarra
     numeric = declared.dtype.kind in "iuf" and labels.levels.dtype.kind in "iuf"
     if numeric and declared.is_monotonic_increasing:
         labels = numeric_levels(name, in_order(name, labels, None))[0]
-        values, levels = np.append(labels.levels, np.nan)[labels.codes], outcome.levels.to_numpy()
-        y = (levels.searchsorted(values + 1e-12 * abs(values), "right") - 1).clip(0)
-        unseen = ~np.isclose(levels[y], values, 1e-12, 0)
+        levels = outcome.levels.to_numpy(float)
+        values = np.append(as_levels(labels.levels.to_numpy(), levels), np.nan)[labels.codes]
+        y = (levels.searchsorted(values, "right") - 1).clip(0)
+        unseen = levels[y] != values
     else:
         values = in_order(name, labels, declared.tolist()).codes
         y, unseen = (outcome.used.cumsum() - 1).clip(0)[values], ~outcome.used[values]

@@ -1,6 +1,6 @@
 """What a fit says about given rows: probabilities, means and quantiles, with intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import scipy
 from ordjax.core.links import LINKS
 from ordjax.design.design import stacked
 from ordjax.design.names import cell_names, cut_names
-from ordjax.design.outcomes import Outcome
+from ordjax.design.outcomes import Outcome, as_levels
 from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells
@@ -22,11 +22,17 @@ from ordjax.inference.tables import critical
 
 
 def level_scores(outcome: Outcome, scores: Sequence[float] | None) -> np.ndarray:
-    """The value of each level: as given, or its own number, or its declared rank from 1."""
+    """The value of each level: as given, in order or by level; else its number or its rank."""
     if scores is None:
         numeric = outcome.levels.dtype.kind in "iufb"
         return outcome.levels.to_numpy(float) if numeric else np.flatnonzero(outcome.used) + 1.0
     reported = outcome.as_reported.used
+    if isinstance(scores, Mapping | pd.Series):
+        levels, keyed = outcome.as_reported.levels, pd.Series(scores)
+        if levels.isin(keyed.index).all():
+            scores = keyed[levels].tolist()
+        elif not isinstance(keyed.index, pd.RangeIndex) or isinstance(scores, Mapping):
+            raise ModelError(f"scores must have a value for each level: {listed(levels)}.")
     if len(scores) != reported.sum():
         raise ModelError(
             f"Give a score for each of the {reported.sum()} levels of {outcome.name!r}."
@@ -176,12 +182,14 @@ def exceedance(
     """P(Y >= value) for each row of `data`. For a numeric outcome, a value need not be a level."""
     at = points(fit, data, part := fit.layout.part(outcome), effects=effects)
     values = pd.Index(np.atleast_1d(np.asarray(values, object)).tolist())
+    if values.empty:
+        raise ModelError("values must hold at least one value of the outcome.")
     chosen = fit.layout.outcomes[part]
     levels, count = chosen.as_reported.levels, fit.likelihood.levels[part]
     if levels.dtype.kind in "iuf" and levels.is_monotonic_increasing:
         if values.hasnans or values.inferred_type == "string":
             raise ModelError(f"values must be numbers, as the outcome is, not {listed(values)}.")
-        positions = levels.searchsorted(values)
+        positions = levels.searchsorted(as_levels(values.to_numpy(), levels.to_numpy()))
     else:
         for value in values:
             choose("level", value, levels)

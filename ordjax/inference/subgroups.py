@@ -66,7 +66,7 @@ def effects_by_subgroup(
                 fit, variable, *arms, by=by, outcome=outcome, effects=effects, level=level
             )
             table = table.xs(measure, level="measure").set_axis(groups)
-        tables.append(table.assign(n=[observations(fit, rows) for rows in members]))
+        tables.append(table.assign(n=[observations(fit, part, rows) for rows in members]))
     return measure, arms, tables
 
 

@@ -140,8 +140,9 @@ def subgroups(fit: Fitted, by: Any) -> tuple[pd.Index, list[np.ndarray]]:
     return labels.levels[used], [np.flatnonzero(codes == code) for code in used]
 
 
-def observations(fit: Fitted, rows: np.ndarray) -> float:
-    """How many some rows stand for. A sampling weight does not repeat its row."""
+def observations(fit: Fitted, part: int, rows: np.ndarray) -> float:
+    """How many of one outcome some rows stand for. A sampling weight does not repeat its row."""
+    rows = rows[~fit.design.missing[part, rows]]
     if fit.sampling.weighted:
         return len(rows) * fit.nobs / fit.design.size
     return fit.design.frequencies()[rows].sum()

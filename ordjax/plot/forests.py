@@ -163,7 +163,9 @@ def subgroups(
     measure, arms, (overall, *tables) = effects_by_subgroup(
         fit, variable, (treated, control), columns, measure, outcome, effects, level
     )
-    lines = [_Line(f"Overall (n = {fit.nobs:,.0f})", draw.limits(overall)[:, 0], bold=True)]
+    lines = [
+        _Line(f"Overall (n = {overall['n'].item():,.0f})", draw.limits(overall)[:, 0], bold=True)
+    ]
     for name, table in zip(columns, tables, strict=True):
         p = p_value(table["p_interaction"].iloc[0]).replace("<", "< ")
         test = "" if p == "-" else f"interaction p {p if p[0] == '<' else '= ' + p}"

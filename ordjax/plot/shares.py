@@ -35,7 +35,7 @@ def _observed(fit: Fit, part: int, variable: str, names: Labeller, among: np.nda
     for arm, rows in zip(*subgroups(fit, variable), strict=True):
         if len(rows := np.intersect1d(rows[~fit.design.missing[part][rows]], among)):
             totals = np.bincount(y[rows], weights[rows], fit.likelihood.levels[part])
-            label = f"{names.level(variable, arm)}\n(n = {observations(fit, rows):,.0f})"
+            label = f"{names.level(variable, arm)}\n(n = {observations(fit, part, rows):,.0f})"
             bars.append((label, totals / totals.sum()))
     return bars
 

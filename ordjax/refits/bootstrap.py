@@ -106,6 +106,7 @@ class Bootstrap(Fits):
                 side = np.sign(((ranked - observed) / values.std()).round(7))
                 bias = scipy.special.ndtri(((1 - side.mean()) / 2).to_numpy())
                 z = bias + (bias + z) / (1 - self._acceleration(function) * (bias + z))
+            z = np.where(ranked.min() == ranked.max(), 0, z)  # Any quantile then serves.
         shares = np.broadcast_to(scipy.special.ndtr(z), (2, len(observed))).T
         limits = np.array(list(map(_quantiles, ranked.to_numpy().T, shares)))
         table = pd.DataFrame(

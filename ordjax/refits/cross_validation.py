@@ -149,7 +149,7 @@ def penalty_path(
     folds: int = 10,
     seed: int | None = None,
 ) -> PenaltyPath:
-    """Refit at many strengths of the fit's penalty (a ridge if it has none), and choose one.
+    """Refit at many strengths of the fit's `Ridge` or `Smooth`, or else of a ridge, and choose.
 
     `criterion` is "aic", with the effective number of parameters, or "cv", the cross-validated
     log-likelihood. The default strengths run from 0.01 to 10,000.

@@ -86,7 +86,6 @@ def permutation_test(
     if fit.settings.penalty is not None or fit.sampling.weighted:
         raise ModelError("A permutation test needs a fit without a penalty or sampling weights.")
     tested = term_mask(fit.layout, term, part)
-    warn_of_margins(fit.layout, tested)
     # Shuffled, a trend would lose its own slope, and be another term.
     roles = {p.role for p in compress(fit.parameters, tested)}
     if roles == {"trend"}:
@@ -106,16 +105,27 @@ def permutation_test(
         )
     others = []
     if exchange == "residuals":
-        of_effects = [*effects.columns, *effects.groups] if effects else []
-        others = [i for i, s in enumerate(sources) if s.term not in labels and i not in of_effects]
+        # Only a predictor's own estimated columns compete with the term. Any other may equal it.
+        beside = np.zeros_like(tested)
+        for predictor in fit.likelihood.predictors:
+            own = np.concatenate([each.params for each in predictor.terms])
+            beside[own] = tested[own].any()
+        rivals = np.unique(column_of[beside & fit.kept & fit.likelihood.on_covariates])
+        others = [row for row in rivals.tolist() if sources[row].term not in labels]
 
     fit.require_resampling("A permutation test")
+    warn_of_margins(fit.layout, tested)
     rows = draws.written_out(draws.observations(fit, "A permutation test"))
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
     layers, first, unit, among = _exchangeable(fit, x[moved], rows, strata)
     kept = np.zeros((len(moved), len(rows)))
     if others:
         kept = _explained(x[moved], x[others], unit, layers[unit])
+        if (np.ptp(x[moved] - kept, axis=1) < 1e-9 * np.ptp(x[moved], axis=1)).all():
+            raise ModelError(
+                f"The other covariates leave nothing of {term!r} to shuffle. Test one part at a "
+                'time, or pass exchange="values".'
+            )
     ((observed,), *_), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
     if np.isnan(observed):
         raise ModelError(

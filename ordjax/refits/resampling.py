@@ -77,14 +77,13 @@ def units(
             codes, first = patterns([*_columns(design), *design.y, layers, share], design.size)
         copies = np.bincount(codes, repeats).astype(np.int64)
         return Units(first, np.arange(len(first)), share[first], copies, layers[first], False)
-    if strata is None:
-        unit, first = clusters, np.unique(clusters, return_index=True)[1]
-    else:
-        # A cluster's label need only be distinct within its stratum.
+    unit, first = clusters, np.unique(clusters, return_index=True)[1]
+    if strata is not None:
         unit, first = patterns([layers, clusters], design.size)
-        if fit.sampling.clusters is not None and len(first) > clusters.max() + 1:
+        if len(first) > len(np.unique(clusters)):
             raise ModelError(
-                "Some of the fit's clusters lie in several strata. Each must lie in one."
+                "Some clusters lie in several strata, and each must lie in one. If their labels "
+                "start anew in each stratum, give each cluster a label of its own."
             )
     copies = np.ones(len(first), np.int64)
     return Units(every, unit, design.frequencies(), copies, layers[first], True)

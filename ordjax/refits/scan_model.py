@@ -12,6 +12,7 @@ from ordjax.errors import ModelError
 from ordjax.fitting.added_columns import AddedColumns
 from ordjax.fitting.between import Between
 from ordjax.fitting.carriers import CarrierFits, inverses
+from ordjax.fitting.estimability import independent
 from ordjax.fitting.extension import Extension, extend
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import outer_factor
@@ -42,8 +43,7 @@ class ScanModel:
         if len(modifiers) > 1:
             labels += [(f"estimate[{name}]", f"se[{name}]") for name in list(modifiers)[1:]]
         if interaction is not None:  # Else the test would depend on origins and reference levels.
-            for margin in reversed(_margins_of(fit, interaction, number)):
-                modifiers = _columns_of(fit, margin, number) | modifiers
+            modifiers = _margins_of(fit, interaction, number) | modifiers
         roles = ("slope", "trend") if term == "trend" else ("slope",)
         labels += [("trend", "trend_se")] * (term == "trend")
         wider = extend(fit, number, "the candidate", 1 + len(modifiers), roles)
@@ -106,15 +106,20 @@ def _columns_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:
     names = [fit.parameters[i].column for i in np.flatnonzero(chosen & fit.kept)]
     if not names:
         raise ModelError(f"{term!r} is constant or aliased, and so has no interaction to test.")
-    x = {source.name: x for source, x in zip(fit.layout.sources, fit.design.x, strict=True)}
-    return {name: x[name] - x[name].mean() for name in names}
+    return _centred(fit, names)
 
 
-def _margins_of(fit: Fitted, term: str, part: int) -> list[str]:
-    """The estimated terms within an interaction."""
-    side = fit.layout.codings[2 * part].side
-    estimated = {p.term for p in compress(fit.parameters, fit.kept)}
+def _margins_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:
+    """The centred columns of an interaction's margins, but for those that the others span."""
+    coding = fit.layout.codings[2 * part]
     chosen = term_mask(fit.layout, term, fit.layout.parts[part])
     named = {p.term for p in compress(fit.parameters, chosen)}
-    margins = (label(m) for each in side.terms if label(each) in named for m in side.margins(each))
-    return [margin for margin in dict.fromkeys(margins) if margin in estimated - named]
+    margins = {m for t in coding.side.terms if label(t) in named for m in coding.side.margins(t)}
+    wanted = [t for t in coding.side.terms if t in margins and label(t) not in named]
+    every = _centred(fit, [name for each in wanted for name in coding.columns.get(each, ())])
+    return dict(compress(every.items(), independent(list(every.values())))) if every else {}
+
+
+def _centred(fit: Fitted, names: list[str]) -> dict[str, np.ndarray]:
+    x = {source.name: x for source, x in zip(fit.layout.sources, fit.design.x, strict=True)}
+    return {name: x[name] - x[name].mean() for name in names}

@@ -1,5 +1,6 @@
 """A scenario's truth in the coding of an analysis model, by least squares on the same rows."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from ordjax.core.predictors import Predictor
 from ordjax.design.design import Design, stacked
 from ordjax.design.layout import Layout
 from ordjax.design.variables import equations_of
-from ordjax.fitting.estimability import triangular
+from ordjax.fitting.estimability import independent, triangular
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.nesting import cuts_to_compare, design_of
 
@@ -23,6 +24,22 @@ class Recoding:
         true_x = list(map(design.kept, truth.layout.code_frame(design.frame)))
         upper = triangular(stacked([np.ones(design.size), *true_x, *design.x], design.size))
         self._ones, self._true_x, self._x = np.split(upper, [1, 1 + len(true_x)], axis=1)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """The parameters that a fit to these rows would keep: those of columns not aliased."""
+        kept, order = np.ones(self._layout.likelihood.size, bool), self._layout.preference
+        for predictor in self._layout.likelihood.predictors:
+            nominal = [
+                row for term in predictor.terms if term.is_nominal for row in term.columns or ()
+            ]
+            for term in (term for term in predictor.terms if term.role != "effect"):
+                own = [row for row in order if row in (term.columns or ())]
+                rows = own if term.is_nominal else nominal + own
+                is_new = independent([self._ones[:, 0], *self._x.T[rows]])[1:]
+                aliased = np.isin(term.columns or -1, np.array(rows, int)[~is_new])
+                kept[term.params] = ~aliased.repeat(term.width)
+        return kept
 
     def exact(self, part: str) -> tuple[dict[int, float], float] | None:
         """If the part can equal the truth's: its values by position, and the latent scale's factor.
@@ -60,8 +77,7 @@ class Recoding:
         count, truth = (own or true or Predictor(1, ())).cuts, self._truth
         cuts = cuts_to_compare(count, self._layout.many_levels and constant is None)
         given, read, offset = design_of(true, self._true_x, self._ones, cuts, truth.kept)
-        every = np.ones(self._layout.likelihood.size, bool)
-        basis, positions, base = design_of(own, self._x, self._ones, cuts, every)
+        basis, positions, base = design_of(own, self._x, self._ones, cuts, self.kept)
         if constant is not None:
             basis, positions = (
                 np.hstack([basis, constant.repeat(len(cuts), 0)]),

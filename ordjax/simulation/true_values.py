@@ -50,7 +50,7 @@ def true_values(truth: Fitted, design: Design) -> TrueValues:
     of_outcomes = _terms_reading(layout, {outcome.name for outcome in truth.layout.outcomes})
     lost = np.isin(parts, list(averaged)) & ~(layout.likelihood.on_covariates & (values == 0))
     lost |= [p.term in of_outcomes or p.part in unlike for p in every]
-    return TrueValues(np.where(lost, np.nan, values), named_parts - averaged)
+    return TrueValues(np.where(lost | ~recoding.kept, np.nan, values), named_parts - averaged)
 
 
 def _by_name(truth: Fitted, layout: Layout) -> np.ndarray:

@@ -366,7 +366,7 @@ def test_a_term_that_reads_other_rows_is_never_recomputed_for_others(term):
 
 def test_hosmer_lemeshow_keeps_a_margins_ties_together():
     fit = oj.fit(oj.GlobalOdds("y ~ a + t", "z ~ g"), DATA)
-    assert fit.goodness_of_fit().loc["Hosmer-Lemeshow: z", "df"] == 3
+    assert fit.goodness_of_fit().loc["Hosmer-Lemeshow: z", "df"] == 3 * 2 - 4
 
 
 def test_nothing_relies_on_rank_promotion():

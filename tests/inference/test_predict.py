@@ -68,3 +68,27 @@ def test_each_undefined_term_is_named():
         table = fit.predict({"a": [0, 50, 0], "b": [0, 2, 2]})
     assert [str(each.message).split("'")[1] for each in caught] == ["bs(a, df=3)", "log(b)"]
     assert table.notna().all(axis=1).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "levels", [np.float32([0.1, 0.3, 0.7, 0.9]), 1 - np.array([0.9, 0.7, 0.3, 0.1])]
+)
+def test_a_value_is_a_level_but_for_rounding(levels):
+    typed = np.array([0.1, 0.3, 0.7, 0.9])
+    fit, plain = (oj.fit("y ~ a", DATA.assign(y=each[DATA["y"]])) for each in (levels, typed))
+    assert_allclose(fit.exceedance(DATA[:1], typed), plain.exceedance(DATA[:1], typed))
+    assert_allclose(plain.metrics(DATA.assign(y=levels[DATA["y"]])), plain.metrics(), rtol=1e-6)
+    assert fit.exceedance(DATA[:1], [0.90001])["estimate"].item() == 0
+
+
+def test_scores_by_level():
+    fit, scores = oj.fit("y ~ a", DATA), {3: 9, 2: 5, 1: 1, 0: 0}
+    for given in (scores, pd.Series(scores)):
+        assert_allclose(fit.mean(DATA[:2], scores=given), fit.mean(DATA[:2], scores=[0, 1, 5, 9]))
+    with pytest.raises(oj.ModelError, match="a value for each level"):
+        fit.mean(DATA[:2], scores={0: 1})
+
+
+def test_hosmer_lemeshow_on_a_sparse_table_is_pearsons_test():
+    sparse, ample = (oj.fit("y ~ g", DATA[:50], np.full(50, n)).goodness_of_fit() for n in (1, 2))
+    assert sparse.loc["Hosmer-Lemeshow", "df"] == ample.loc["Pearson", "df"] == 4

@@ -1,5 +1,6 @@
 """Surveys, against R's survey package (svyglm, svyolr and regTermTest) and by simulation."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -228,3 +229,17 @@ def test_intervals_cover_a_finite_population():
         lower, upper = fit.confint().loc["a"]
         covered += lower < truth < upper
     assert 368 <= covered <= 392
+
+
+def test_lone_strata_outside_a_domain_add_nothing():
+    data = survey_data().assign(others=lambda d: d["stratum"] != 2)
+    average, certainty = (
+        oj.Survey("w", strata="stratum", cluster="merged", lone=lone, domain="others")
+        for lone in ("average", "certainty")
+    )
+    expected = oj.fit("y ~ a", data, survey=certainty).se
+    assert_allclose(oj.fit("y ~ a", data, survey=average).se, expected)
+    whole = oj.Survey("w", strata="stratum", cluster="merged", lone="average")
+    data = data.assign(part=data["stratum"].isin([2, 3, 4]))
+    alone = oj.fit("y ~ a", data, survey=replace(whole, domain="part"))
+    assert_allclose(oj.fit_many("y ~ a", data, "part", survey=whole).se.iloc[1], alone.se, 1e-5)

@@ -239,3 +239,10 @@ def test_random_effects(bar, options):
     assert_allclose([fit.params, fit.se], expected, atol=1e-5 if bar == "1" else 2e-3)
     with pytest.raises(oj.ModelError, match="imputations"):
         fit.random_effects()
+
+
+def test_a_continuous_outcome_keeps_its_degrees_of_freedom():
+    data = sample(300)
+    pooled, alone = oj.fit_imputed("a ~ b + t", [data] * 3), oj.fit("a ~ b + t", data)
+    assert pooled.tidy().loc["b", "df"] == pytest.approx(297 * 298 / 300)
+    assert_allclose(pooled.confint().loc["b"], alone.confint().loc["b"], atol=0.01 * alone.se["b"])

@@ -204,3 +204,19 @@ def test_the_score_scan_is_calibrated_for_rare_variants():
     for level in (1e-2, 1e-3, 1e-4):
         assert (table["p"] < level).sum() < stats.poisson.ppf(0.995, 60_000 * level * 1.2)
     assert (table["p"] < 1e-3).sum() > 25
+
+
+@pytest.mark.parametrize("model", ["y ~ a + t + offset(a)", "y ~ a + t + I(1 - a)"])
+def test_a_term_is_shuffled_though_an_unestimated_column_equals_it(model):
+    test = oj.permutation_test(quietly(oj.fit, model, DATA), "a", 100, 0)
+    assert test.null.mean() == pytest.approx(1, abs=0.5)
+
+
+def test_clusters_may_not_be_split_among_strata():
+    with pytest.raises(oj.ModelError, match="several strata"):
+        oj.bootstrap(oj.fit("y ~ a", DATA), 10, 0, cluster=DATA.index // 5, strata="t")
+
+
+def test_bca_of_equal_replicates():
+    boot = oj.bootstrap(oj.fit("y ~ a", DATA[:40]), 10, 0)
+    assert_allclose(boot.confint(method="bca", function=lambda fit: fit.nobs), [[40, 40]])

@@ -259,3 +259,14 @@ def test_an_interactions_margins_are_modified_too(test):
     fits = (oj.fit(model, data) for model in ("y ~ t * a + c * (t + a)", "y ~ t * a * c"))
     expected = oj.compare(*fits, test=test)["statistic"].iloc[1]
     assert found["statistic"].item() == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "term"),
+    [("y ~ a + t + center(a):t", "center(a):t"), ("y ~ I(2 * a) + a * t", "y:a:t")],
+)
+def test_margins_are_found_however_they_are_written(model, term):
+    data = DATA.assign(a=DATA["a"] + 5)
+    found = oj.scan(quietly(oj.fit, model, data), data[["b"]], "lr", interaction=term)
+    expected = oj.scan(oj.fit("y ~ a * t", data), data[["b"]], "lr", interaction="a:t")
+    assert_allclose(found["statistic"], expected["statistic"], rtol=1e-5)

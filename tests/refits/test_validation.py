@@ -218,7 +218,7 @@ def test_held_out_predictions_are_those_of_fits_to_the_other_rows(model):
     outcome = fit.layout.outcomes[-1].name
     own = fit.metrics(outcome=outcome)
     assert_allclose(fit.metrics(outcome=outcome, predictions=fit.predict()), own, rtol=1e-5)
-    assert fit.metrics(outcome=outcome, predictions=held)["rps"] > own["rps"]
+    assert quietly(fit.metrics, outcome=outcome, predictions=held)["rps"] > own["rps"]
 
 
 def test_scorers():
@@ -248,3 +248,16 @@ def test_random_effects_are_averaged_over():
     assert_allclose(
         fit.metrics(new.drop(columns="site"))[SCORES], by_definition(fit, new), rtol=1e-6
     )
+
+
+def test_the_slope_at_deciles_takes_weights_as_repeats():
+    data = sample(300, levels=20).assign(w=lambda d: np.where(d["y"] > 14, 6, 1))
+    fit = oj.fit(oj.Cumulative("y ~ a", scale="t"), data)
+    repeated = data.loc[data.index.repeat(data["w"])]
+    assert_allclose(fit.metrics(data, weights="w"), fit.metrics(repeated), rtol=1e-6)
+
+
+def test_an_infinite_log_score_has_its_reason():
+    fit = oj.fit("a ~ b", sample(60))
+    with pytest.warns(oj.OrdjaxWarning, match="other folds lack"):
+        fit.metrics(predictions=oj.cross_validate(fit, 3, seed=0, predictions=True))

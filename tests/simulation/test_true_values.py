@@ -66,3 +66,8 @@ def test_many_levels_in_another_coding():
 def test_a_margin_of_an_interaction_is_not_tested_in_silence():
     with pytest.warns(oj.OrdjaxWarning, match="'x' is also in an interaction"):
         oj.power(TRUTH, term="x")
+
+
+def test_a_column_takes_the_effect_of_the_one_that_it_aliases():
+    found = true(oj.Cumulative("y ~ I(x + t) + x * t", trend="t"))
+    assert_allclose(found[3:], [0.5, -0.2, np.nan, 0.2, 0.1])
