@@ -32,6 +32,8 @@ class Moments(NamedTuple):
     mean: np.ndarray
     crossed: np.ndarray
     """g'B F, as (count, d, parameters)."""
+    reach: np.ndarray
+    """No value lies further from the mean."""
 
 
 class AddedColumns:
@@ -87,16 +89,16 @@ class AddedColumns:
     def moments(self, candidates: np.ndarray, device: Any = None) -> Moments:
         """Of candidates (rows, count)."""
         df, count, band = len(self.residuals), candidates.shape[1], self._fit.bread.band
-        linear, square = self._sums(candidates, device)
+        linear, square, (peak,) = self._sums(candidates, device)
         crossed = linear[df + 1 :].reshape(df, -1, count).transpose(2, 0, 1)
         raw = square.T.reshape(count, df, df)
         variance = raw - crossed @ crossed.mT
         if band is not None:
             heads = np.array([matrix[:, : len(band)].T @ candidates for matrix in self._crossed])
             variance -= np.einsum("akc,bkc->cab", heads, list(map(band.solve, heads)))
-        return Moments(
-            linear[:df].T.copy(), variance, raw.copy(), linear[df] / self._fit.nobs, crossed
-        )
+        mean = linear[df] / self._fit.nobs
+        reach = np.sqrt(peak) + abs(mean)
+        return Moments(linear[:df].T.copy(), variance, raw.copy(), mean, crossed, reach)
 
     def sandwich(self, candidates: np.ndarray, crossed: np.ndarray) -> np.ndarray:
         """The score's variance (count, d, d) between a robust fit's independent units.
@@ -179,7 +181,9 @@ class AddedColumns:
         return map_rows(block, self._x, y, per_row=4 * likelihood.size)
 
     def _sums(self, candidates: np.ndarray, device: Any) -> list[np.ndarray]:
-        """The products of r, the weights and B F with the candidates; of W with their squares."""
+        """The products of r, the weights and B F with the candidates; of W with their squares; and
+        the largest squares.
+        """
         linear, curvature = self._linear, self.curvature.reshape(-1, len(self.weights))
         if device is not None:
             # The rows' terms are sent once, and all chunks have one shape.
@@ -196,12 +200,12 @@ class AddedColumns:
         height, width = max(8, 100_000 // count), count
         if candidates.flags.f_contiguous:
             height, width = rows, max(8, 100_000 // rows)
-        sums = [np.zeros((len(matrix), count)) for matrix in (linear, curvature)]
+        sums = [np.zeros((length, count)) for length in (len(linear), len(curvature), 1)]
         for i, j in product(range(0, rows, height), range(0, count, width)):
             down, across = slice(i, i + height), slice(j, j + width)
             parts = _products(linear[:, down], curvature[:, down], candidates[down, across])
-            for total, part in zip(sums, parts, strict=True):
-                total[:, across] += part
+            for total, part, join in zip(sums, parts, (np.add, np.add, np.maximum), strict=True):
+                join(total[:, across], part, out=total[:, across])
         return sums
 
 
@@ -217,9 +221,10 @@ def _whitening(covariance: np.ndarray) -> np.ndarray:
     return axes[:, real].T / np.sqrt(variances[real])[:, None]
 
 
-def _products(linear: Any, curvature: Any, candidates: Any) -> tuple[Any, Any]:
+def _products(linear: Any, curvature: Any, candidates: Any) -> tuple[Any, Any, Any]:
     candidates = candidates.astype(np.float64, copy=False)
-    return linear @ candidates, curvature @ (candidates * candidates)
+    squares = candidates * candidates
+    return linear @ candidates, curvature @ squares, squares.max(0, keepdims=True)
 
 
 _compiled_products = jit(_products, small=False)

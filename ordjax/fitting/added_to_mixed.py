@@ -99,4 +99,6 @@ class InCrossedGroups(AddedColumns):
         raw = np.where(known[:, None, None], -hessian[new[..., None], new[:, None]], np.nan)
         score = gradient[new] + crossed @ (factor.T @ gradient[many.old])
         mean = self.weights @ candidates / fit.nobs
-        return Moments(score, raw - crossed @ crossed.mT, raw, mean, crossed)
+        return Moments(
+            score, raw - crossed @ crossed.mT, raw, mean, crossed, np.full(count, np.inf)
+        )

@@ -81,11 +81,12 @@ class ScoreScan:
             if not self._fit.sampling.robust:
                 moments.score[which] *= np.sqrt(columns["statistic"] / statistic)[which, None]
         groups = self._fit.design.groups
-        suspects = np.flatnonzero(columns["p"] <= (0.01 if groups else 0.05))
+        small = columns["p"] <= (0.01 if groups else 0.05)
+        suspects = np.flatnonzero(
+            small & self._tails.may_be_far_from_normal(moments, columns["statistic"])
+        )
         if not model.modifiers and len(suspects):
-            rows = (
-                values[np.arange(len(values))[:, None], suspects].T - moments.mean[suspects, None]
-            )
+            rows = values.T[suspects] - moments.mean[suspects, None]
             rows[np.isin(suspects, again)] = filled[:, np.isin(again, suspects)].T
             far = self._tails.are_far_from_normal(rows, columns["statistic"][suspects])
             if len(which := suspects[far]) and groups:

@@ -1,10 +1,11 @@
 """The law of a candidate's score, where that is too far from normal for the chi-square."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ordjax.fitting.added_columns import AddedColumns, inner
+from ordjax.fitting.added_columns import AddedColumns, Moments, inner
 from ordjax.fitting.carriers import Carriers
 from ordjax.fitting.fitted import Fitted
 from ordjax.refits.saddlepoint import Sums, log_chi_square_tails
@@ -29,16 +30,22 @@ class ScoreTails:
 
         The candidates are (count, rows), less their means.
         """
-        (skew, kurtosis), (second, third, fourth) = self._shape, self._powers
-        squares = centred * centred
+        (second, third, fourth), squares = self._powers, centred * centred
         spread = squares @ second
-        third = (squares * centred) @ third / spread**1.5
-        fourth = (squares * squares) @ fourth / spread**2
-        statistic = np.minimum(statistic, 30)
-        error = (
-            fourth * (kurtosis + 1) * statistic**2 / 24 + (third * skew) ** 2 * statistic**3 / 72
-        )
-        return error / self._count > 0.02
+        skewness = (squares * centred) @ third / spread**1.5
+        return self._moves(skewness**2, (squares * squares) @ fourth / spread**2, statistic)
+
+    def may_be_far_from_normal(self, moments: Moments, statistic: np.ndarray) -> np.ndarray:
+        """The same at the greatest skewness and kurtosis that a candidate's reach allows."""
+        least_spread = moments.variance[:, 0, 0] / self._greatest_curvature
+        bound = (moments.reach * self._sizes.max()) ** 2 / least_spread
+        return ~(bound > 0) | self._moves(bound, bound, statistic)
+
+    def _moves(self, squared_skewness: Any, kurtosis: Any, statistic: np.ndarray) -> np.ndarray:
+        """From a candidate's own moments."""
+        (skew, excess), statistic = self._shape, np.minimum(statistic, 30)
+        error = kurtosis * (excess + 1) * statistic**2 / 24
+        return (error + squared_skewness * skew**2 * statistic**3 / 72) / self._count > 0.02
 
     def log_p(self, carriers: Carriers, scores: np.ndarray) -> np.ndarray:
         """Rows at a candidate's usual value add little each, and count as normal."""
@@ -71,6 +78,11 @@ class ScoreTails:
     def _powers(self) -> list[np.ndarray]:
         """The rows' weights in a candidate's second, third and fourth moment."""
         return [self._repeats / self._repeats.sum() * self._sizes**k for k in (2, 3, 4)]
+
+    @cached_property
+    def _greatest_curvature(self) -> float:
+        """Of a row, per unit of its weight in a candidate's second moment."""
+        return float((self._added.row_information[0] / self._powers[0]).max())
 
     @cached_property
     def _shape(self) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from ordjax.fitting.candidate_start import OneMoreSlope
 from ordjax.fitting.jobs import Changes
 from ordjax.refits.scan_model import ScanModel
 from ordjax.refits.scan_table import p_columns
+from ordjax.refits.score_tails import ScoreTails
 from tests.support import PAIR, quietly, sample
 
 DATA = sample(400).assign(id=np.arange(400) // 5, stratum=np.arange(400) // 100)
@@ -270,3 +271,16 @@ def test_margins_are_found_however_they_are_written(model, term):
     found = oj.scan(quietly(oj.fit, model, data), data[["b"]], "lr", interaction=term)
     expected = oj.scan(oj.fit("y ~ a * t", data), data[["b"]], "lr", interaction="a:t")
     assert_allclose(found["statistic"], expected["statistic"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("errors", [{}, {"sampling_weights": "b"}, {"weights": 1 + DATA["t"]}])
+def test_the_screen_passes_every_candidate_that_is_far_from_normal(errors):
+    model = ScanModel.of(oj.fit(MODEL, DATA, **errors), None, "proportional", None)
+    rng, tails = np.random.default_rng(0), ScoreTails(model.added, model.fit)
+    candidates = np.hstack(
+        [rng.standard_t(3, (400, 200)), rng.random((400, 200)) < np.linspace(0.02, 0.5, 200)]
+    )
+    moments, statistic = model.added.moments(candidates), rng.uniform(1, 12, 400)
+    far = tails.are_far_from_normal(candidates.T - moments.mean[:, None], statistic)
+    passed = tails.may_be_far_from_normal(moments, statistic)
+    assert far.any() and passed[far].all() and not passed.all()
