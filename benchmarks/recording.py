@@ -85,7 +85,6 @@ def as_on_an_accelerator(memory, devices):
 
     patches = [
         mock.patch.object(resources, "are_cpus", lambda chosen: chosen[0] not in devices),
-        mock.patch("ordjax.fitting.added_columns.are_cpus", lambda _: False),
         mock.patch.object(resources, "device_memory", lambda _: memory),
         _around(Program, "__call__", program),
         _around(kernel, "put", put),
