@@ -33,11 +33,12 @@ def term_mask(layout: Layout, term: str, part: str | None = None) -> np.ndarray:
     """
     if part is not None:
         layout.part(part, association=True)  # Refuses a part that the model lacks.
-    written = (p.tested_as for p in parameters(layout))
-    by_factors = {frozenset(name.split(":")): name for name in written}
-    term = by_factors.get(frozenset(str(term).split(":")), term)  # b:a is a:b.
     names = _names(layout, part, term)
-    choose("term", term, dict.fromkeys(name for each in names for name in each))
+    known = dict.fromkeys(name for each in names for name in each)
+    if term not in known:  # b:a is a:b.
+        factors = set(str(term).split(":"))
+        term = next((name for name in known if set(name.split(":")) == factors), term)
+    choose("term", term, known)
     return np.array([term in each for each in names])
 
 

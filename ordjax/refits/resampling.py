@@ -79,8 +79,8 @@ def units(
         return Units(first, np.arange(len(first)), share[first], copies, layers[first], False)
     unit, first = clusters, np.unique(clusters, return_index=True)[1]
     if strata is not None:
-        unit, first = patterns([layers, clusters], design.size)
-        if len(first) > len(np.unique(clusters)):
+        count, (unit, first) = len(first), patterns([layers, clusters], design.size)
+        if len(first) > count:
             raise ModelError(
                 "Some clusters lie in several strata, and each must lie in one. If their labels "
                 "start anew in each stratum, give each cluster a label of its own."

@@ -9,6 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import ordjax as oj
+from ordjax.design.design import build
+from ordjax.design.frames import Frame
+from ordjax.design.names import names
+from ordjax.design.terms import term_mask
 from ordjax.fitting.candidate_start import OneMoreSlope
 from ordjax.fitting.jobs import Changes
 from ordjax.refits.scan_model import ScanModel
@@ -284,3 +288,11 @@ def test_the_screen_passes_every_candidate_that_is_far_from_normal(errors):
     far = tails.are_far_from_normal(candidates.T - moments.mean[:, None], statistic)
     passed = tails.may_be_far_from_normal(moments, statistic)
     assert far.any() and passed[far].all() and not passed.all()
+
+
+def test_each_part_keeps_its_own_spelling_of_an_interaction():
+    layout = build(oj.GlobalOdds("y ~ a * t", "z ~ t * a"), Frame(DATA), {}).layout
+    for part, term in [("y", "a:t"), ("z", "t:a")]:
+        for spelling in ("a:t", "t:a"):
+            chosen = np.array(names(layout))[term_mask(layout, spelling, part)]
+            assert chosen.tolist() == [f"{part}:{term}"]
