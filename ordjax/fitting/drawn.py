@@ -14,6 +14,8 @@ from ordjax.fitting.sandwich import Sampling
 from ordjax.models import Model
 lazy from ordjax.fitting.survey import Survey
 
+_ENOUGH_CLUSTERS = 30
+
 
 class Drawn(NamedTuple):
     """How all the rows of a frame were drawn, before any is dropped."""
@@ -78,10 +80,26 @@ class Drawn(NamedTuple):
                 f"The rows form a single cluster of {sampling.cluster_name!r}. Robust errors need "
                 "many."
             )
-        elif df < max(29, coefficients):
-            notes.append(
-                f"With only {df + 1:.0f} clusters, robust standard errors tend to be too small, "
-                f"and a joint test of {df + 1:.0f} coefficients or more is NaN. The intervals of "
-                "oj.jackknife(fit).summary() allow for clusters that are few and unequal."
-            )
+        elif sampling.clusters is not None:
+            weights = next((each.values[rows] for each in self.weights.values()), None)
+            notes += _on_few_clusters(np.bincount(sampling.clusters, weights), coefficients)
         return sampling, notes
+
+
+def _on_few_clusters(sizes: np.ndarray, coefficients: int) -> list[str]:
+    """Unequal clusters count as Kish's effective number, (sum of sizes)^2 / sum of squares."""
+    count, effective = len(sizes), sizes.sum() ** 2 / (sizes**2.0).sum()
+    remedy = (
+        "The intervals of oj.jackknife(fit).summary() allow for clusters that are few and unequal."
+    )
+    if count < _ENOUGH_CLUSTERS or count <= coefficients:
+        return [
+            f"With only {count} clusters, robust standard errors tend to be too small, and a joint "
+            f"test of {count} coefficients or more is NaN. {remedy}"
+        ]
+    if round(effective) < _ENOUGH_CLUSTERS:
+        return [
+            f"The {count:,} clusters differ so much in size that they count as {effective:.0f}, "
+            f"and robust standard errors tend to be too small. {remedy}"
+        ]
+    return []

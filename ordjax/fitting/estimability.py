@@ -34,7 +34,7 @@ def independent(columns: Sequence[np.ndarray]) -> np.ndarray:
     for i, column in enumerate(upper.T):
         basis = np.linalg.qr(upper[:, kept])[0]
         rest = column - basis @ (basis.T @ column)
-        kept[i] = np.linalg.norm(rest) > 1e-7 * np.linalg.norm(column)
+        kept[i] = np.linalg.norm(rest) > _NULL * np.linalg.norm(column)
     return kept
 
 

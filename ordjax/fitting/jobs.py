@@ -36,6 +36,7 @@ from ordjax.estimation.solution import (
     Solution,
 )
 from ordjax.estimation.solve import solve
+from ordjax.estimation.whitening import whiten
 from ordjax.fitting.settings import Settings
 from ordjax.penalties import Firth
 
@@ -158,6 +159,13 @@ class Job:
         if estimator.resident is not None:
             estimator = estimator.for_remainder(self.size, len(batch))
         return score_statistics(estimator, batch, params, fixed)
+
+    def aliased(self, batch: Batch) -> np.ndarray:
+        """The parameters (data sets, parameters) whose columns a fit would drop as aliased."""
+        rows = batch.rectangle(np.arange(len(batch)))
+        free = np.ones((len(batch), self.likelihood.size), bool)
+        with np.errstate(all="ignore"):
+            return whiten(self.estimator, rows, free, linear=False).aliased
 
     def _follow(self, plan: ExecutionPlan) -> None:
         resident = Resident(plan) if plan.route is Route.RESIDENT else None

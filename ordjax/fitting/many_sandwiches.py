@@ -125,9 +125,8 @@ class _Units:
             units = _Groups(rows.owner, stage.unit[rows.places])
             labels = stage.stratum[rows.places[units.row]]
             strata, totals = _Groups(units.owner, labels), units.sums(scores)
-            sampled, scale = stage.sampled[labels[strata.row]], stage.scale[labels[strata.row]]
-            others = self._sizes(strata.owner[~stage.averaged[labels[strata.row]]])
-            scale = scale * (self._sizes(strata.owner) / others.clip(1))[strata.owner]
+            used = labels[strata.row]
+            sampled, scale = stage.sampled[used], stage.scale_in(used, strata.owner)
             means = strata.sums(totals) / sampled
             deviations = (totals - means[:, strata.codes]) * np.sqrt(scale)[strata.codes]
             yield deviations.T, self._sizes(units.owner)

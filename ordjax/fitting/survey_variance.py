@@ -29,6 +29,14 @@ class Stage(NamedTuple):
     averaged: np.ndarray
     """Which strata have a lone unit, and take the mean variance of the others that have rows."""
 
+    def scale_in(self, strata: np.ndarray, domains: np.ndarray) -> np.ndarray:
+        """The `scale` of the strata that have rows, each listed once for each domain that it is in.
+
+        Within a domain, the other strata make up for the `averaged` ones.
+        """
+        others = np.bincount(domains, ~self.averaged[strata]).clip(1)
+        return self.scale[strata] * (np.bincount(domains) / others)[domains]
+
     def contrasts(self, weights: np.ndarray, rows: Matrix) -> Iterator[Matrix]:
         """Orthonormal contrasts among each stratum's units, scaled.
 
@@ -37,8 +45,8 @@ class Stage(NamedTuple):
         """
         _, first, unit = np.unique(self.unit, return_index=True, return_inverse=True)
         strata = self.stratum[first]
-        averaged = self.averaged[np.unique(strata)]
-        scale = self.scale * len(averaged) / max((~averaged).sum(), 1)
+        used, scale = np.unique(strata), np.zeros(len(self.scale))
+        scale[used] = self.scale_in(used, np.zeros_like(used))
         # The units without rows have totals of zero, and enter as one group ahead of the others.
         absent = self.sampled - np.bincount(strata, minlength=len(self.sampled))
         short = np.intersect1d(strata, np.flatnonzero(absent))

@@ -39,11 +39,13 @@ class ScanModel:
         if term == "trend" and interaction is not None:
             raise ModelError('An interaction is tested as a proportional term: drop term="trend".')
         fit, labels = null_fit(fit), [("estimate", "se")]
-        modifiers = {} if interaction is None else _columns_of(fit, interaction, number)
-        if len(modifiers) > 1:
-            labels += [(f"estimate[{name}]", f"se[{name}]") for name in list(modifiers)[1:]]
-        if interaction is not None:  # Else the test would depend on origins and reference levels.
-            modifiers = _margins_of(fit, interaction, number) | modifiers
+        modifiers: dict[str, np.ndarray] = {}
+        if interaction is not None:
+            chosen = _parameters_of(fit, interaction, number)
+            own = _centred(fit, [p.column for p in compress(fit.parameters, chosen & fit.kept)])
+            labels += [(f"estimate[{name}]", f"se[{name}]") for name in list(own)[1:]]
+            # Without the margins, the test would depend on origins and reference levels.
+            modifiers = _margins_of(fit, chosen, number) | own
         roles = ("slope", "trend") if term == "trend" else ("slope",)
         labels += [("trend", "trend_se")] * (term == "trend")
         wider = extend(fit, number, "the candidate", 1 + len(modifiers), roles)
@@ -95,24 +97,21 @@ class ScanModel:
         return CarrierFits(self.fit, self.wider, self.modifiers, self.part)
 
 
-def _columns_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:
-    """A term's centred columns by name, but for aliased ones."""
+def _parameters_of(fit: Fitted, term: str, part: int) -> np.ndarray:
     if not isinstance(term, str):
         raise ModelError('interaction must name a term of the model, as in interaction="sex".')
     try:
         chosen = term_mask(fit.layout, term, fit.layout.parts[part])
     except ModelError as error:
         raise ModelError(f"The model must itself have the term of interaction=. {error}") from None
-    names = [fit.parameters[i].column for i in np.flatnonzero(chosen & fit.kept)]
-    if not names:
+    if not (chosen & fit.kept).any():
         raise ModelError(f"{term!r} is constant or aliased, and so has no interaction to test.")
-    return _centred(fit, names)
+    return chosen
 
 
-def _margins_of(fit: Fitted, term: str, part: int) -> dict[str, np.ndarray]:
-    """The centred columns of an interaction's margins, but for those that the others span."""
+def _margins_of(fit: Fitted, chosen: np.ndarray, part: int) -> dict[str, np.ndarray]:
+    """The centred columns of the `chosen` term's margins, but for those that the others span."""
     coding = fit.layout.codings[2 * part]
-    chosen = term_mask(fit.layout, term, fit.layout.parts[part])
     named = {p.term for p in compress(fit.parameters, chosen)}
     margins = {m for t in coding.side.terms if label(t) in named for m in coding.side.margins(t)}
     wanted = [t for t in coding.side.terms if t in margins and label(t) not in named]

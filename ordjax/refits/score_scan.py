@@ -80,12 +80,12 @@ class ScoreScan:
             overwrite(columns, which, self._refits.refitted(candidates[:, which], test))
             if not self._fit.sampling.robust:
                 moments.score[which] *= np.sqrt(columns["statistic"] / statistic)[which, None]
+        if model.modifiers:  # Its small p-values are a refit's already.
+            return columns
         groups = self._fit.design.groups
         small = columns["p"] <= (0.01 if groups else 0.05)
-        suspects = np.flatnonzero(
-            small & self._tails.may_be_far_from_normal(moments, columns["statistic"])
-        )
-        if not model.modifiers and len(suspects):
+        may_be_far = self._tails.may_be_far_from_normal(moments, columns["statistic"])
+        if len(suspects := np.flatnonzero(small & may_be_far)):
             rows = values.T[suspects] - moments.mean[suspects, None]
             rows[np.isin(suspects, again)] = filled[:, np.isin(again, suspects)].T
             far = self._tails.are_far_from_normal(rows, columns["statistic"][suspects])

@@ -1,6 +1,5 @@
 """A scenario's truth in the coding of an analysis model, by least squares on the same rows."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,10 @@ from ordjax.core.predictors import Predictor
 from ordjax.design.design import Design, stacked
 from ordjax.design.layout import Layout
 from ordjax.design.variables import equations_of
-from ordjax.fitting.estimability import independent, triangular
+from ordjax.fitting.estimability import triangular
 from ordjax.fitting.fitted import Fitted
+from ordjax.fitting.jobs import Batch, Job
+from ordjax.fitting.settings import Settings
 from ordjax.inference.nesting import cuts_to_compare, design_of
 
 _ROUNDING = 1e-9
@@ -24,22 +25,9 @@ class Recoding:
         true_x = list(map(design.kept, truth.layout.code_frame(design.frame)))
         upper = triangular(stacked([np.ones(design.size), *true_x, *design.x], design.size))
         self._ones, self._true_x, self._x = np.split(upper, [1, 1 + len(true_x)], axis=1)
-
-    @cached_property
-    def kept(self) -> np.ndarray:
-        """The parameters that a fit to these rows would keep: those of columns not aliased."""
-        kept, order = np.ones(self._layout.likelihood.size, bool), self._layout.preference
-        for predictor in self._layout.likelihood.predictors:
-            nominal = [
-                row for term in predictor.terms if term.is_nominal for row in term.columns or ()
-            ]
-            for term in (term for term in predictor.terms if term.role != "effect"):
-                own = [row for row in order if row in (term.columns or ())]
-                rows = own if term.is_nominal else nominal + own
-                is_new = independent([self._ones[:, 0], *self._x.T[rows]])[1:]
-                aliased = np.isin(term.columns or -1, np.array(rows, int)[~is_new])
-                kept[term.params] = ~aliased.repeat(term.width)
-        return kept
+        batch = Batch.single(design.x, np.zeros_like(design.y), None)
+        self.kept = ~Job(design.layout, Settings(), 1, design.size).aliased(batch)[0]
+        """The parameters that a fit to these rows would keep."""
 
     def exact(self, part: str) -> tuple[dict[int, float], float] | None:
         """If the part can equal the truth's: its values by position, and the latent scale's factor.

@@ -1,6 +1,7 @@
 """Weights, clusters and their reference distributions."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -116,3 +117,14 @@ def test_the_jackknife_covers_with_few_clusters_of_unequal_size():
         return oj.jackknife(oj.fit("y ~ arm", data, cluster="site")).summary()["p"]["arm"] < 0.05
 
     assert 0.025 < np.mean([rejects(seed) for seed in range(400)]) < 0.085
+
+
+@pytest.mark.parametrize("as_counts", [False, True])
+def test_a_note_counts_unequal_clusters_by_their_effective_number(as_counts):
+    rng, sizes = np.random.default_rng(0), np.append(np.full(99, 4), 204)
+    data = pd.DataFrame({"site": np.arange(100).repeat(4), "n": sizes.repeat(4) // 4})
+    data = data.assign(x=rng.normal(size=400), y=rng.integers(3, size=400))
+    assert not oj.fit("y ~ x", data, cluster="site").notes
+    rows, weights = (data, "n") if as_counts else (data.loc[data.index.repeat(data["n"])], None)
+    (note,) = oj.fit("y ~ x", rows, weights, cluster="site").notes
+    assert "count as 8," in note  # 600^2 / (99 * 4^2 + 204^2)
