@@ -65,7 +65,10 @@ def _normal(t: Array, unit: Array | float) -> Tail:
 
 
 def _cauchy(t: Array, unit: Array | float) -> Tail:
-    return Tail(jnp.arctan2(1.0, t) / math.pi, jnp.zeros_like(t))
+    """arctan(1 / t) / pi. XLA does not vectorise `arctan2`, which takes eight times as long."""
+    near = t < 1
+    angle = jnp.arctan(jnp.where(near, t, jets.reciprocal(jnp.where(near, 1, t)))) / math.pi
+    return Tail(jnp.where(near, 0.5 - angle, angle), jnp.zeros_like(t))
 
 
 def _gumbel_short(t: Array, unit: Array | float) -> Tail:
