@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
-from typing import Any, SupportsInt, cast
+from typing import Any, Self, SupportsInt, cast
 lazy import secrets
 
 _OF_THE_MODEL = ("link", "trend", "scores", "nominal", "scale", "levels")
@@ -29,6 +29,18 @@ class KeywordError(ModelError, TypeError):
 
 class DataError(OrdjaxError):
     """The data cannot be used as they are."""
+
+
+class UnusableRowsError(DataError):
+    """Only some rows are at fault."""
+
+    positions: Any = None
+    """Theirs in a frame that was to be fitted."""
+
+    def at(self, mask: Any, rows: Any) -> Self:
+        """With the `positions` of a mask over some `rows` of the frame, or with None over all."""
+        self.positions = mask.nonzero()[0] if rows is None else rows[mask]
+        return self
 
 
 class NothingToFitError(DataError):

@@ -15,12 +15,12 @@ from ordjax.design import limits
 from ordjax.design.formulas import Side, check_names_differ, is_lookup, label
 from ordjax.design.frames import Column, Numbers
 from ordjax.design.materialiser import check_seen, count_columns, materialise
-from ordjax.errors import DataError, counted
+from ordjax.errors import UnusableRowsError, counted
 
 __all__ = ["Coding", "UndefinedRowsError", "check_seen", "check_size", "code", "widths"]
 
 
-class UndefinedRowsError(DataError):
+class UndefinedRowsError(UnusableRowsError):
     """A term has no value in some rows. Its arguments are the term's label and a mask of them."""
 
     @property

@@ -9,7 +9,7 @@ import numpy as np
 from ordjax.design import limits
 from ordjax.design.frames import Column, Frame, Labels, Numbers
 from ordjax.design.text import check_not_numbers, check_spelling
-from ordjax.errors import DataError, NothingToFitError, counted, listed
+from ordjax.errors import NothingToFitError, UnusableRowsError, counted, listed
 
 
 class CompleteCases(NamedTuple):
@@ -59,7 +59,7 @@ def complete_cases(
         if isinstance(column, Labels):
             covariates[name] = _factor(name, column, variables[name], notes)
         elif name in gaps:
-            check_finite(name, column.values)
+            check_finite(name, column.values, rows)
     for name, column in (covariates | dict(outcomes)).items():
         if isinstance(column, Labels) and column.respelt:
             notes.append(
@@ -85,12 +85,14 @@ def _gaps(outcomes: Mapping[str, Labels], columns: Mapping[str, Column]) -> dict
     return {name: rows for name, rows in gaps.items() if rows is not None}
 
 
-def check_finite(name: str, values: np.ndarray) -> None:
-    if count := np.count_nonzero(np.isinf(values)):
-        raise DataError(
-            f"Column {name!r} is infinite in {counted(count)}. Correct them, or make them "
-            "missing to leave them out."
+def check_finite(name: str, values: np.ndarray, rows: np.ndarray | None = None) -> None:
+    """`rows` are the values' positions in a frame, or None for all."""
+    if (infinite := np.isinf(values)).any():
+        error = UnusableRowsError(
+            f"Column {name!r} is infinite in {counted(infinite.sum())}. Correct them, or make "
+            "them missing to leave them out."
         )
+        raise error.at(infinite, rows)
 
 
 def _factor(name: str, labels: Labels, declared: bool, notes: list[str]) -> Labels:

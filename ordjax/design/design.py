@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design import formulas, limits
-from ordjax.design.coding import Coding, check_size, code
+from ordjax.design.coding import Coding, UndefinedRowsError, check_size, code
 from ordjax.design.complete_cases import CompleteCases, complete_cases
 from ordjax.design.frames import Column, Frame, Labels, Numbers, read_labels
 from ordjax.design.layout import Layout, pooled_columns
@@ -209,7 +209,10 @@ def code_rows(
             counts = [numeric_levels("", each)[0].used().sum() for each in cases.outcomes]
             _check_levels(model, parsed.outcomes, counts)
         check_size(parsed.sides, counts, cases.covariates, cases.size)
-    sides = [code(side, cases.covariates, cases.size) for side in parsed.sides]
+    try:
+        sides = [code(side, cases.covariates, cases.size) for side in parsed.sides]
+    except UndefinedRowsError as error:
+        raise error.at(error.rows, cases.rows) from None
     codings, coded = zip(*sides, strict=True)
     notes = [*parsed.notes, *cases.notes, *_constant_notes(codings), *_reference_notes(codings)]
     bars = [coding for coding in codings if coding.side.bar]

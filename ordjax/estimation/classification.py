@@ -45,13 +45,15 @@ def classify(
     constraint, if it stalled or is flat but no estimate is infinite, if its standard errors would
     be blurred, or if its scale has collapsed.
     """
-    result, plain, _, constrained = maximum
+    result, plain, _, constrained, diverges = maximum
     endpoint = result.endpoint
     determined, flat, blurred = split_directions(likelihood, problems, maximum)
     separated = flat.any((1, 2))
-    # On the boundary, errors come from the data's information alone, unless that is singular.
+    # On the boundary, errors come from the data's information alone, unless that is singular or
+    # stands for no maximum. The constraints are then held.
     from_data = constrained & ~separated & (plain.endpoint.damping == 0)
     from_data &= total_variance(problems, plain) < 1 / tolerances.FLAT
+    from_data &= ~diverges | blurred
     plain_factor = _of_free(problems, plain.endpoint.cov_factor)
     cov_factor = np.where(from_data[:, None, None], plain_factor, determined)
     standard = Standardised(

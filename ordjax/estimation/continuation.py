@@ -35,10 +35,13 @@ class Maximum(NamedTuple):
     earlier_cov_factor: np.ndarray
     """That of the path's last stage but one."""
     constrained: np.ndarray
+    diverges: np.ndarray
+    """Is there no finite maximum beyond the constraint, as when a group lacks a middle level?"""
 
     @classmethod
     def without_path(cls, result: SolveResult) -> Maximum:
-        return cls(result, result, result.endpoint.cov_factor, np.zeros(len(result.slack), bool))
+        never = np.zeros((2, len(result.slack)), bool)
+        return cls(result, result, result.endpoint.cov_factor, *never)
 
 
 def with_ridge(problems: Problem, strength: float) -> Problem:
@@ -89,7 +92,8 @@ def follow_path(
         iterations=sum(end.endpoint.iterations for end in path),
     )
     result = path[-1]._replace(endpoint=endpoint)
-    return Maximum(result, plain, path[-2].endpoint.cov_factor, guarded.sum(1) > 0)
+    constrained = guarded.sum(1) > 0
+    return Maximum(result, plain, path[-2].endpoint.cov_factor, constrained, constrained & False)
 
 
 def constrain(

@@ -72,7 +72,8 @@ def _maximise(
     if len(invalid := np.flatnonzero(maximum.result.invalid.any(1) & estimator.constrain)):
         rows, problems, params = select((rows, problems, maximum.result.endpoint.params), invalid)
         valid = constrain(estimator, rows, problems, starts.of(invalid), params, unguarded[invalid])
-        maximum = with_replaced(maximum, invalid, valid)
+        diverges = is_flat | (endpoint.status != Status.CONVERGED)
+        maximum = with_replaced(maximum, invalid, valid._replace(diverges=diverges[invalid]))
     return maximum
 
 

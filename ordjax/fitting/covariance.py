@@ -84,11 +84,13 @@ class Covariance:
         if self.unseen is not None:
             # A tenth of the variance is 5% of the standard error.
             lone = length(gradients @ self.unseen) ** 2 > se**2 / 10
-            result = Estimated(value, np.where(lone, np.nan, se), lone * Gap.LONE_CLUSTER)
+            result = result.without_error(lone, Gap.LONE_CLUSTER)
         if self.unbounded is not None:
             # What a separation drives to a limit, as it does a probability, has stopped moving.
-            moving = length(gradients @ self.unbounded) > np.maximum(se, 1e-2 * unit)
-            result = result.without(moving, Gap.SEPARATED)
+            # Its value stands, but its error tells only where the search ended.
+            along = length(gradients @ self.unbounded)
+            result = result.without_error(along >= se, Gap.AT_LIMIT)
+            result = result.without(~(along <= np.fmax(se, 1e-2 * unit)), Gap.SEPARATED)
         if self.unidentified is not None:
             sizes = length(gradients if self.lengths is None else gradients * self.lengths)
             moving = length(gradients @ self.unidentified) > 1e-6 * sizes

@@ -62,6 +62,12 @@ class Drawn(NamedTuple):
         )
         return replace(design, notes=[*design.notes, *notes]), sampling
 
+    def take(self, rows: np.ndarray) -> Drawn:
+        """For a frame that holds only those rows."""
+        weights = {name: column.take(rows) for name, column in self.weights.items()}
+        required = {name: column.take(rows) for name, column in self.required.items()}
+        return Drawn(weights, required, self.sampling.of_rows(rows), self.notes)
+
     def of_rows(self, rows: np.ndarray, coefficients: int) -> tuple[Sampling, list[str]]:
         """The sampling of the rows that a fit uses, which a survey takes as a domain; and notes."""
         sampling, notes = self.sampling.of_rows(rows), list(self.notes)

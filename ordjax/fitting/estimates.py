@@ -214,20 +214,32 @@ class Estimates:
         return replace(self, values=self.values + step, working=working)
 
     def combination(self, weights: np.ndarray, positions: np.ndarray | None = None) -> Quantity:
-        """Linear functions (count, positions) of some parameters, by default of all."""
+        """Linear functions (count, positions) of some parameters, by default of all.
+
+        Infinite parameters can have a finite combination, as two levels have a difference when
+        their reference level is separated.
+        """
         positions = np.arange(self.likelihood.size) if positions is None else positions
+        value, gradient = linear = self._linear(weights, positions)
+        # On the boundary a standard deviation has no error, and its correlations no value.
+        of_effects = self.likelihood.having("effect") & self.kept
+        undefined, on_edge, infinite = (
+            (weights[:, each[positions]] != 0).any(1)
+            for each in (*of_effects & np.isnan([self.values, self.errors]), self.infinite)
+        )
+        if infinite.any() and self.covariance.unbounded is not None:
+            infinite &= np.isnan(self.assess(linear, 0).value)
+        undefined |= infinite
+        value = np.where(undefined, np.nan, value)
+        return Quantity(value, np.where((undefined | on_edge)[:, None], np.nan, gradient))
+
+    def _linear(self, weights: np.ndarray, positions: np.ndarray) -> Quantity:
+        """`combination` where the search ended, whether or not the data determine it."""
         band, (stretch, others) = self.likelihood.band, self._jacobian
         gradient = np.zeros((len(weights), self.likelihood.size))
         gradient[:, positions[positions < band]] = stretch * weights[:, positions < band]
         gradient[:, band:] = weights @ others[positions]
-        # On the boundary a standard deviation has no error, and its correlations no value.
-        of_effects = self.likelihood.having("effect") & self.kept
-        undefined, on_edge = (
-            (weights[:, (self.infinite | of_effects & np.isnan(each))[positions]] != 0).any(1)
-            for each in (self.values, self.errors)
-        )
-        value = np.where(undefined, np.nan, weights @ self.finite_values[positions])
-        return Quantity(value, np.where((undefined | on_edge)[:, None], np.nan, gradient))
+        return Quantity(weights @ self.finite_values[positions], gradient)
 
     def each_parameter(self) -> Quantity:
         """All the parameters, with gradients that are sparse if there are many levels."""
@@ -243,11 +255,9 @@ class Estimates:
         return self.covariance.assess(quantity, unit)
 
     def assess_combinations(self, weights: np.ndarray, positions: np.ndarray) -> Estimated:
-        """`assess` for very many combinations (count, positions) of a few parameters."""
-        value, gradient = self.combination(np.eye(len(positions)), positions)
-        covariance = self.covariance.in_basis(np.nan_to_num(gradient))
-        results = covariance.assess(Quantity(weights @ np.nan_to_num(value), weights), np.inf)
-        return results.without((weights[:, np.isnan(value)] != 0).any(1), Gap.NONE)
+        """`assess` for very many combinations (count, positions) of a few coefficients."""
+        value, gradient = self._linear(np.eye(len(positions)), positions)
+        return self.covariance.in_basis(gradient).assess(Quantity(weights @ value, weights), 0)
 
     def df_of(self, quantity: Quantity) -> Any:
         """The df of each one's t reference, which differ after imputation or between groups."""

@@ -27,11 +27,17 @@ class Gap(enum.IntEnum):
     """Why a result, or only its standard error, is NaN."""
 
     NONE = 0
-    LONE_CLUSTER = 1
-    SEPARATED = 2
-    NOT_ESTIMABLE = 3
-    INVALID = 4
-    NO_DERIVATIVE = 5
+    AT_LIMIT = 1
+    LONE_CLUSTER = 2
+    SEPARATED = 3
+    NOT_ESTIMABLE = 4
+    INVALID = 5
+    NO_DERIVATIVE = 6
+
+
+def of_values(gaps: np.ndarray) -> np.ndarray:
+    """Without the gaps that leave a value, and take only its standard error."""
+    return gaps * (gaps > Gap.LONE_CLUSTER)
 
 
 class Estimated(NamedTuple):
@@ -45,3 +51,7 @@ class Estimated(NamedTuple):
         """With NaN in some places, for a reason."""
         value, se = (np.where(where, np.nan, array) for array in (self.value, self.se))
         return Estimated(value, se, np.where(where, gap, self.gap))
+
+    def without_error(self, where: Any, gap: Gap) -> Estimated:
+        """The same for the standard errors alone."""
+        return self.without(where, gap)._replace(value=self.value)

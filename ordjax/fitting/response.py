@@ -26,7 +26,7 @@ from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells, Events
 from ordjax.fitting.interpolation import nodes_for
 from ordjax.fitting.mixing import Mixing, mixing_of
-from ordjax.fitting.quantity import Estimated, Gap, Matrix, Quantity
+from ordjax.fitting.quantity import Estimated, Gap, Matrix, Quantity, of_values
 from ordjax.fitting.sandwich import with_intercepts
 
 NEGATIVE = -1e-10
@@ -74,7 +74,7 @@ class Response:
             band = self.likelihood.band
             events = Above(self.likelihood, 0, np.full((1, band), 1 / band)) if band else None
             gaps = self.of_events(events or Cells(self.likelihood)).gap.max(1)
-        return np.where(self.invalid(), Gap.INVALID, gaps * (gaps > Gap.LONE_CLUSTER))
+        return np.where(self.invalid(), Gap.INVALID, of_values(gaps))
 
     def of_events(self, events: Events) -> Estimated:
         """The events' outputs (rows, outputs)."""
@@ -117,8 +117,8 @@ class Response:
         """The `Gap` (rows, cuts) of the link's argument itself, which may be infinite."""
         if not self._covariance.is_deficient:
             return np.zeros((self.rows, len(cuts)), int)
-        gaps = self.link_arguments(part, np.tile(cuts[:, None], self.rows), unit=1.0).gap
-        return gaps * (gaps > Gap.LONE_CLUSTER)
+        cuts = np.tile(cuts[:, None], self.rows)
+        return of_values(self.link_arguments(part, cuts, unit=1.0).gap)
 
     def link_arguments(self, part: int, cuts: np.ndarray, unit: float | None = None) -> Estimated:
         """The link's argument (rows, count) at each row's own cuts (count, rows).

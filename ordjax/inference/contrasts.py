@@ -124,5 +124,7 @@ def delta(
     if fit.likelihood.effects:
         is_fixed = gradients[:, ~fit.likelihood.having("effect")[positions]].any(1)
         null = np.where(is_fixed | (np.asarray(null) != 0), null, np.nan)
-    quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), linear.gradient)
+    # Where a function is flat, as a variance is at zero, the first order says nothing.
+    gradient = np.where(gradients.any(1, keepdims=True), linear.gradient, np.nan)
+    quantity = Quantity(np.where(np.isnan(linear.value), np.nan, values), gradient)
     return explained_table(fit.assess(quantity, np.inf), fit.df_of(quantity), labels, level, null)

@@ -9,13 +9,14 @@ import pandas as pd
 import scipy
 
 from ordjax.core.links import LINKS
+from ordjax.core.predictors import Predictor
 from ordjax.design.design import stacked
 from ordjax.design.names import cell_names, cut_names
 from ordjax.design.outcomes import Outcome, as_levels
 from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.events import Above, Cells
-from ordjax.fitting.quantity import Gap
+from ordjax.fitting.quantity import Gap, of_values
 from ordjax.fitting.response import Response, link_probability
 from ordjax.inference.points import Points, points
 from ordjax.inference.tables import critical
@@ -56,7 +57,7 @@ def _table(
     """Columns (rows, labels) in long form, with NaN for the rows where the model is not valid."""
     invalid = at.response.invalid(part)[:, None]
     at.explain(np.where(invalid, Gap.INVALID, gaps))
-    blank = invalid | (gaps > Gap.LONE_CLUSTER)
+    blank = invalid | (of_values(gaps) > 0)
     long = {
         name: at.among_all(np.where(blank, np.nan, values)).ravel()
         for name, values in columns.items()
@@ -112,12 +113,25 @@ def _linear_predictor(
         location = replace(margin.location, cuts=len(labels), terms=margin.location.terms[1:])
         margin = replace(margin, location=location, scale=None)
     gaps = at.response.link_gaps(part, np.arange(len(labels)))
+    if kind == "linear" and fit.status == "separated":
+        gaps = np.maximum(gaps * (gaps != Gap.SEPARATED), _separated(fit, margin.location, x))
     at.explain(gaps)
     values = margin.at_every_cut(fit.point, x).T
     if averaged:
         cuts = np.tile(np.arange(values.shape[1])[:, None], len(values))
         values = at.response.link_arguments(part, cuts).value
     return pd.DataFrame(at.among_all(np.where(gaps > 0, np.nan, values)), at.index, labels)
+
+
+def _separated(fit: Estimates, location: Predictor, x: np.ndarray) -> np.ndarray:
+    """The gaps (rows, cuts) that infinite coefficients leave in a predictor without intercepts."""
+    gaps = np.zeros((x.shape[1], location.cuts), int)
+    terms = [term for term in location.terms if term.role != "effect"]
+    for cut in range(location.cuts) if terms else ():
+        weights = np.vstack([term.design(x, np.full(x.shape[1], cut)) for term in terms]).T
+        results = fit.assess_combinations(weights, np.concatenate([t.params for t in terms]))
+        gaps[:, cut] = Gap.SEPARATED * (results.gap == Gap.SEPARATED)
+    return gaps
 
 
 @checks_keywords
@@ -162,9 +176,8 @@ def probabilities(
         p, se, gaps = (by_reported_cell(outcomes, array) for array in results)
     with np.errstate(all="ignore"):
         p = np.clip(p, 0, 1)
-        width = critical(level, _df(fit, effects)) * np.where(
-            p * (1 - p) > 0, se / (p * (1 - p)), 0
-        )
+        slope = np.where(p * (1 - p) > 0, 1 / (p * (1 - p)), 0)
+        width = critical(level, _df(fit, effects)) * se * slope
         lower, upper = (scipy.special.expit(scipy.special.logit(p) + s * width) for s in (-1, 1))
     return _table(at, margin, gaps, labels, estimate=p, se=se, lower=lower, upper=upper)
 

@@ -13,7 +13,7 @@ from ordjax.design.formulas import label
 from ordjax.errors import ModelError
 from ordjax.fitting.extension import Extension, extend, trend_scores
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import BOUNDARY, STATUS_NAMES, Batch, Solution, select
+from ordjax.fitting.jobs import STATUS_NAMES, Batch, Solution, select
 from ordjax.fitting.single import refit
 from ordjax.inference.comparison import wald_of_nested
 from ordjax.inference.differences import CutEffects
@@ -94,14 +94,14 @@ class TermForms(NamedTuple):
 
         def wald_statistic(small: str, large: str) -> float:
             wider, solution = self.refits[large]
-            if solution.status > BOUNDARY or np.isnan(fit.errors[self.positions]).any():
+            tested = wider.new[large][:count].ravel()
+            if np.isnan([*solution.se[tested], *fit.errors[self.positions]]).any():
                 return np.nan
             departures = np.ones((1, 1))
             if large == "nominal":
                 allowed = np.vander(self.scores, 1 + (small == "trend"))
                 departures = scipy.linalg.null_space(allowed.T).T
             constraints = np.kron(np.eye(count), departures)
-            tested = wider.new[large][:count].ravel()
             estimate, factor = solution.params[tested], cov_factor(large)[tested]
             return wald(constraints @ estimate, constraints @ factor, fit.df_residual).statistic
 

@@ -86,7 +86,8 @@ def icc(
         if (value == 0).any():
             warn(
                 f"The correlation within {listed(index[value == 0])} is on its boundary, where it "
-                'has no Wald interval. Use method="profile", here or in confint.'
+                'has no Wald interval. Use method="profile": here for a lone random intercept, and '
+                "else in confint."
             )
     table = pd.DataFrame(
         {"estimate": value, "se": se, "lower": limits[0], "upper": limits[1]}, index

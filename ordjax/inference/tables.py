@@ -11,6 +11,8 @@ from ordjax.errors import ModelError, listed, warn
 from ordjax.fitting.quantity import Estimated, Gap
 
 _REASONS = {
+    Gap.AT_LIMIT: "without a standard error: the data are separated, and drive the value to its "
+    "limit. For an interval, fit with a penalty such as oj.Firth()",
     Gap.LONE_CLUSTER: "without a standard error: a single cluster determines the value, so robust "
     "errors cannot see how it varies",
     Gap.SEPARATED: "NaN: the data are separated, and leave the value undetermined",

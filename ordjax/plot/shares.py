@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from ordjax.errors import ModelError, checks_keywords, choose
 from ordjax.fitting.events import Cells
-from ordjax.fitting.quantity import Gap
+from ordjax.fitting.quantity import Gap, of_values
 from ordjax.inference.samples import Sample
 from ordjax.inference.tables import explain
 from ordjax.inference.treatment_effect import observations, subgroups
@@ -49,7 +49,7 @@ def _adjusted(
         sample = Sample.of(fit, effects).at({variable: arm})
         average = sample.average(Cells(fit.likelihood, part), among)
         results = fit.assess(average.mean()).without(average.is_invalid(), Gap.INVALID)
-        explain(results.gap * (results.gap > Gap.LONE_CLUSTER), pd.Index([arm]), "bars")
+        explain(of_values(results.gap), pd.Index([arm]), "bars")
         bars.append((names.level(variable, arm), results.value))
     return bars
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ from ordjax.design.design import Design, code_rows
 from ordjax.design.frames import Frame, Labels
 from ordjax.design.outcomes import read_outcome
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, NothingToFitError, listed
+from ordjax.errors import DataError, ModelError, NothingToFitError, UnusableRowsError, listed
 from ordjax.fitting.drawn import Drawn
 from ordjax.fitting.jobs import ONE_LEVEL
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model
-from ordjax.refits.blocks import Block
+from ordjax.refits.blocks import REFUSED, Block
 from ordjax.refits.datasets import DataSets, read_alone
 from ordjax.refits.errors_of_many import Errors
 from ordjax.refits.fits import Fits
@@ -34,7 +35,10 @@ def fit_groups(
     model: Model, frame: Frame, groups: Mapping[str, Labels], drawn: Drawn, settings: Settings
 ) -> Iterator[Fits]:
     (labels,) = groups.values()
-    coded = code_rows(model, frame, drawn.weights, {**drawn.required, **groups})
+    try:
+        coded = code_rows(model, frame, drawn.weights, {**drawn.required, **groups})
+    except UnusableRowsError as error:
+        return _with_refusals(error, model, frame, groups, drawn, settings)
     coded = replace(coded, notes=coded.notes + drawn.notes)
     cases, count = coded.cases, len(labels.levels)
     owner, rows = labels.codes if cases.rows is None else labels.codes[cases.rows], None
@@ -67,6 +71,26 @@ def fit_groups(
         coded, labels.levels, sizes, outcomes, stacked, rows, left_out, design_of, drawn.sampling
     )
     return fit_each(datasets, settings)
+
+
+def _with_refusals(
+    error: UnusableRowsError,
+    model: Model,
+    frame: Frame,
+    groups: Mapping[str, Labels],
+    drawn: Drawn,
+    settings: Settings,
+) -> Iterator[Fits]:
+    """Refuse the groups that hold unusable rows, and fit the others."""
+    ((name, labels),) = groups.items()
+    faulty = np.isin(np.arange(len(labels.levels)), labels.codes[error.positions])
+    if faulty.all():
+        raise error
+    keys, rest = labels.levels[faulty], np.flatnonzero(~faulty[labels.codes] | (labels.codes < 0))
+    refused = Block.unfitted(keys, REFUSED)._replace(source=error)
+    others = {name: labels.take(rest).recoded(labels.levels[~faulty])}
+    fits = fit_groups(model, frame.take(frame.names, rest, {}), others, drawn.take(rest), settings)
+    return chain([Fits([refused], notes=[f"Data sets {listed(keys)}: {error}"])], fits)
 
 
 def fit_frames(

@@ -179,9 +179,6 @@ def read_alone(
     model: Model, part: Frame, drawn: Drawn, positions: np.ndarray
 ) -> tuple[Design, Sampling]:
     """A data set that holds those rows of the frame that was `drawn`."""
-    weights, required = (
-        {name: column.take(positions) for name, column in columns.items()}
-        for columns in (unnamed(drawn.weights), drawn.required)
-    )
-    design = build(model, part, weights, required)  # type: ignore[arg-type]
+    own = drawn.take(positions)
+    design = build(model, part, unnamed(own.weights), own.required)
     return design, drawn.of_rows(positions[design.positions], 0)[0]

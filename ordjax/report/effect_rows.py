@@ -215,6 +215,7 @@ def _association(
     table = global_odds_ratios(fit, pd.DataFrame(values, [0]), level)
     with np.errstate(divide="ignore"):
         table = np.log(table).assign(p=table["p"])
-    term = "Global odds ratio" + f" (at {names.where(values)})" * bool(values)
+    term = "Global odds ratio" if fit.likelihood.has_odds_ratios else "Log global odds ratio"
+    term += f" (at {names.where(values)})" * bool(values)
     cuts = cut_labels(equation, names) if equation.predictor.varies else [""]
     return [Row(section, term, cut, table.iloc[i]) for i, cut in enumerate(cuts)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from ordjax.core.kinds import KINDS
 from ordjax.design.names import cut_names
+from ordjax.design.outcomes import Outcome
 from ordjax.fitting.fitted import Fitted
 from ordjax.models import GlobalOdds
 
@@ -26,6 +27,10 @@ def equations(fit: Fitted) -> list[str]:
         symbols += [symbol for role, symbol in _ASSOCIATION_SYMBOLS.items() if role in roles]
         lines.append(f"association ~ {fit.model.association.formula.strip(' ~')}")
         lines.append(f"  log global odds ratio = {' + '.join(symbols)}")
+        if fit.model.association.baseline == "trend":
+            stated = fit.model.association.scores or ()
+            v, w = [", ".join(f"{s:g}" for s in each) for each in stated] or ["1, 2, ..."] * 2
+            lines.append(f"  Scores v_i: {v}; w_j: {w}")
     elif len(fit.layout.outcomes) == 2:
         lines.append("The outcomes are independent, given the covariates")
     return lines
@@ -60,7 +65,7 @@ def _margin(fit: Fitted, part: int) -> list[str]:
     lines = [
         fit.model.margins[part].formula.strip(),
         f"  {left} = {right}",
-        f"  Levels: {_abridged(outcome.levels.tolist(), ' < ')}",
+        f"  Levels: {in_order(outcome)}",
     ]
     for term in margin.location.terms:
         if term.role == "trend":
@@ -72,6 +77,10 @@ def _margin(fit: Fitted, part: int) -> list[str]:
     if "trend" in roles:
         lines.append("  A trend term's slope is its effect where t_i is 0")
     return lines
+
+
+def in_order(outcome: Outcome) -> str:
+    return _abridged(outcome.levels.tolist(), " < ")
 
 
 def _abridged(values: Sequence[object], separator: str) -> str:

@@ -23,7 +23,7 @@ from ordjax.report.effect_rows import (
     merged,
     section_of,
 )
-from ordjax.report.equations import slope_places
+from ordjax.report.equations import in_order, slope_places
 from ordjax.report.grid import Detail, Grid, interval, p_value, significant
 from ordjax.report.labels import Labeller, Labels
 from ordjax.report.summary import integration, shown_parameters, tidy
@@ -153,6 +153,8 @@ def _cells(values: Any, digits: int, intervals: bool, are_logs: bool) -> list[st
 
 def _statistics(fits: list[Fitted], names: Labeller) -> Iterator[list[str]]:
     yield ["Outcome", *(", ".join(names.name(o.name) for o in f.layout.outcomes) for f in fits)]
+    links = [joined(*dict.fromkeys(m.link for m in fit.likelihood.margins)) for fit in fits]
+    yield from [["Link", *links]] * (set(links) != {"logit"})
     yield ["Observations", *(f"{fit.nobs:,.10g}" for fit in fits)]
     counts = [fit.hierarchy.counts for fit in fits]
     for name in dict.fromkeys(name for own in counts for name in own):
@@ -174,7 +176,14 @@ def _notes(fit: Fitted, names: Labeller, odds_ratios: bool) -> Iterable[str]:
     if fit.likelihood.effects:
         what = "Odds ratios" if odds_ratios else "Coefficients"
         yield f"{what} are {conditional(fit)}. Integration: {integration(fit)}."
-    places = {} if odds_ratios else slope_places(fit)
-    for part, place in dict.fromkeys((part, place) for (part, _), place in places.items()):
+    for outcome in fit.layout.outcomes:
+        if outcome.levels.dtype.kind in "iuf" and not outcome.levels.is_monotonic_increasing:
+            yield f"The levels of {names.name(outcome.name)} rise as {in_order(outcome)}."
+    columns: dict[tuple[str, str], list[str]] = {}
+    for (part, column), place in ({} if odds_ratios else slope_places(fit)).items():
+        columns.setdefault((part, place), []).append(names.name(column))
+    for (part, place), own in columns.items():
         where = f"{names.name(part)} {place.replace('>=', '≥ ')}" if ">=" in place else place
-        yield f"The slope of a term with a trend is its effect at {where}."
+        alone = sum(part == other for other, _ in columns) == 1
+        which = "a term with a trend" if alone else joined(*own)
+        yield f"The slope of {which} is its effect at {where}."

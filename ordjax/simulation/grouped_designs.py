@@ -1,5 +1,6 @@
 """A fixed design under random effects, which grows by whole groups and is randomised by them."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ordjax.design.layout import Layout
 from ordjax.errors import ModelError
 from ordjax.fitting.hierarchy import lies_within
 from ordjax.refits import draws, whole_groups
-from ordjax.simulation.randomisation import Randomisation, apportioned, balanced
+from ordjax.simulation.randomisation import Randomisation, apportioned, interleaved
 
 
 def outer_groups(layout: Layout, rows: pd.DataFrame) -> np.ndarray | None:
@@ -58,11 +59,33 @@ class GroupedDesign(NamedTuple):
         blocks[unit] = around[-1] if around else 0
         return Assignment(rows, unit, blocks, randomisation)
 
+    @property
+    def has_equal_groups(self) -> bool:
+        unit = outer_groups(self.layout, self.rows)
+        return unit is not None and np.ptp(np.bincount(unit)) == 0
+
+    def size_from(self, n: float) -> int:
+        """The least size from n up that `rows_for` gives."""
+        unit = outer_groups(self.layout, self.rows)
+        assert unit is not None
+        totals = np.tile(np.bincount(unit)[self._order(unit)], 2).cumsum()
+        rounds, rest = divmod(math.ceil(n) - 1, len(unit))
+        return int(max(rounds * len(unit) + totals[totals > rest][0], totals[1]))
+
     def _copies(self, unit: np.ndarray, n: int) -> np.ndarray:
+        """Of each group, as two or more join in their `_order`, until they come nearest to n."""
+        order, (rounds, rest) = self._order(unit), divmod(n, len(unit))
+        totals = np.append(0, np.bincount(unit)[order].cumsum())
+        count = max(rounds * len(order) + abs(totals - rest).argmin(), 2)
+        return np.bincount(np.resize(order, count), minlength=len(order))
+
+    def _order(self, unit: np.ndarray) -> np.ndarray:
+        """The groups, such that the first so many are like all of them in covariates and size."""
         sizes, first = np.bincount(unit), np.unique(unit, return_index=True)[1]
-        table = self.rows.iloc[first].set_axis(range(self.rows.shape[1]), axis=1).assign(size=sizes)
-        count = max(2, round(n / sizes.mean()))
-        return balanced(table, np.full(len(sizes), 1 / len(sizes)), count)
+        columns = (column.factorize(use_na_sentinel=False)[0] for _, column in self.rows.items())
+        own = (np.unique(c[first], return_inverse=True)[1] for c in columns if lies_within(unit, c))
+        shared = [codes for codes in own if codes.max() < len(sizes) / 2]
+        return interleaved(sorted(shared, key=np.max), sizes)
 
     def _renumbered(self, rows: np.ndarray, owner: np.ndarray) -> pd.DataFrame:
         labels: dict[str, np.ndarray] = {}

@@ -4,7 +4,6 @@ The expected information has no closed form. It is taken as the observed one, at
 parameters, of many samples together, which leaves the power an error of under 0.01.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
@@ -27,6 +26,7 @@ from ordjax.simulation.large_sample import Limit
 from ordjax.simulation.margins import Null
 from ordjax.simulation.samplers import Subjects, as_batch
 from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.sizes import smallest_size, whole_size
 
 _ROWS, _GROUPS, _MOST_ROWS = 30_000, 200, 500_000
 """The least of each in the samples together, and the most rows."""
@@ -42,17 +42,6 @@ def is_true_model(scenario: Scenario, layout: Layout) -> bool:
     return np.allclose(own.raw_probabilities(), scenario.response(rows).raw_probabilities())
 
 
-def whole_size(scenario: Scenario, n: float) -> int:
-    """The size from about n up at which the groups of any random effects are whole."""
-    if (sizes := scenario.group_sizes()) is None:
-        return math.ceil(n)
-    if scenario.grouped is not None:
-        return scenario.resized(round(max(math.ceil(n / sizes.mean()), 2) * sizes.mean())).n
-    doubled = scenario.resized(2 * scenario.n).group_sizes()  # A function's groups may grow.
-    step = int(sizes.max()) if doubled is not None and doubled.max() == sizes.max() else 1
-    return max(math.ceil(n / step), 2) * step
-
-
 class GroupedPower:
     """It has the methods of `LargeSample`."""
 
@@ -65,32 +54,26 @@ class GroupedPower:
     ) -> None:
         self._scenario, self._test, self._null = scenario, test, null
         self._tested, self._at = select(scenario.truth.layout), cache(self._limit)
+        self._grows_evenly = scenario.grouped is not None and scenario.grouped.has_equal_groups
+        """Has it the same information per row at every size?"""
 
     def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
         return [self._near(n).power(n, alpha) for n in sizes]
 
-    def reaching(self, power: float, alpha: float) -> Limit:
-        n, step = float(self._scenario.n), np.inf
-        while True:
-            limit = self._near(n)
-            wanted = limit.sample_size(power, alpha)
-            n, previous, step = wanted, step, abs(np.log(wanted / n))
-            if self._scenario.grouped or step < 0.03:
-                return limit
-            if step > 0.7 * previous:
-                break
-        raise ModelError(
-            "The power hardly grows with n, as when further rows join the same groups. Have the "
-            "covariates' function add groups, or try some sizes with oj.power."
-        )
+    def sample_size(self, power: float, alpha: float) -> float:
+        def needed(n: int) -> float:
+            return self._near(n).sample_size(power, alpha)
 
-    def _near(self, n: float) -> Limit:
-        """A fixed design grows by copies. A function's groups may grow in any way."""
+        if self._grows_evenly:
+            return needed(self._scenario.n)
+        return smallest_size(self._scenario, needed, 0.03, _MOST_ROWS)
+
+    def _near(self, n: int) -> Limit:
         scenario = self._scenario
-        return self._at(scenario.n if scenario.grouped else whole_size(scenario, n))
+        return self._at(scenario.n if self._grows_evenly else whole_size(scenario, n))
 
     def _limit(self, n: int) -> Limit:
-        if n > _MOST_ROWS:
+        if n > 2 * _MOST_ROWS:
             raise ModelError(f"The power of {n:,} rows in groups is out of reach.")
         scenario, null = self._scenario.resized(n), self._null
         truth, batch = scenario.truth, _samples(scenario)

@@ -4,11 +4,13 @@ The estimate b of the tested parameters is then normal about the value that best
 with a sandwich covariance. The test divides it by the model's own covariance V all the same.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from ordjax.design.frames import Frame
@@ -22,9 +24,10 @@ from ordjax.simulation.margins import Null
 from ordjax.simulation.randomisation import Randomisation
 from ordjax.simulation.samplers import as_batch, design_for, expected_table
 from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.sizes import smallest_size
 
-_TABLE_ROWS = 400_000
-"""Of the expected table of covariates that are drawn."""
+_TABLE_ROWS, _MOST_SAMPLES = 400_000, 2000
+"""Of the expected table of covariates that are drawn, and the samples that it may take."""
 _ERROR, _WORST_ERROR, _MOST_SUBJECTS = 0.02, 0.05, 20_000_000
 """The Monte Carlo error in sqrt(n) V^-1/2 b that is sought, and the one that is refused; and the
 most covariates drawn to reach the first. The error in the power is at most 0.4 times as large.
@@ -85,7 +88,68 @@ class Limit(NamedTuple):
 
 
 class LargeSample:
-    """From one fit to the expected table. `select` gives a layout's tested parameters."""
+    """`select` gives a layout's tested parameters."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        model: Model,
+        select: Callable[[Layout], np.ndarray],
+        test: str,
+        null: Null,
+    ) -> None:
+        self._scenario = scenario
+        self._fit_at = cache(lambda n: _ExpectedFit(scenario.resized(n), model, select, test, null))
+
+    def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
+        """One fit serves all sizes, unless the smallest and the largest differ per subject."""
+        small, large = (self._fit(n) for n in (min(sizes), max(sizes)))
+        if not np.isclose(small.noncentrality, large.noncentrality, 0.02):
+            return [self._fit(n).near(n).power(n, alpha) for n in sizes]
+        limit = large.near(max(sizes))
+        return [limit.power(n, alpha) for n in sizes]
+
+    def sample_size(self, power: float, alpha: float) -> float:
+        def needed(n: int) -> float:
+            return self._fit(n).given_covariates.sample_size(power, alpha)
+
+        n = needed(own := self._scenario.n)
+        if _is_drawn(self._scenario):
+            n = smallest_size(self._scenario, needed, 0.01, _MOST_SUBJECTS)
+        if self._fit(own).is_alike_in_all_samples:
+            return n
+        size = math.ceil(n)
+        return n * self._fit(size).near(n).sample_size(power, alpha) / needed(size)
+
+    def _fit(self, n: int) -> _ExpectedFit:
+        return self._fit_at(n if _is_drawn(self._scenario) else self._scenario.n)
+
+
+def _is_drawn(scenario: Scenario) -> bool:
+    """A randomised pilot's table is its whole population already."""
+    return not isinstance(scenario.generator, Randomisation | None)
+
+
+def _population(scenario: Scenario) -> pd.DataFrame:
+    """Many subjects from samples of the scenario's size, on which a function's design may depend.
+
+    A function that needs whole blocks, and fails at that size, gets the next multiple of 1,000.
+    """
+    subjects = max(10_000, _TABLE_ROWS // scenario.truth.likelihood.cells)
+    rng, n = np.random.default_rng(0), scenario.n
+    if n > _MOST_SUBJECTS:
+        raise ModelError(f"{n:,} subjects are too many to draw. Give the covariates as a frame.")
+    try:
+        rows = scenario.draw_covariates(*[rng] * int(np.clip(subjects // n, 1, _MOST_SAMPLES)))
+    except ValueError:
+        if n % 1000 == 0:
+            raise
+        return _population(scenario.resized(n + -n % 1000))
+    return rows.sample(subjects, random_state=rng) if n > subjects else rows
+
+
+class _ExpectedFit:
+    """The fit to a scenario's expected table."""
 
     def __init__(
         self,
@@ -96,11 +160,9 @@ class LargeSample:
         null: Null,
     ) -> None:
         self._scenario, covariates, shares = scenario, scenario.covariates, scenario.shares
-        # A randomised pilot's table is its whole population already.
-        if not isinstance(scenario.generator, Randomisation | None):
-            subjects = max(10_000, _TABLE_ROWS // scenario.truth.likelihood.cells // 1000 * 1000)
-            covariates = scenario.resized(subjects).draw_covariates(np.random.default_rng(0))
-            shares = np.full(subjects, 1 / subjects)
+        if _is_drawn(scenario):
+            covariates = _population(scenario)
+            shares = np.full(len(covariates), 1 / len(covariates))
         frame, probabilities = expected_table(scenario, covariates)
         design = design_for(scenario, model, frame, (probabilities * shares[:, None]).ravel())
         self._fit = fit = fit_design(Fitted, design, Settings())
@@ -123,13 +185,15 @@ class LargeSample:
         total = np.einsum("rc,rck,rcl->kl", probabilities * shares[:, None], influence, influence)
         self._within = total - self._between
 
-    def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
-        limit = self.near(max(sizes))
-        return [limit.power(n, alpha) for n in sizes]
+    @property
+    def noncentrality(self) -> float:
+        """Per subject."""
+        return float(self._distance @ self._distance)
 
-    def reaching(self, power: float, alpha: float) -> Limit:
-        """Near the size that has that power."""
-        return self.near(self.given_covariates.sample_size(power, alpha))
+    @property
+    def is_alike_in_all_samples(self) -> bool:
+        """Is the value that fits best the same, whichever covariates a sample has?"""
+        return self._scenario.generator is None or np.linalg.eigvalsh(self._between)[-1] < 1e-8
 
     @cached_property
     def given_covariates(self) -> Limit:
@@ -142,9 +206,9 @@ class LargeSample:
         If the model is wrong, the value that fits best depends on a sample's covariates, as it does
         on a chance imbalance of an omitted one. Its mean and spread come from many draws of them.
         """
-        spread = np.linalg.eigvalsh(self._between)[-1]
-        if self._scenario.generator is None or spread < 1e-8:
+        if self.is_alike_in_all_samples:
             return self.given_covariates
+        spread = np.linalg.eigvalsh(self._between)[-1]
         if n * spread / _MOST_SUBJECTS > _WORST_ERROR**2:
             raise ModelError(
                 f"With covariates that are drawn and an analysis model that is not the true one, "

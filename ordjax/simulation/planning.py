@@ -16,11 +16,12 @@ from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
-from ordjax.simulation.grouped_power import GroupedPower, is_true_model, whole_size
+from ordjax.simulation.grouped_power import GroupedPower, is_true_model
 from ordjax.simulation.large_sample import LargeSample, noncentrality
 from ordjax.simulation.margins import Null, checked_alpha
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.sizes import whole_size
 from ordjax.simulation.study import as_scenario
 from ordjax.simulation.true_values import as_start, true_values
 
@@ -186,7 +187,7 @@ def sample_size(
         raise ModelError(f"power must lie between alpha and 1, as 0.8 does, and not be {power!r}.")
     stream = as_seed(seed)
     if large_sample := planned.large_sample():
-        sizes = [large_sample.reaching(power, alpha).sample_size(power, alpha)]
+        sizes = [large_sample.sample_size(power, alpha)]
     elif replicates is None:
         raise ModelError(_NO_FORMULA)
     else:

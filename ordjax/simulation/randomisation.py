@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from ordjax.design.frames import read_labels
+from ordjax.design.grouping import patterns
 from ordjax.errors import ModelError, choose
 
 
@@ -64,3 +66,20 @@ def balanced(table: pd.DataFrame, shares: np.ndarray, total: int) -> np.ndarray:
     counts = np.empty(len(table), np.int64)
     counts[order] = apportioned(shares[order], total)
     return counts
+
+
+def interleaved(labels: list[np.ndarray], sizes: np.ndarray) -> np.ndarray:
+    """An order of units in which the first so many keep the labels' shares, the first label's best.
+
+    Among units with the same labels, the sizes come in a scattered order that begins at the median.
+    """
+    cells = [patterns(labels[:depth], len(sizes))[0] for depth in range(len(labels) + 1)]
+    places = np.empty(len(sizes))
+    for members in pd.RangeIndex(len(sizes)).groupby(cells[-1]).values():
+        # The multiples of the golden ratio are evenly spread, however many are taken.
+        quantiles = (0.5 + np.arange(len(members)) * scipy.constants.golden) % 1
+        places[members[sizes[members].argsort(stable=True)]] = quantiles.argsort()
+    for cell in reversed(cells):
+        ranks = pd.Series(places).groupby(cell).rank(method="first").to_numpy()
+        places = (ranks - 0.5) / np.bincount(cell)[cell]
+    return places.argsort()

@@ -138,3 +138,43 @@ def test_refusals():
     ]:
         with pytest.raises(oj.OrdjaxError, match=message):
             call()
+
+
+BY_SITE = oj.Cumulative("y ~ arm + (1 | site)", levels=[0, 1, 2])
+CUTS = {"Intercept[>=1]": 0.5, "Intercept[>=2]": -1}
+
+
+def unequal_sites(seed):
+    sizes = np.ceil(np.random.default_rng(seed).lognormal(3, 0.7, 30))
+    sites = pd.DataFrame({"site": range(30), "arm": [0, 1] * 15})
+    params = CUTS | {"arm": 0.8, "sd(Intercept|site)": 0.3}
+    return oj.Scenario(BY_SITE, params, sites, weights=sizes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unequal_groups_grow_to_the_nearest_size_with_balanced_arms(seed):
+    scenario, wanted = unequal_sites(seed), np.arange(150, 2000, 130)
+    resized = [scenario.resized(n) for n in wanted]
+    sizes = np.array([each.n for each in resized])
+    assert (np.diff(sizes) >= 0).all()
+    assert (abs(sizes - wanted) <= scenario.group_sizes().max() / 2).all()
+    assert [scenario.resized(n).n for n in sizes] == sizes.tolist()
+    for each in resized:
+        assert np.ptp(each.covariates["arm"].value_counts()) <= 1
+
+
+@pytest.mark.slow
+def test_the_sample_size_of_unequal_groups_has_its_power():
+    scenario = unequal_sites(1)
+    simulated = oj.power(scenario, oj.sample_size(scenario, 0.8), replicates=500, seed=0)
+    assert simulated["power"].item() == pytest.approx(0.81, abs=0.05)
+
+
+@pytest.mark.slow
+def test_groups_that_grow_can_reach_a_power_slowly():
+    def sites(rng, n):
+        return {"site": np.arange(n) % 40, "arm": np.arange(n) % 2}
+
+    scenario = oj.Scenario(BY_SITE, CUTS | {"arm": 0.5, "sd(Intercept|site)": 0.5}, sites, n=600)
+    size = oj.sample_size(scenario, 0.8)
+    assert oj.power(scenario, size)["power"].item() == pytest.approx(0.8, abs=0.015)

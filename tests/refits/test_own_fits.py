@@ -178,3 +178,16 @@ def test_masks_are_missing_values():
         oj.fit("y ~ a", {**data, "a": np.ma.array(data["a"], mask=mask[:, 1])}, weights).nobs
         == (~mask.any(1)).sum()
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "site", "weights": "n"}])
+def test_an_unusable_row_refuses_only_its_own_data_set(options):
+    data = sample(400).assign(k=lambda d: d.index % 4, site=lambda d: d.index // 10, n=2)
+    data.loc[0, "a"], data.loc[5, "b"], data.loc[10, "a"] = np.nan, 0, np.inf
+    model, frames = "y ~ a + np.log(b)", dict(list(data.groupby("k")))
+    for given, by in ((data, {"by": "k"}), (frames, {})):
+        with pytest.warns(oj.OrdjaxWarning, match="2 refused"):
+            fits = oj.fit_many(model, given, **by, **options)
+        assert fits.status.tolist() == ["converged", "refused", "refused", "converged"]
+        assert_each_equals_its_own(fits, model, {k: frames[k] for k in (0, 3)}, **options)
+        assert any(note.startswith("Data sets 2: Column 'a' is infinite") for note in fits.notes)

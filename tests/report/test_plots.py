@@ -210,3 +210,9 @@ def test_random_effects_take_the_labels_of_their_variables():
     table = oj.side_by_side(fit, labels=labels | {"sd(Intercept|id)": "Spread"}).to_frame()
     shown = table.loc["Random effects"].index.tolist()
     assert shown == ["Spread", "sd(Age|Patient)", "cor(Intercept,Age|Patient)"]
+
+
+def test_a_forest_on_the_links_scale_names_a_logarithm():
+    margins = (oj.Cumulative(f"{name} ~ t", link="probit") for name in "yz")
+    ax = oj.plot.forest(oj.fit(oj.GlobalOdds(*margins), sample()))
+    assert "Log global odds ratio" in [label.get_text().strip() for label in ax.get_yticklabels()]

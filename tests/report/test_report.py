@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -136,3 +138,14 @@ def test_fits_of_other_rows_share_their_comparisons():
     assert float(cells.iloc[0, 3]) == pytest.approx(expected, rel=5e-3)
     # The third fit has no rows near the first one's lower quartile.
     assert oj.side_by_side(fits[0], fits[2], odds_ratios=True).to_frame().iloc[0, 3] == ""
+
+
+def test_a_table_states_links_orders_and_each_trends_place():
+    data = sample()
+    scores = {"a": [0, 1, 2], "t": [2, 1, 0]}
+    trends = oj.fit(oj.Cumulative("y ~ a + t", trend="a + t", scores=scores), data)
+    reverse = oj.fit(oj.Cumulative("y ~ a", link="probit", levels=[3, 2, 1, 0]), data)
+    text = str(oj.side_by_side(trends, reverse))
+    assert re.search(r"Link +logit +probit", text)
+    assert "model 2: The levels of y rise as 3 < 2 < 1 < 0." in text
+    assert "The slope of t is its effect at y >= 3." in text

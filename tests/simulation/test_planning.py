@@ -109,3 +109,28 @@ def test_a_plan_does_not_ignore_a_pilots_clusters():
 def test_two_groups_refuse_what_they_cannot_use(options):
     with pytest.raises(oj.ModelError, match=next(iter(options))):
         oj.Scenario.groups(CONTROL, 2, **options)
+
+
+SLOPE = oj.Cumulative("y ~ t", levels=[0, 1, 2]), {"Intercept[>=1]": 0.5, "Intercept[>=2]": -1}
+
+
+@pytest.mark.parametrize(
+    ("slope", "design"),
+    [(0.7, lambda n: 1.0 * (np.arange(n) >= 80)), (0.02, lambda n: np.arange(n) / 10)],
+    ids=["eighty controls", "month of entry"],
+)
+def test_a_function_whose_design_depends_on_its_size(slope, design):
+    model, params = SLOPE[0], SLOPE[1] | {"t": slope}
+    drawn = oj.Scenario(model, params, lambda rng, n: {"t": design(n)}, n=240)
+
+    def of_frame(n):
+        return oj.power(oj.Scenario(model, params, {"t": design(n)}))["power"].item()
+
+    assert_allclose(oj.power(drawn, [150, 300])["power"], [of_frame(150), of_frame(300)], 1e-6)
+    assert of_frame(oj.sample_size(drawn, 0.8)) == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_function_that_needs_whole_blocks():
+    model, params = SLOPE[0], SLOPE[1] | {"t": 0.5}
+    blocks = oj.Scenario(model, params, lambda rng, n: {"t": [0, 1, 1, 0] * (n // 4)}, n=200)
+    assert oj.sample_size(blocks) == oj.sample_size(oj.Scenario(model, params, {"t": [0, 1]}))

@@ -1,0 +1,69 @@
+"""What follows a fit that is separated, or on the boundary."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import ordjax as oj
+from tests.support import quietly, sample
+
+DATA = sample(300).assign(site=lambda d: d.index % 40)
+LOW_REFERENCE = DATA.assign(y=DATA["y"].where(DATA["g"] != "p", 0))
+HIGH_GROUP = DATA.assign(y=DATA["y"].where(DATA["g"] != "r", 3))
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_a_value_at_its_limit_has_no_error(link):
+    fit = quietly(oj.fit, oj.Cumulative("y ~ a + g * t", link=link), HIGH_GROUP)
+    with pytest.warns(oj.OrdjaxWarning, match="drive the value to its limit"):
+        means = fit.treatment_effect("t", by="g").xs("mean", level="measure").droplevel("on")
+    assert abs(means.loc["r", "estimate"]) < 1e-6
+    assert means["p"].isna().tolist() == [False, False, True]
+    row = {"a": [0], "g": ["r"], "t": [0]}
+    with pytest.warns(oj.OrdjaxWarning, match="drive the value to its limit"):
+        table = fit.probabilities(row)
+    assert_allclose(table["estimate"], [0, 0, 0, 1], atol=1e-6)
+    assert table[["se", "lower", "upper"]].isna().all(axis=None)
+    assert_allclose(fit.predict(row).iloc[0], table["estimate"], atol=1e-12)
+
+
+def test_levels_keep_their_difference_when_the_reference_is_separated():
+    fit = quietly(oj.fit, "y ~ a + g", LOW_REFERENCE)
+    rest = oj.fit("y ~ a + g", DATA.query("g != 'p'")).tidy().loc["g[T.r]", ["estimate", "se"]]
+    for table in (
+        fit.contrast("`g[T.r]` - `g[T.q]`"),
+        fit.delta(lambda p: p["g[T.r]"] - p["g[T.q]"]),
+    ):
+        assert_allclose(table.iloc[0, :2], rest.astype(float), rtol=1e-5)
+    with pytest.warns(oj.OrdjaxWarning, match="leave the value undetermined"):
+        assert fit.contrast("`g[T.q]`")["estimate"].isna().all()
+    with pytest.warns(oj.OrdjaxWarning, match="leave the value undetermined"):
+        linear = fit.predict({"a": 1, "g": ["p", "q", "r"]}, "linear")["linear"]
+    assert_allclose(linear, [fit.params["a"], np.nan, np.nan])
+
+
+def test_checks_of_the_other_terms_stand():
+    fit = quietly(oj.fit, "y ~ a + g", HIGH_GROUP, cluster="site")
+    rest = oj.fit("y ~ a + g", DATA.query("g != 'r'"), cluster="site")
+    assert_allclose(*(each.check_odds().loc["a", "p"] for each in (fit, rest)), rtol=1e-4)
+    with pytest.warns(oj.OrdjaxWarning, match="A score test is NaN"):
+        quietly(oj.fit, "y ~ a + g", HIGH_GROUP).test_terms("score")
+
+
+def test_an_empty_middle_cell_gives_the_binomial_errors():
+    counts = np.array([[27, 0, 50, 17], [24, 15, 25, 42]])
+    table = pd.DataFrame({"t": np.repeat([0, 1], 4), "y": [0, 1, 2, 3] * 2, "n": counts.ravel()})
+    fit = quietly(oj.fit, oj.Cumulative("y ~ t", nominal="t"), table, weights="n")
+    shares = counts / counts.sum(1, keepdims=True)
+    binomial = np.sqrt((shares * (1 - shares) / counts.sum(1, keepdims=True)).sum(0))
+    assert fit.status == "boundary"
+    assert_allclose(fit.treatment_effect("t").loc["level", "se"], binomial, rtol=1e-3)
+
+
+def test_the_delta_method_gives_no_error_where_a_function_is_flat():
+    pairs = pd.DataFrame({"id": np.arange(120) // 2, "y": np.tile([0, 1, 2, 0, 1, 2], 20)})
+    fit = quietly(oj.fit, "y ~ 1 + (1 | id)", pairs)
+    table = fit.delta(lambda p: p["sd(Intercept|id)"] ** 2)
+    assert table["estimate"].item() == 0
+    assert table[["se", "upper"]].isna().all(axis=None)
