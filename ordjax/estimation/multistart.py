@@ -70,7 +70,10 @@ def starting_points(
     most = tolerances.MOST_STARTS // len(likelihood.margins)
     most = tolerances.MIXED_STARTS if likelihood.effects else most
     per_parameter = criterion.weight / unit_weight(rows) / criterion.free.sum(1)
-    count = np.clip(tolerances.START_BUDGET / per_parameter, tolerances.FEWEST_STARTS, most)
+    # Rivals fade sooner unless a few rows can decide: outlying ones, or those of a sparse cell.
+    power = np.where(outlying.any(1) | (likelihood.association is not None), 1, 2)
+    count = tolerances.MOST_STARTS * (tolerances.FEW_OBSERVATIONS / per_parameter) ** power
+    count = count.clip(tolerances.FEWEST_STARTS, most)
     location = (fitted - plain) * ~likelihood.having("scale")
     stretches = np.resize(np.repeat(tolerances.STRETCHES, 2), (most, 1))
     moves = stretches * location[:, None] + _moves(likelihood, most) * criterion.free[:, None]

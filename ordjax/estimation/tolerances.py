@@ -23,8 +23,8 @@ WEAK_ASSOCIATION = 3
 """The standard error of a log odds ratio from which it can have a rival maximum."""
 OUTLYING, EXTREME = 6, 1e5
 """Distances of a row from the median, in typical deviations. An extreme row hides the others."""
-FEWEST_STARTS, MOST_STARTS, START_BUDGET = 4, 48, 400
-"""The number of starts is the budget over the observations per parameter, within these limits."""
+FEWEST_STARTS, MOST_STARTS, FEW_OBSERVATIONS = 4, 48, 25 / 3
+"""The most are for up to that many observations per parameter. Their number falls from there."""
 MIXED_STARTS = 4
 """The most with random effects, where each costs an integration."""
 SINGULAR = 1e-3
