@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -116,6 +116,7 @@ def unit_weight(rows: Rows) -> np.ndarray:
     return rows.weights.min(1, where=rows.weights > 0, initial=np.finfo(float).max)
 
 
+@lru_cache(16)
 def _moves(likelihood: Likelihood, count: int) -> np.ndarray:
     """(count, parameters): opposite pairs, with uniform directions and log-uniform lengths."""
     band, joint = likelihood.band, ~likelihood.marginal
@@ -137,7 +138,6 @@ def _moves(likelihood: Likelihood, count: int) -> np.ndarray:
     return moves
 
 
-@cache
 def _richtmyer(count: int, dimensions: int) -> np.ndarray:
     """Evenly spread points in the unit cube: the fractional parts of i sqrt(prime j)."""
     primes = (n for n in itertools.count(2) if all(n % k for k in range(2, math.isqrt(n) + 1)))
