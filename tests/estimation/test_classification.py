@@ -80,7 +80,7 @@ def test_status_without_a_path(result, scaled, status, infinite):
 def test_weak_information_counts_only_if_it_outlasts_the_barrier(earlier, status):
     result, plain = ended([1e10, 1e-4], slack=1e-10), ended([4, 1e-4])
     before = ended([1e8, earlier]).endpoint.cov_factor
-    solution = classified(Maximum(result, plain, before, np.array([True])))
+    solution = classified(Maximum(result, plain, before, np.array([True]), np.array([False])))
     assert STATUS_NAMES[solution.status[0]] == status
     assert solution.active.all()
     if status == "boundary":
