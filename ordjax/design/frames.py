@@ -212,9 +212,7 @@ def read(name: str, series: pd.Series) -> Column:
         return Numbers(series.to_numpy())
     kind = _kind(series)
     if kind in ("number", "boolean"):
-        values = series.to_numpy(float, na_value=np.nan)
-        is_single = kind == "number" and np.asarray(series.array[:0]).dtype == np.float32
-        return Numbers(_as_typed(values) if is_single else values, kind)
+        return Numbers(series.to_numpy(float, na_value=np.nan), kind)
     if kind in ("date", "duration"):
         if kind == "date":
             elapsed = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
@@ -323,19 +321,3 @@ def _kind(series: pd.Series) -> str:
     if letter == "M" or inferred in ("date", "datetime", "datetime64"):
         return "date"
     return "duration" if letter == "m" or inferred.startswith("timedelta") else "text"
-
-
-def _as_typed(single: np.ndarray) -> np.ndarray:
-    """Widened float32 values as the short decimals that they stand for, if all of them do.
-
-    Else 0.1 would exceed 0.1 in a formula. Single precision holds any six digits.
-    """
-    if np.array_equal(single.round(), single, equal_nan=True):
-        return single
-    for part in (single[:100], single):
-        with np.errstate(all="ignore"):
-            factor = 10 ** (5 - np.floor(np.log10(abs(part)))).clip(0, 22)
-            decimals = np.round(part * factor) / factor
-        if not np.array_equal(decimals.astype(np.float32), part, equal_nan=True):
-            return single
-    return decimals

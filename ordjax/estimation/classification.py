@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ordjax.backend.batch import select
 from ordjax.backend.problem import Problem, SolveResult
 from ordjax.core.likelihood import Likelihood
 from ordjax.core.newton import Status
@@ -49,11 +50,13 @@ def classify(
     endpoint = result.endpoint
     determined, flat, blurred = split_directions(likelihood, problems, maximum)
     separated = flat.any((1, 2))
-    # On the boundary, errors come from the data's information alone, unless that is singular or
-    # stands for no maximum. The constraints are then held.
+    # On the boundary, errors come from the data's information alone, unless that is singular.
     from_data = constrained & ~separated & (plain.endpoint.damping == 0)
     from_data &= total_variance(problems, plain) < 1 / tolerances.FLAT
-    from_data &= ~diverges | blurred
+    # Or unless it stands for no maximum, and the one constraint can be held without fixing any
+    # estimate. Several together could.
+    held = np.flatnonzero(from_data & diverges & ~blurred)
+    from_data[held] = _binding_count(*select((problems, maximum), held)) > 1
     plain_factor = _of_free(problems, plain.endpoint.cov_factor)
     cov_factor = np.where(from_data[:, None, None], plain_factor, determined)
     standard = Standardised(
@@ -125,6 +128,15 @@ def split_directions(likelihood: Likelihood, problems: Problem, maximum: Maximum
     is_flat = ((information < least[:, None]) | is_weak & artificial)[:, None]
     blurred = (rounding * ~is_weak).sum(1) > tolerances.BLURRED
     return Directions(axes * ~is_flat, axes * is_flat, blurred)
+
+
+def _binding_count(problems: Problem, maximum: Maximum) -> np.ndarray:
+    """How many independent constraints bind: across each, the variance shrinks with the barrier."""
+    last, earlier = (
+        np.linalg.svdvals(_of_free(problems, factor)) ** 2
+        for factor in (maximum.result.endpoint.cov_factor, maximum.earlier_cov_factor)
+    )
+    return (last < tolerances.ARTIFICIAL * earlier).sum(1)
 
 
 def has_kink(problems: Problem, result: SolveResult) -> np.ndarray:

@@ -92,8 +92,9 @@ def follow_path(
         iterations=sum(end.endpoint.iterations for end in path),
     )
     result = path[-1]._replace(endpoint=endpoint)
-    constrained = guarded.sum(1) > 0
-    return Maximum(result, plain, path[-2].endpoint.cov_factor, constrained, constrained & False)
+    return Maximum.without_path(result)._replace(
+        plain=plain, earlier_cov_factor=path[-2].endpoint.cov_factor, constrained=guarded.any(1)
+    )
 
 
 def constrain(

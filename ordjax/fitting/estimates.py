@@ -221,15 +221,17 @@ class Estimates:
         """
         positions = np.arange(self.likelihood.size) if positions is None else positions
         value, gradient = linear = self._linear(weights, positions)
+
+        def reads(parameters: np.ndarray) -> np.ndarray:
+            return (weights[:, parameters[positions]] != 0).any(1)
+
+        undefined = reads(self.infinite)
+        if undefined.any() and self.covariance.unbounded is not None:
+            undefined &= np.isnan(self.assess(linear, 0).value)
         # On the boundary a standard deviation has no error, and its correlations no value.
         of_effects = self.likelihood.having("effect") & self.kept
-        undefined, on_edge, infinite = (
-            (weights[:, each[positions]] != 0).any(1)
-            for each in (*of_effects & np.isnan([self.values, self.errors]), self.infinite)
-        )
-        if infinite.any() and self.covariance.unbounded is not None:
-            infinite &= np.isnan(self.assess(linear, 0).value)
-        undefined |= infinite
+        undefined |= reads(of_effects & np.isnan(self.values))
+        on_edge = reads(of_effects & np.isnan(self.errors))
         value = np.where(undefined, np.nan, value)
         return Quantity(value, np.where((undefined | on_edge)[:, None], np.nan, gradient))
 

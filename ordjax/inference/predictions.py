@@ -114,7 +114,8 @@ def _linear_predictor(
         margin = replace(margin, location=location, scale=None)
     gaps = at.response.link_gaps(part, np.arange(len(labels)))
     if kind == "linear" and fit.status == "separated":
-        gaps = np.maximum(gaps * (gaps != Gap.SEPARATED), _separated(fit, margin.location, x))
+        gaps = np.where(gaps == Gap.SEPARATED, Gap.NONE, gaps)  # Those may be the intercepts'.
+        gaps = np.where(_is_undetermined(fit, margin.location, x), Gap.SEPARATED, gaps)
     at.explain(gaps)
     values = margin.at_every_cut(fit.point, x).T
     if averaged:
@@ -123,15 +124,15 @@ def _linear_predictor(
     return pd.DataFrame(at.among_all(np.where(gaps > 0, np.nan, values)), at.index, labels)
 
 
-def _separated(fit: Estimates, location: Predictor, x: np.ndarray) -> np.ndarray:
-    """The gaps (rows, cuts) that infinite coefficients leave in a predictor without intercepts."""
-    gaps = np.zeros((x.shape[1], location.cuts), int)
+def _is_undetermined(fit: Estimates, location: Predictor, x: np.ndarray) -> np.ndarray:
+    """Where (rows, cuts) separation leaves a predictor without intercepts undetermined."""
+    undetermined = np.zeros((x.shape[1], location.cuts), bool)
     terms = [term for term in location.terms if term.role != "effect"]
     for cut in range(location.cuts) if terms else ():
         weights = np.vstack([term.design(x, np.full(x.shape[1], cut)) for term in terms]).T
         results = fit.assess_combinations(weights, np.concatenate([t.params for t in terms]))
-        gaps[:, cut] = Gap.SEPARATED * (results.gap == Gap.SEPARATED)
-    return gaps
+        undetermined[:, cut] = results.gap == Gap.SEPARATED
+    return undetermined
 
 
 @checks_keywords

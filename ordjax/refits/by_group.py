@@ -84,13 +84,14 @@ def _with_refusals(
     """Refuse the groups that hold unusable rows, and fit the others."""
     ((name, labels),) = groups.items()
     faulty = np.isin(np.arange(len(labels.levels)), labels.codes[error.positions])
-    if faulty.all():
-        raise error
     keys, rest = labels.levels[faulty], np.flatnonzero(~faulty[labels.codes] | (labels.codes < 0))
-    refused = Block.unfitted(keys, REFUSED)._replace(source=error)
+    block = Block.unfitted(keys, REFUSED)._replace(source=error)
+    refused = Fits([block], notes=[f"Data sets {listed(keys)}: {error}"])
+    if faulty.all():
+        return iter([refused])
     others = {name: labels.take(rest).recoded(labels.levels[~faulty])}
     fits = fit_groups(model, frame.take(frame.names, rest, {}), others, drawn.take(rest), settings)
-    return chain([Fits([refused], notes=[f"Data sets {listed(keys)}: {error}"])], fits)
+    return chain([refused], fits)
 
 
 def fit_frames(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.frames import Frame
-from ordjax.design.grouping import read_groups
+from ordjax.design.grouping import names_columns, read_groups
 from ordjax.design.matrix import Matrix
 from ordjax.design.references import Reference
 from ordjax.design.weights import Weights
@@ -140,6 +140,9 @@ def _fit_one_frame(
     if by is not None:
         groups = read_groups(frame, by)
         (labels,) = groups.values()
+        if names_columns(frame, by):  # A formula's dot leaves out each of them.
+            drawn = drawn._replace(required=drawn.required | dict.fromkeys(by, labels))
+            groups = {by[0]: labels}
         return labels.levels, fit_groups(model, frame, groups, drawn, settings)
     is_pair = isinstance(outcomes, tuple | list) and len(model.margins) == 2
     matrices = [Matrix(frame, each, "outcomes") for each in (outcomes if is_pair else [outcomes])]

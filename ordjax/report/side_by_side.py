@@ -154,7 +154,8 @@ def _cells(values: Any, digits: int, intervals: bool, are_logs: bool) -> list[st
 def _statistics(fits: list[Fitted], names: Labeller) -> Iterator[list[str]]:
     yield ["Outcome", *(", ".join(names.name(o.name) for o in f.layout.outcomes) for f in fits)]
     links = [joined(*dict.fromkeys(m.link for m in fit.likelihood.margins)) for fit in fits]
-    yield from [["Link", *links]] * (set(links) != {"logit"})
+    if set(links) != {"logit"}:
+        yield ["Link", *links]
     yield ["Observations", *(f"{fit.nobs:,.10g}" for fit in fits)]
     counts = [fit.hierarchy.counts for fit in fits]
     for name in dict.fromkeys(name for own in counts for name in own):

@@ -66,11 +66,17 @@ class GroupedPower:
 
         if self._grows_evenly:
             return needed(self._scenario.n)
-        return smallest_size(self._scenario, needed, 0.03, _MOST_ROWS)
+        most = np.inf if self._scenario.grouped else _MOST_ROWS
+        return smallest_size(self._scenario, needed, 0.03, most)
 
     def _near(self, n: int) -> Limit:
-        scenario = self._scenario
-        return self._at(scenario.n if self._grows_evenly else whole_size(scenario, n))
+        """In many copies of a frame, the odd groups left over hardly matter."""
+        scenario, grouped = self._scenario, self._scenario.grouped
+        if self._grows_evenly:
+            return self._at(scenario.n)
+        if grouped is not None and n > min(20 * len(grouped.rows), _MOST_ROWS):
+            return self._at(len(grouped.rows))
+        return self._at(whole_size(scenario, n))
 
     def _limit(self, n: int) -> Limit:
         if n > 2 * _MOST_ROWS:

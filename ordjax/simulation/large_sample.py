@@ -6,6 +6,7 @@ with a sandwich covariance. The test divides it by the model's own covariance V 
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from ordjax.simulation.sizes import smallest_size
 
 _TABLE_ROWS, _MOST_SAMPLES = 400_000, 2000
 """Of the expected table of covariates that are drawn, and the samples that it may take."""
+_LONGEST_BLOCK = 250
 _ERROR, _WORST_ERROR, _MOST_SUBJECTS = 0.02, 0.05, 20_000_000
 """The Monte Carlo error in sqrt(n) V^-1/2 b that is sought, and the one that is refused; and the
 most covariates drawn to reach the first. The error in the power is at most 0.4 times as large.
@@ -102,9 +104,9 @@ class LargeSample:
         self._fit_at = cache(lambda n: _ExpectedFit(scenario.resized(n), model, select, test, null))
 
     def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
-        """One fit serves all sizes, unless the smallest and the largest differ per subject."""
-        small, large = (self._fit(n) for n in (min(sizes), max(sizes)))
-        if not np.isclose(small.noncentrality, large.noncentrality, 0.02):
+        """One fit serves all sizes, if the least, the middle and the greatest agree per subject."""
+        *others, large = (self._fit(sorted(sizes)[i]) for i in (0, len(sizes) // 2, -1))
+        if not np.allclose([each.noncentrality for each in others], large.noncentrality, 0.02, 0):
             return [self._fit(n).near(n).power(n, alpha) for n in sizes]
         limit = large.near(max(sizes))
         return [limit.power(n, alpha) for n in sizes]
@@ -133,18 +135,18 @@ def _is_drawn(scenario: Scenario) -> bool:
 def _population(scenario: Scenario) -> pd.DataFrame:
     """Many subjects from samples of the scenario's size, on which a function's design may depend.
 
-    A function that needs whole blocks, and fails at that size, gets the next multiple of 1,000.
+    A function that needs whole blocks gets the next size at which it works.
     """
     subjects = max(10_000, _TABLE_ROWS // scenario.truth.likelihood.cells)
     rng, n = np.random.default_rng(0), scenario.n
     if n > _MOST_SUBJECTS:
         raise ModelError(f"{n:,} subjects are too many to draw. Give the covariates as a frame.")
-    try:
-        rows = scenario.draw_covariates(*[rng] * int(np.clip(subjects // n, 1, _MOST_SAMPLES)))
-    except ValueError:
-        if n % 1000 == 0:
-            raise
-        return _population(scenario.resized(n + -n % 1000))
+    for size in range(n, n + _LONGEST_BLOCK):
+        with suppress(ValueError):
+            scenario.resized(size).draw_covariates(rng)
+            scenario = scenario.resized(size)
+            break
+    rows = scenario.draw_covariates(*[rng] * int(np.clip(subjects // n, 1, _MOST_SAMPLES)))
     return rows.sample(subjects, random_state=rng) if n > subjects else rows
 
 

@@ -21,7 +21,7 @@ def whole_size(scenario: Scenario, n: float) -> int:
 
 
 def smallest_size(
-    scenario: Scenario, needed: Callable[[int], float], tolerance: float, most: int
+    scenario: Scenario, needed: Callable[[int], float], tolerance: float, most: float
 ) -> float:
     """For a design whose information per row depends on its size.
 
@@ -31,13 +31,18 @@ def smallest_size(
     """
     short, enough, n, stride = 0, np.inf, scenario.n, 1
     while True:
-        wanted = needed(n)
+        try:
+            wanted = needed(n)
+        except ModelError:  # Too small a design may lack an arm.
+            if n >= scenario.n:
+                raise
+            wanted = scenario.n
         if abs(np.log(wanted / n)) < tolerance:
             return wanted
         short, enough = (n, enough) if wanted > n else (short, n)
         if short >= most:
             raise ModelError(
-                f"No size up to {most:,} reaches that power. It hardly grows with n if further "
+                f"No size up to {most:,.0f} reaches that power. It hardly grows with n if further "
                 "rows join the same groups, or only one arm. Try some sizes with oj.power."
             )
         guess = np.clip(n * np.exp(min(stride * np.log(wanted / n), 20)), n / 10, most)

@@ -280,12 +280,3 @@ def test_a_transform_that_returns_text_is_a_factor():
 def test_a_term_without_a_value_per_row_is_refused(term):
     with pytest.raises(oj.DataError, match="a value for each of the 200 rows"):
         oj.fit(f"y ~ {term}", sample(200))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "Float32", "float[pyarrow]", "Sparse[float32]"])
-def test_single_precision_decimals_are_read_as_typed(dtype):
-    data = sample(200).assign(dose=lambda d: d.index % 4 / 10)
-    single = data.astype({"dose": dtype})
-    for formula in ("y ~ I(dose > 0.1)", "y ~ C(dose)"):
-        fit, exact = oj.fit(formula, single), oj.fit(formula, data)
-        pd.testing.assert_frame_equal(fit.predict({"dose": [0.1]}), exact.predict({"dose": [0.1]}))

@@ -67,3 +67,10 @@ def test_the_delta_method_gives_no_error_where_a_function_is_flat():
     table = fit.delta(lambda p: p["sd(Intercept|id)"] ** 2)
     assert table["estimate"].item() == 0
     assert table[["se", "upper"]].isna().all(axis=None)
+
+
+def test_constraints_that_would_fix_an_estimate_are_not_held():
+    data = DATA.assign(y=DATA["y"].mask((DATA["t"] == 1) & (DATA["y"] == 1), 0))
+    fit = quietly(oj.fit, oj.Cumulative("y ~ t + a", trend="t + a"), data)
+    assert fit.status == "boundary"
+    assert abs(fit.params["a[trend]"]) < 1e-4 < 0.01 < fit.se["a[trend]"]

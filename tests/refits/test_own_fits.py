@@ -191,3 +191,17 @@ def test_an_unusable_row_refuses_only_its_own_data_set(options):
         assert fits.status.tolist() == ["converged", "refused", "refused", "converged"]
         assert_each_equals_its_own(fits, model, {k: frames[k] for k in (0, 3)}, **options)
         assert any(note.startswith("Data sets 2: Column 'a' is infinite") for note in fits.notes)
+
+
+def test_a_frame_of_other_types_is_refused_alone():
+    good = sample(100)[["y", "t"]]
+    bad = good.assign(t=good["t"].where(good.index > 0, np.inf))
+    assert quietly(oj.fit_many, "y ~ t", [good, bad]).status.tolist() == ["converged", "refused"]
+    with pytest.raises(oj.DataError, match="infinite"):
+        oj.fit_many("y ~ t", [bad])
+
+
+def test_a_dot_leaves_out_every_column_of_by():
+    data = sample(600)[["y", "a", "g", "t"]]
+    dotted, named = (oj.fit_many(model, data, by=["g", "t"]) for model in ("y ~ .", "y ~ a"))
+    assert dotted.params.equals(named.params)

@@ -116,7 +116,7 @@ SLOPE = oj.Cumulative("y ~ t", levels=[0, 1, 2]), {"Intercept[>=1]": 0.5, "Inter
 
 @pytest.mark.parametrize(
     ("slope", "design"),
-    [(0.7, lambda n: 1.0 * (np.arange(n) >= 80)), (0.02, lambda n: np.arange(n) / 10)],
+    [(1.2, lambda n: 1.0 * (np.arange(n) >= 80)), (0.02, lambda n: np.arange(n) / 10)],
     ids=["eighty controls", "month of entry"],
 )
 def test_a_function_whose_design_depends_on_its_size(slope, design):
@@ -134,3 +134,5 @@ def test_a_function_that_needs_whole_blocks():
     model, params = SLOPE[0], SLOPE[1] | {"t": 0.5}
     blocks = oj.Scenario(model, params, lambda rng, n: {"t": [0, 1, 1, 0] * (n // 4)}, n=200)
     assert oj.sample_size(blocks) == oj.sample_size(oj.Scenario(model, params, {"t": [0, 1]}))
+    pairs = oj.Scenario(model, params, lambda rng, n: {"t": np.arange(n // 2).repeat(2) / 30}, n=90)
+    assert (np.diff(oj.power(pairs, [100, 101, 102])["power"]) > 0).all()
