@@ -10,14 +10,17 @@ from ordjax.fitting.response import joint_probability
 
 
 def log_odds_ratio(cuts: ArrayLike, exposed: Any, unexposed: Any) -> np.ndarray:
-    """The log odds ratio of exceeding each cut, between two frozen scipy.stats distributions.
+    """The log odds ratio of exceeding each cut, between two scipy.stats distributions.
 
     It is constant for logistic latents of one scale, linear for logistic latents of two scales,
     and curved for normal and exponential ones.
     """
-    return np.asarray(
-        exposed.logsf(cuts) - exposed.logcdf(cuts) - unexposed.logsf(cuts) + unexposed.logcdf(cuts)
-    )
+
+    def log_odds(latent: Any) -> Any:
+        log_above = latent.logsf if hasattr(latent, "logsf") else latent.logccdf
+        return log_above(cuts) - latent.logcdf(cuts)
+
+    return np.asarray(log_odds(exposed) - log_odds(unexposed))
 
 
 class Trend(NamedTuple):
@@ -34,8 +37,7 @@ class Logistic(NamedTuple):
 
 def trend_from_latent(exposed: tuple[Any, Any], unexposed: tuple[Any, Any], x: Any = 1.0) -> Trend:
     """The trend odds parameters of logistic latents, each (location, scale), at x and at 0."""
-    location, scale = np.asarray(exposed, float)
-    base_location, base_scale = np.asarray(unexposed, float)
+    location, scale, base_location, base_scale = map(np.asarray, (*exposed, *unexposed))
     if np.any(scale <= 0) or np.any(base_scale <= 0) or np.any(np.equal(x, 0)):
         raise ModelError("The scales must be positive, and x must not be zero.")
     beta = (location / scale - base_location / base_scale) / x

@@ -193,11 +193,11 @@ def loss(
     Rows whose outcomes are all -1, or whose weight is zero, are masked and may hold anything.
     """
     x, y = jnp.asarray(x), jnp.asarray(y)
-    observed = (y >= 0).reshape(len(y), -1).any(1)
-    weights = observed * (1.0 if weights is None else widened(weights))
+    observed = (y != -1).reshape(len(y), -1).any(1)
+    weights = observed * (1.0 if weights is None else widened(weights).ravel())
 
     def row(x: Array, y: Array, used: Array) -> Array:
-        return model(jnp.where(used, x, 0)).log_prob(jnp.where(used, y, -1))
+        return model(jnp.where(used, x, 0)).log_prob(jnp.where(used, y, -1)).reshape(())
 
     total = weights.sum()
     return -(weights * jax.vmap(row)(x, y, weights != 0)).sum() / jnp.where(total > 0, total, 1)
@@ -207,6 +207,10 @@ def minibatches(
     *arrays: Array | np.ndarray, size: int, epochs: int = 1, seed: int | None = None
 ) -> Iterator[Batch]:
     """Shuffled batches of the arrays' rows. All have one size, so a batch may span two epochs."""
+    if len(lengths := {len(array) for array in arrays}) > 1:
+        raise ModelError(f"The arrays must have the same rows, but have {sorted(lengths)}.")
+    # A series would be indexed by its labels.
+    arrays = tuple(each if isinstance(each, Array) else np.asarray(each) for each in arrays)
     if min(size, len(arrays[0])) < 1:
         raise ModelError(f"Batches of size {size} cannot be made of {len(arrays[0])} rows.")
     rng = np.random.default_rng(as_seed(seed))

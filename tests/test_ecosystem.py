@@ -190,3 +190,16 @@ def test_numpyros_outcome_enumerates_and_validates():
     with pytest.raises(ValueError, match="must fall"):
         Outcome(core.Ordinal([-1.0, 1.0]), validate_args=True)
     Outcome(core.Ordinal([-1.0, 1.0]), validate_args=False)
+
+
+def test_the_loss_takes_a_column_of_codes_and_batches_go_by_position():
+    data = sample(60).sort_values("a")
+    x, y, weights = data[["a", "b"]].to_numpy(), data["y"].to_numpy(), data["b"].to_numpy()
+    head = nn.ProportionalOddsHead(2, 4)
+    assert_allclose(nn.loss(head, x, y[:, None], weights), nn.loss(head, x, y, weights))
+    assert_allclose(nn.loss(head, x, y.astype(np.uint8)), nn.loss(head, x, y))
+    assert np.isnan(nn.loss(head, x, y - 2))
+    first, second = next(nn.minibatches(x[:, 0], data["a"], size=10, seed=0))
+    assert_allclose(first, second)
+    with pytest.raises(oj.ModelError, match="same rows"):
+        next(nn.minibatches(x, y[1:], size=10))

@@ -25,7 +25,8 @@ def solve_carefully(
 ) -> Solution:
     """Fit each data set in its own coordinates, from several starts, within the constraint."""
     likelihood = estimator.likelihood
-    white = whiten(estimator, rows, observed.free, linear=penalty is not None)
+    # A penalty, and the bias that Firth's method removes, belong to the user's own parameters.
+    white = whiten(estimator, rows, observed.free, linear=penalty is not None or estimator.firth)
     observed = observed._replace(free=observed.free & ~white.aliased)
     rows = rows._replace(x=white.coordinates.apply(rows.x) * (rows.weights[:, None] > 0))
     means = (rows.x @ rows.weights[..., None])[..., 0] / rows.weights.sum(1)[:, None]

@@ -133,11 +133,13 @@ class Covariance:
         factor = forward(self.factor)
         return Covariance(factor, band, meat, unidentified, unbounded, unseen, None, pooling)
 
-    def robust(self, scores: Matrix) -> Covariance:
+    def robust(self, scores: Matrix, firth: bool = False) -> Covariance:
         """The sandwich, from the independent units' scores (units, parameters)."""
         if self.band is not None:
             return replace(self, meat=scipy.sparse.csr_array(scores))
-        return replace(self, factor=self.factor @ square_factor((scores @ self.factor).T))
+        root = square_factor((scores @ self.factor).T)
+        root = np.linalg.cholesky(at_least_the_models(root @ root.T)) if firth else root
+        return replace(self, factor=self.factor @ root)
 
     def _variances_at_cuts(self, gradients: Matrix) -> np.ndarray:
         """With a = g F and c the weight of intercept k: a inner a' + 2 c cross[k] a' + c^2 v[k]."""
@@ -159,6 +161,16 @@ class Covariance:
         whitened, intercepts = self.meat @ self.factor, self.meat[:, : len(band)]
         cross = band.solve(intercepts.T @ whitened)
         return whitened.T @ whitened, cross, band.sandwich_diagonal(intercepts)
+
+
+def at_least_the_models(meat: np.ndarray) -> np.ndarray:
+    """A sandwich's meat (..., d, d), on the scale where the model's own is the identity.
+
+    Firth's estimate stays finite where all of a group's rows agree. Their scores then hardly vary,
+    and the plain sandwich would take that for precision.
+    """
+    variances, axes = np.linalg.eigh(meat)
+    return axes * variances.clip(1)[..., None, :] @ axes.mT
 
 
 def square_factor(factor: Matrix) -> np.ndarray:

@@ -16,7 +16,7 @@ _LAPLACE_MATTERS = 0.3
 """A bias of so many standard errors takes a 95% interval's coverage to 94%."""
 
 
-def diagnose(layout: Layout, solution: Solution) -> list[str]:
+def diagnose(layout: Layout, solution: Solution, firth: bool) -> list[str]:
     """What the user must be warned of. The solution is that of one data set."""
     if not (solution.status or solution.dropped.any() or solution.active.any()):
         return []
@@ -44,7 +44,7 @@ def diagnose(layout: Layout, solution: Solution) -> list[str]:
         )
     if solution.status == SEPARATED:
         unbounded = called(np.isnan(solution.params) & ~solution.dropped)
-        messages.append(_separation(unbounded))
+        messages.append(_separation(unbounded, firth))
     if solution.status == NOT_CONVERGED:
         assert solution.standard is not None
         size = abs(solution.standard.params)
@@ -100,7 +100,7 @@ def _term_name(parameter: names.Parameter, layout: Layout) -> str:
     return term if len(layout.outcomes) == 1 else f"{parameter.part}:{term}"
 
 
-def _separation(unbounded: list[names.Parameter]) -> str:
+def _separation(unbounded: list[names.Parameter], firth: bool) -> str:
     on_covariates = [p.name for p in unbounded if not p.is_intercept or p.part == "association"]
     named = listed(on_covariates or [p.name for p in unbounded], 20)
     if on_covariates and len(on_covariates) < len(unbounded):
@@ -110,9 +110,9 @@ def _separation(unbounded: list[names.Parameter]) -> str:
         remedy = "Merge sparse levels, simplify the association, or add a penalty"
     else:
         cause = "The data are separated, so the likelihood has no unique finite maximum"
-        remedy = (
-            "Merge sparse levels, drop those terms, or get finite estimates with penalty=oj.Firth()"
-        )
+        other = "oj.Ridge(1)" if firth else "oj.Firth()"
+        remedy = "Merge sparse levels, drop those terms, or get finite estimates with "
+        remedy += f"penalty={other}"
     return f"{cause}: there is no finite estimate for {named}. The other estimates stand. {remedy}."
 
 

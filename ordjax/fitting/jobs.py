@@ -38,7 +38,6 @@ from ordjax.estimation.solution import (
 from ordjax.estimation.solve import solve
 from ordjax.estimation.whitening import whiten
 from ordjax.fitting.settings import Settings
-from ordjax.penalties import Firth
 
 __all__ = [
     "BOUNDARY",
@@ -86,7 +85,7 @@ class Job:
     ) -> None:
         self.likelihood = model.likelihood if isinstance(model, Layout) else model
         self.size, self._varying = max(size, 1), varying
-        careful = isinstance(model, Layout) and isinstance(settings.penalty, Firth)
+        careful = isinstance(model, Layout) and settings.firth
         self._plan = partial(
             plan_for,
             self.likelihood,

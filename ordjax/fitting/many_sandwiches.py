@@ -9,10 +9,12 @@ from ordjax.core.coordinates import median_scaling
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.design import stacked
 from ordjax.fitting.batch_scores import Stacked, whitened_scores
+from ordjax.fitting.covariance import at_least_the_models
 from ordjax.fitting.estimability import of_one_unit
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Solution, select
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.survey_variance import ReplicateWeights, Stages
+from ordjax.penalties import Firth, Penalty
 lazy from ordjax.fitting.many_groups import of_groups, whitened_group_scores
 
 _ROWS = 31_000
@@ -25,7 +27,7 @@ def with_sandwiches(
     fits: Solution,
     sampling: Sampling,
     rows: np.ndarray,
-    penalised: bool = False,
+    penalty: Penalty | None = None,
 ) -> tuple[Solution, np.ndarray]:
     """`detailed` fits with their robust errors, and each one's `df_residual`.
 
@@ -49,11 +51,14 @@ def with_sandwiches(
     live, unit = np.asarray(factor.any(1)), np.eye(factor.shape[2])
     sizes = np.einsum("dii->d", meat)[:, None, None].clip(1e-300)
     lower, regular = _roots(meat + unit * sizes * ~live[:, None])
+    if isinstance(penalty, Firth):
+        lower = np.linalg.cholesky(at_least_the_models(meat))
     robust = factor @ lower
     se = np.sqrt(np.einsum("dij,dij->di", robust, robust))
     usable: np.ndarray = (fits.status < NOT_CONVERGED) & (df > 0) & meat.any((1, 2))
     # A unit's score is zero along any direction that it alone determines.
-    for i in np.flatnonzero(usable & (~regular | (fits.status != CONVERGED) | penalised)).tolist():
+    ordinary = regular & (fits.status == CONVERGED) & (penalty is None)
+    for i in np.flatnonzero(usable & ~ordinary).tolist():
         unseen = _unseen(likelihood, every.datasets(slice(i, i + 1)), select(fits, i), sampling)
         se[i, (unseen**2).sum(1) > se[i] ** 2 / 10] = np.nan
     se[np.isnan(fits.se) | ~usable[:, None] | (np.arange(likelihood.size) < band)] = np.nan

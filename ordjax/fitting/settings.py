@@ -27,13 +27,12 @@ class Settings:
             )
 
     def estimator(self, layout: Layout, plan: ExecutionPlan) -> Estimator:
-        firth = isinstance(self.penalty, Firth)
-        if firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
+        if self.firth and (len(layout.outcomes) > 1 or layout.likelihood.band):
             raise ModelError(
                 f"oj.Firth() is for one outcome with fewer than {BANDED_FROM} levels. Use "
                 "oj.Ridge here."
             )
-        if firth and layout.factors:
+        if self.firth and layout.factors:
             raise ModelError("oj.Firth() is not for random effects. Use oj.Ridge here.")
         return Estimator(
             layout.likelihood,
@@ -41,9 +40,13 @@ class Settings:
             self.constrain,
             layout.preference,
             self.shrinks,
-            firth,
+            self.firth,
             self.quadratic(layout),
         )
+
+    @property
+    def firth(self) -> bool:
+        return isinstance(self.penalty, Firth)
 
     @property
     def shrinks(self) -> bool:

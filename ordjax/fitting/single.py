@@ -64,7 +64,7 @@ def from_solution[Result: Fitted](
         df=float(solution.df),
         df_residual=sampling.df_residual,
         has_likelihood=not (sampling.robust or solution.status == NOT_CONVERGED),
-        notes=design.notes + diagnose(design.layout, solution),
+        notes=design.notes + diagnose(design.layout, solution, settings.firth),
         working=working,
         covariance=covariance,
         between=Between.of(design.layout.likelihood, design.x, design.weights, sampling.robust),
@@ -145,7 +145,8 @@ def _with_laplace_error[Result: Fitted](fit: Result) -> Result:
 
 def _with_sandwich[Result: Fitted](fit: Result) -> Result:
     scores = fit.by_unit(fit.row_scores())
-    covariance = replace(fit.bread.robust(scores), unseen=_unseen(fit, scores))
+    covariance = fit.bread.robust(scores, fit.settings.firth)
+    covariance = replace(covariance, unseen=_unseen(fit, scores))
     lost, survey = np.zeros_like(fit.kept), fit.sampling.survey
     notes: list[str] = []
     if isinstance(survey, ReplicateWeights):

@@ -120,9 +120,10 @@ def _reach(fit: Fitted, positions: np.ndarray, targets: np.ndarray) -> np.ndarra
         with np.errstate(all="ignore"):
             ratio = 1 + (targets[points] - signed_root) * signed_root / pull / reached
             distance[points] = reached * np.clip(np.where(pull * reached > 0, ratio, 3), 0.3, 3)
-            slope[points] = np.where(
-                abs(signed_root) > 0.5, pull * targets[points] / signed_root, 0
-            )
+            # The deviance grows as a power of the distance: the second, or from a kink the first.
+            power = np.clip(2 * pull * reached / signed_root**2, 1, 2)
+            growth = abs(targets[points] / signed_root) ** (2 - 2 / power)
+            slope[points] = np.where(abs(signed_root) > 0.5, pull * growth, 0)
         endless = abs(distance[points]) > 1e4
         distance[points[endless]] *= np.inf
         points = points[(abs(targets[points] - signed_root) > 2e-3) & ~endless]

@@ -106,6 +106,8 @@ def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _E
     influence[rows] = (by_row - means.value) / fit.design.frequencies()[rows].sum()
     if fit.sampling.robust:
         shared, own = fit.by_unit(influence + fit.influence_on(means)).T, np.zeros(len(values))
+        if fit.settings.firth:  # Its errors are at least the model's.
+            own = np.sqrt((results.se**2 - (shared**2).sum(1)).clip(0))
     elif fit.likelihood.effects:  # A group's rows may lie in several subgroups.
         shared = np.hstack([fit.cov_factor(means), fit.by_group(influence).T])
         own = np.zeros(len(values))

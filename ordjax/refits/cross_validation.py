@@ -55,13 +55,17 @@ def _refits(
 
     count = len(weights) * (1 if strengths is None else len(strengths))
     job, penalty = Job(fit.layout, settings, count, design.size), settings.quadratic(fit.layout)
+    aliased = np.zeros((1, fit.likelihood.size), bool)
+    if strengths is not None and not strengths.all():  # No penalty tells those columns apart.
+        aliased = Job(fit.layout, Settings(), 1, design.size).aliased(fit.batch())
 
     def refit(numbers: range) -> Solution:
         strength, fold = np.divmod(numbers, len(weights))
         arguments = fit.near
         if strengths is not None and penalty is not None:
             matrix = penalty.matrix * strengths[strength, None, None]
-            arguments = {"penalty": Quadratic(matrix, penalty.linear_term)}
+            fixed = aliased & (strengths[strength, None] == 0)
+            arguments = {"penalty": Quadratic(matrix, penalty.linear_term), "fixed": fixed}
         batch = Batch.repeated(design.x, design.y, weights[fold].ravel(), len(fold))
         return job.solve(batch, detailed=True, **arguments)._replace(cov_factor=None)
 

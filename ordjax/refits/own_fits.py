@@ -75,8 +75,8 @@ def _work(
         batch, sampling = datasets.batch(members, layout, level_class.y), datasets.sampling
         fits, df = job.solve(batch, start=start, detailed=sampling.robust), None
         if sampling.robust:
-            rows, penalised = datasets.frame_rows(members), settings.penalty is not None
-            fits, df = with_sandwiches(layout.likelihood, batch, fits, sampling, rows, penalised)
+            rows, penalty = datasets.frame_rows(members), settings.penalty
+            fits, df = with_sandwiches(layout.likelihood, batch, fits, sampling, rows, penalty)
         if fits.confounded.any():  # An alias that all data sets have changes no meaning.
             count, involved = datasets.aliases_of_all(layout)
             more = (fits.aliased.sum(1) > count) | (fits.aliased & ~involved).any(1)

@@ -105,7 +105,7 @@ class _Analyser:
     ) -> None:
         self._analysis = analysis = source.analysis(model, look)
         self.layout, self.between = analysis.design.layout, analysis.between(source)
-        self._penalised = plan.settings.penalty is not None
+        self._penalty = plan.settings.penalty
         self.true, self.named_parts = true_values(scenario.truth, analysis.design)
         self._start = as_start(self.layout, self.true)
         self.job = analysis.job(plan.settings, len(plan.numbers))
@@ -119,7 +119,7 @@ class _Analyser:
         if sampling is not None:
             batch = batch.batch() if isinstance(batch, Replicates) else batch
             fits, df_residual = with_sandwiches(
-                self.layout.likelihood, batch, fits, *sampling(draw), self._penalised
+                self.layout.likelihood, batch, fits, *sampling(draw), self._penalty
             )
         # A parameter that stands in for a column that the replicate lacks estimates something else.
         if fits.confounded.any():

@@ -42,8 +42,8 @@ def smallest_size(
         short, enough = (n, enough) if wanted > n else (short, n)
         if short >= most:
             raise ModelError(
-                f"No size up to {most:,.0f} reaches that power. It hardly grows with n if further "
-                "rows join the same groups, or only one arm. Try some sizes with oj.power."
+                f"No size up to {most:,.0f} reaches that power. The effect is tiny, or the power "
+                "hardly grows with n, as when further rows join the same groups or only one arm."
             )
         guess = np.clip(n * np.exp(min(stride * np.log(wanted / n), 20)), n / 10, most)
         stride *= 2 if short == 0 or np.isinf(enough) else 1

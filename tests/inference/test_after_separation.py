@@ -74,3 +74,36 @@ def test_constraints_that_would_fix_an_estimate_are_not_held():
     fit = quietly(oj.fit, oj.Cumulative("y ~ t + a", trend="t + a"), data)
     assert fit.status == "boundary"
     assert abs(fit.params["a[trend]"]) < 1e-4 < 0.01 < fit.se["a[trend]"]
+
+
+def test_a_profile_that_starts_at_a_kink_has_both_limits():
+    rng, t = np.random.default_rng(18), np.arange(100) % 2
+    a, latent = rng.uniform(-2, 2, 100), rng.logistic(size=100)
+    y = (latent < 0.08 + 0.5 * a).astype(int) + (latent < 0.56 * a - 0.08)
+    fit = quietly(oj.fit, oj.Cumulative("y ~ t + a", trend="t + a"), {"y": y, "t": t, "a": a})
+    assert np.isfinite(fit.confint(method="profile")).all(axis=None)
+
+
+@pytest.mark.parametrize("errors", [{"robust": True}, {"cluster": "site"}])
+def test_firths_robust_errors_find_no_harm_in_an_arm_without_events(errors):
+    rows = pd.RangeIndex(1005)
+    data = pd.DataFrame({"t": rows >= 1000, "y": rows % 50 == 49, "site": rows // 2, "k": 0})
+    plain, robust = (oj.fit("y ~ t", data, penalty=oj.Firth(), **e) for e in ({}, errors))
+    assert (robust.se >= plain.se * (1 - 1e-9)).all()
+    assert (robust.treatment_effect("t")["p"] > 0.3).all()
+    many = oj.fit_many("y ~ t", data, by="k", penalty=oj.Firth(), **errors)
+    assert_allclose(many.se.iloc[0], robust.se, rtol=1e-6)
+
+
+def test_firths_scale_model_is_the_same_with_an_offset_of_zero():
+    fits = (
+        oj.fit(oj.Cumulative(formula, scale="t"), DATA[:60].assign(o=0), penalty=oj.Firth())
+        for formula in ("y ~ a + t", "y ~ a + t + offset(o)")
+    )
+    assert_allclose(*(fit.params for fit in fits), atol=1e-5)
+
+
+def test_a_penalty_path_drops_aliased_columns_at_no_strength():
+    fit = oj.fit("y ~ a + twice", DATA.assign(twice=2 * DATA["a"]), penalty=oj.Ridge(1))
+    table = oj.penalty_path(fit, [0, 1]).table
+    assert table.loc[0, "aic"] == pytest.approx(oj.fit("y ~ a", DATA).aic)

@@ -127,7 +127,8 @@ def test_a_function_whose_design_depends_on_its_size(slope, design):
         return oj.power(oj.Scenario(model, params, {"t": design(n)}))["power"].item()
 
     assert_allclose(oj.power(drawn, [150, 300])["power"], [of_frame(150), of_frame(300)], 1e-6)
-    assert of_frame(oj.sample_size(drawn, 0.8)) == pytest.approx(0.8, abs=0.01)
+    size = oj.sample_size(drawn, 0.8)
+    assert of_frame(size - 3) < 0.8 < of_frame(size + 1)
 
 
 def test_a_function_that_needs_whole_blocks():

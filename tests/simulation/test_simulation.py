@@ -174,6 +174,11 @@ def test_latent_distributions():
     exposed = latent.latent_from_trend((6.25, -0.25), (10, 1), 2)
     assert_allclose(exposed, [10 * (1 + 0.625 * 2) / 1.5, 1 / 1.5])
     assert_allclose(latent.trend_from_latent(exposed, (10, 1), 2), [6.25, -0.25])
+    assert_allclose(latent.trend_from_latent(([2, 4], 2), (0, 1)).beta, [1, 2])
+    assert_allclose(
+        latent.log_odds_ratio([0, 1], stats.Normal(mu=1), stats.Normal()),
+        latent.log_odds_ratio([0, 1], stats.norm(1), stats.norm()),
+    )
     with pytest.raises(oj.ModelError, match="-4 < x"):
         latent.latent_from_trend((6.25, -0.25), (10, 1), -4)
     (a, b), (c, d) = table = latent.plackett_table([0.3, 0.7], [0.6, 0.4], 10)
