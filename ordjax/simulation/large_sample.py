@@ -115,13 +115,10 @@ class LargeSample:
         def needed(n: int) -> float:
             return self._fit(n).given_covariates.sample_size(power, alpha)
 
-        n = needed(own := self._scenario.n)
-        if _is_drawn(self._scenario):
-            n = smallest_size(self._scenario, needed, 0.01, _MOST_SUBJECTS)
-        if self._fit(own).is_alike_in_all_samples:
-            return n
-        size = math.ceil(n)
-        return n * self._fit(size).near(n).sample_size(power, alpha) / needed(size)
+        n, exact = needed(self._scenario.n), self._fit(self._scenario.n).is_alike_in_all_samples
+        if _is_drawn(self._scenario):  # A wrong model's fit has the chance of one draw of rows.
+            n = smallest_size(self._scenario, needed, 0.01 if exact else 0.1, _MOST_SUBJECTS)
+        return n if exact else self._fit(math.ceil(n)).near(n).sample_size(power, alpha)
 
     def _fit(self, n: int) -> _ExpectedFit:
         return self._fit_at(n if _is_drawn(self._scenario) else self._scenario.n)

@@ -137,3 +137,16 @@ def test_a_function_that_needs_whole_blocks():
     assert oj.sample_size(blocks) == oj.sample_size(oj.Scenario(model, params, {"t": [0, 1]}))
     pairs = oj.Scenario(model, params, lambda rng, n: {"t": np.arange(n // 2).repeat(2) / 30}, n=90)
     assert (np.diff(oj.power(pairs, [100, 101, 102])["power"]) > 0).all()
+
+
+@pytest.mark.slow
+def test_the_size_for_an_analysis_that_omits_a_drawn_covariate():
+    model, params = oj.Cumulative("y ~ t + b", levels=[0, 1, 2]), SLOPE[1] | {"t": 0.4, "b": 1.5}
+
+    def covariates(rng, n):
+        return {"t": np.arange(n) % 2, "b": rng.normal(size=n)}
+
+    scenario, test = oj.Scenario(model, params, covariates, n=300), {"model": "y ~ t"}
+    size = oj.sample_size(scenario, 0.9, **test)
+    simulated = oj.power(scenario, size, replicates=4000, seed=0, **test)["power"].item()
+    assert simulated == pytest.approx(0.9, abs=0.02)
