@@ -55,8 +55,8 @@ def classify(
     from_data &= total_variance(problems, plain) < 1 / tolerances.FLAT
     # Or unless it stands for no maximum, and the one constraint can be held without fixing any
     # estimate. Several together could.
-    held = np.flatnonzero(from_data & diverges & ~blurred)
-    from_data[held] = _binding_count(*select((problems, maximum), held)) > 1
+    if len(held := np.flatnonzero(from_data & diverges & ~blurred)):
+        from_data[held] = _binding_count(*select((problems, maximum), held)) > 1
     plain_factor = _of_free(problems, plain.endpoint.cov_factor)
     cov_factor = np.where(from_data[:, None, None], plain_factor, determined)
     standard = Standardised(

@@ -7,7 +7,7 @@ with a sandwich covariance. The test divides it by the model's own covariance V 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from ordjax.simulation.sizes import smallest_size
 _TABLE_ROWS, _MOST_SAMPLES = 400_000, 2000
 """Of the expected table of covariates that are drawn, and the samples that it may take."""
 _LONGEST_BLOCK = 250
+"""How many sizes a function that needs whole blocks is tried at."""
 _ERROR, _WORST_ERROR, _MOST_SUBJECTS = 0.02, 0.05, 20_000_000
 """The Monte Carlo error in sqrt(n) V^-1/2 b that is sought, and the one that is refused; and the
 most covariates drawn to reach the first. The error in the power is at most 0.4 times as large.
@@ -101,7 +102,9 @@ class LargeSample:
         null: Null,
     ) -> None:
         self._scenario = scenario
-        self._fit_at = cache(lambda n: _ExpectedFit(scenario.resized(n), model, select, test, null))
+        self._fit_at = lru_cache(4)(
+            lambda n: _ExpectedFit(scenario.resized(n), model, select, test, null)
+        )
 
     def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
         """One fit serves all sizes, if the least, the middle and the greatest agree per subject."""
