@@ -8,10 +8,10 @@ import numpy as np
 
 from ordjax.backend.rowwise import scores_along
 from ordjax.core.arrays import AnyArray, matmul, namespace
-from ordjax.fitting.estimates import Working
 from ordjax.fitting.extension import Extension
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Changes, Pad
+from ordjax.fitting.working import Working
 
 _POWERS = np.arange(1, 5)
 

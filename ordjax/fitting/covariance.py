@@ -138,7 +138,7 @@ class Covariance:
         if self.band is not None:
             return replace(self, meat=scipy.sparse.csr_array(scores))
         root = square_factor((scores @ self.factor).T)
-        root = np.linalg.cholesky(at_least_the_models(root @ root.T)) if firth else root
+        root = firth_root(root @ root.T) if firth else root
         return replace(self, factor=self.factor @ root)
 
     def _variances_at_cuts(self, gradients: Matrix) -> np.ndarray:
@@ -163,14 +163,14 @@ class Covariance:
         return whitened.T @ whitened, cross, band.sandwich_diagonal(intercepts)
 
 
-def at_least_the_models(meat: np.ndarray) -> np.ndarray:
-    """A sandwich's meat (..., d, d), on the scale where the model's own is the identity.
+def firth_root(meat: np.ndarray) -> np.ndarray:
+    """An L with L L' a sandwich's meat (..., d, d), raised to the model's own, the identity.
 
     Firth's estimate stays finite where all of a group's rows agree. Their scores then hardly vary,
     and the plain sandwich would take that for precision.
     """
     variances, axes = np.linalg.eigh(meat)
-    return axes * variances.clip(1)[..., None, :] @ axes.mT
+    return np.linalg.cholesky(axes * variances.clip(1)[..., None, :] @ axes.mT)
 
 
 def square_factor(factor: Matrix) -> np.ndarray:

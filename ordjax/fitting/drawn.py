@@ -14,7 +14,7 @@ from ordjax.fitting.sandwich import Sampling
 from ordjax.models import Model
 lazy from ordjax.fitting.survey import Survey
 
-_ENOUGH_CLUSTERS = 30
+ENOUGH_CLUSTERS = 30
 
 
 class Drawn(NamedTuple):
@@ -98,12 +98,12 @@ def _on_few_clusters(sizes: np.ndarray, coefficients: int) -> list[str]:
     remedy = (
         "The intervals of oj.jackknife(fit).summary() allow for clusters that are few and unequal."
     )
-    if count < _ENOUGH_CLUSTERS or count <= coefficients:
+    if count < ENOUGH_CLUSTERS or count <= coefficients:
         return [
             f"With only {count} clusters, robust standard errors tend to be too small, and a joint "
             f"test of {count} coefficients or more is NaN. {remedy}"
         ]
-    if round(effective) < _ENOUGH_CLUSTERS:
+    if round(effective) < ENOUGH_CLUSTERS:
         return [
             f"The {count:,} clusters differ so much in size that they count as {effective:.0f}, "
             f"and robust standard errors tend to be too small. {remedy}"

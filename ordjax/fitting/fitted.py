@@ -14,13 +14,14 @@ from ordjax.design.design import Design, stacked
 from ordjax.design.frames import Column
 from ordjax.errors import ModelError
 from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.estimates import Estimates, in_terms_of_root
+from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.hierarchy import Hierarchy
 from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job, Solution
 from ordjax.fitting.quantity import Matrix, Quantity
 from ordjax.fitting.response import Response
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling, row_scores
 from ordjax.fitting.settings import Settings
+from ordjax.fitting.working import in_terms_of_root
 lazy from ordjax.fitting.posterior import Posterior
 
 

@@ -9,11 +9,11 @@ from ordjax.backend.rowwise import RowJets, map_rows
 from ordjax.core.likelihood import every_cell, level_map
 from ordjax.core.rows import Rows
 from ordjax.design.design import stacked
-from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Solution
 from ordjax.fitting.mixing import mixing_of
 from ordjax.fitting.response import NEGATIVE
+from ordjax.fitting.working import Working
 lazy from ordjax.fitting.many_groups import marginal_loglik
 
 

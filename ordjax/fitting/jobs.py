@@ -56,6 +56,7 @@ __all__ = [
     "Seeded",
     "Solution",
     "Source",
+    "aliased_parameters",
     "joined",
     "map_chunks",
     "select",
@@ -159,13 +160,6 @@ class Job:
             estimator = estimator.for_remainder(self.size, len(batch))
         return score_statistics(estimator, batch, params, fixed)
 
-    def aliased(self, batch: Batch) -> np.ndarray:
-        """The parameters (data sets, parameters) whose columns a fit would drop as aliased."""
-        rows = batch.rectangle(np.arange(len(batch)))
-        free = np.ones((len(batch), self.likelihood.size), bool)
-        with np.errstate(all="ignore"):
-            return whiten(self.estimator, rows, free, linear=False).aliased
-
     def _follow(self, plan: ExecutionPlan) -> None:
         resident = Resident(plan) if plan.route is Route.RESIDENT else None
         self.estimator = self.estimator._replace(plan=plan, resident=resident)
@@ -173,6 +167,14 @@ class Job:
     def map[Result](self, function: Callable[[range], Result], numbers: range) -> Iterator[Result]:
         """The function's result for each chunk of the data sets' numbers, in order."""
         return map_chunks([(self, function, numbers)])
+
+
+def aliased_parameters(layout: Layout, batch: Batch) -> np.ndarray:
+    """Those whose columns an unpenalised fit to one data set would drop."""
+    estimator = Job(layout, Settings(), 1, int(batch.sizes[0])).estimator
+    rows, free = batch.rectangle(np.arange(1)), np.ones((1, layout.likelihood.size), bool)
+    with np.errstate(all="ignore"):
+        return whiten(estimator, rows, free, linear=False).aliased[0]
 
 
 def map_chunks[Result](

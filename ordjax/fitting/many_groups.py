@@ -13,9 +13,9 @@ from ordjax.core.likelihood import LevelMaps, Likelihood, level_map
 from ordjax.core.rows import Rows
 from ordjax.design.design import stacked
 from ordjax.fitting.batch_scores import ByUnit, Stacked
-from ordjax.fitting.estimates import in_terms_of_root
 from ordjax.fitting.jobs import NOT_CONVERGED, Batch, Solution
 from ordjax.fitting.sandwich import Sampling
+from ordjax.fitting.working import in_terms_of_root
 
 
 def _integrated(

@@ -9,7 +9,7 @@ from ordjax.core.coordinates import median_scaling
 from ordjax.core.likelihood import Likelihood
 from ordjax.design.design import stacked
 from ordjax.fitting.batch_scores import Stacked, whitened_scores
-from ordjax.fitting.covariance import at_least_the_models
+from ordjax.fitting.covariance import firth_root
 from ordjax.fitting.estimability import of_one_unit
 from ordjax.fitting.jobs import CONVERGED, NOT_CONVERGED, Batch, Solution, select
 from ordjax.fitting.sandwich import Sampling
@@ -52,7 +52,7 @@ def with_sandwiches(
     sizes = np.einsum("dii->d", meat)[:, None, None].clip(1e-300)
     lower, regular = _roots(meat + unit * sizes * ~live[:, None])
     if isinstance(penalty, Firth):
-        lower = np.linalg.cholesky(at_least_the_models(meat))
+        lower = firth_root(meat)
     robust = factor @ lower
     se = np.sqrt(np.einsum("dij,dij->di", robust, robust))
     usable: np.ndarray = (fits.status < NOT_CONVERGED) & (df > 0) & meat.any((1, 2))

@@ -15,7 +15,7 @@ from ordjax.design.design import Design
 from ordjax.errors import DataError, ModelError, listed
 from ordjax.estimation.solve import solve
 from ordjax.fitting.covariance import Covariance, square_factor
-from ordjax.fitting.estimates import Estimates, Working, in_terms_of_root
+from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import STATUS_NAMES, Batch, Job
 from ordjax.fitting.quantity import Matrix, Quantity
@@ -23,6 +23,7 @@ from ordjax.fitting.rubin import Pooling, between
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design, from_solution
+from ordjax.fitting.working import Working, in_terms_of_root
 
 _REMEDY = "Merge rare levels, or impute only observed values, as predictive mean matching does."
 

@@ -16,7 +16,6 @@ from ordjax.fitting import estimability
 from ordjax.fitting.between import Between
 from ordjax.fitting.covariance import Covariance
 from ordjax.fitting.diagnosis import diagnose, of_laplace, of_lone_clusters
-from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import check_groups, outer_factor, with_groups
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
@@ -24,6 +23,7 @@ from ordjax.fitting.quantity import Gap, Matrix
 from ordjax.fitting.sandwich import INDEPENDENT, Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.tridiagonal import Tridiagonal
+from ordjax.fitting.working import Working
 from ordjax.models import Model
 lazy from ordjax.fitting.replicate_weights import replicated
 lazy from ordjax.fitting.survey_variance import ReplicateWeights

@@ -13,7 +13,7 @@ from ordjax.design.stored_layout import Json
 from ordjax.errors import ModelError, choose
 from ordjax.fitting.between import Between
 from ordjax.fitting.covariance import Covariance, square_factor
-from ordjax.fitting.estimates import Estimates, Working
+from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.hierarchy import Hierarchy
 from ordjax.fitting.jobs import STATUS_NAMES
@@ -22,6 +22,7 @@ from ordjax.fitting.rubin import Pooling
 from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.tridiagonal import Tridiagonal
+from ordjax.fitting.working import Working
 from ordjax.penalties import Firth, Penalty, Ridge, Smooth
 
 _PENALTIES: dict[str, Any] = {"firth": Firth, "ridge": Ridge, "smooth": Smooth}

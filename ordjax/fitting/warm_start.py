@@ -7,9 +7,9 @@ import numpy as np
 from ordjax.backend.rowwise import scores_along
 from ordjax.core.arrays import AnyArray, matmul, namespace
 from ordjax.estimation.score_statistic import derivatives_at
-from ordjax.fitting.estimates import Working
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import Batch, Changes, Job, Pad
+from ordjax.fitting.working import Working
 
 
 class OtherWeights(NamedTuple):

@@ -12,7 +12,16 @@ from ordjax.design.names import cell_names
 from ordjax.errors import ModelError, as_seed, checks_keywords, choose, counted, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.held_out import loglik_under_refit, probabilities_under_refit
-from ordjax.fitting.jobs import BOUNDARY, Batch, Job, Quadratic, Solution, joined, select
+from ordjax.fitting.jobs import (
+    BOUNDARY,
+    Batch,
+    Job,
+    Quadratic,
+    Solution,
+    aliased_parameters,
+    joined,
+    select,
+)
 from ordjax.fitting.quantity import Gap
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
@@ -55,9 +64,9 @@ def _refits(
 
     count = len(weights) * (1 if strengths is None else len(strengths))
     job, penalty = Job(fit.layout, settings, count, design.size), settings.quadratic(fit.layout)
-    aliased = np.zeros((1, fit.likelihood.size), bool)
+    aliased = np.zeros(fit.likelihood.size, bool)
     if strengths is not None and not strengths.all():  # No penalty tells those columns apart.
-        aliased = Job(fit.layout, Settings(), 1, design.size).aliased(fit.batch())
+        aliased = aliased_parameters(fit.layout, fit.batch())
 
     def refit(numbers: range) -> Solution:
         strength, fold = np.divmod(numbers, len(weights))

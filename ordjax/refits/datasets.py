@@ -181,4 +181,4 @@ def read_alone(
     """A data set that holds those rows of the frame that was `drawn`."""
     own = drawn.take(positions)
     design = build(model, part, unnamed(own.weights), own.required)
-    return design, drawn.of_rows(positions[design.positions], 0)[0]
+    return design, own.of_rows(design.positions, 0)[0]

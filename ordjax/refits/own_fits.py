@@ -7,6 +7,7 @@ import numpy as np
 
 from ordjax.design.layout import Layout
 from ordjax.errors import NothingToFitError, OrdjaxError
+from ordjax.fitting.drawn import ENOUGH_CLUSTERS
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import outer_factor
 from ordjax.fitting.jobs import CONVERGED, ONE_LEVEL, Batch, Job, map_chunks
@@ -116,8 +117,11 @@ def _typical(job: Job, pilot: Batch) -> np.ndarray | None:
 
 
 def _of_few_clusters(block: Block, sampling: Sampling) -> list[str]:
-    few = sampling.clusters is not None and np.min(block.df_residual) < 29  # type: ignore[arg-type]
-    return ["With under 30 clusters in a data set, robust errors tend to be too small."] * bool(few)
+    if sampling.clusters is None or np.min(block.df_residual) + 1 >= ENOUGH_CLUSTERS:  # type: ignore[arg-type]
+        return []
+    return [
+        f"With under {ENOUGH_CLUSTERS} clusters in a data set, robust errors tend to be too small."
+    ]
 
 
 def _fit_alone(datasets: DataSets, member: int, settings: Settings) -> tuple[Block, list[str]]:

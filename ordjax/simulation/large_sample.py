@@ -91,20 +91,11 @@ class Limit(NamedTuple):
 
 
 class LargeSample:
-    """`select` gives a layout's tested parameters."""
+    """From the `ExpectedFit` of a scenario at each size that needs its own."""
 
-    def __init__(
-        self,
-        scenario: Scenario,
-        model: Model,
-        select: Callable[[Layout], np.ndarray],
-        test: str,
-        null: Null,
-    ) -> None:
+    def __init__(self, scenario: Scenario, fit_of: Callable[[Scenario], ExpectedFit]) -> None:
         self._scenario = scenario
-        self._fit_at = lru_cache(4)(
-            lambda n: _ExpectedFit(scenario.resized(n), model, select, test, null)
-        )
+        self._fit_at = lru_cache(4)(lambda n: fit_of(scenario.resized(n)))
 
     def powers(self, sizes: Sequence[int], alpha: float) -> list[float]:
         """One fit serves all sizes, if the least, the middle and the greatest agree per subject."""
@@ -123,7 +114,7 @@ class LargeSample:
             n = smallest_size(self._scenario, needed, 0.01 if exact else 0.1, _MOST_SUBJECTS)
         return n if exact else self._fit(math.ceil(n)).near(n).sample_size(power, alpha)
 
-    def _fit(self, n: int) -> _ExpectedFit:
+    def _fit(self, n: int) -> ExpectedFit:
         return self._fit_at(n if _is_drawn(self._scenario) else self._scenario.n)
 
 
@@ -150,8 +141,8 @@ def _population(scenario: Scenario) -> pd.DataFrame:
     return rows.sample(subjects, random_state=rng) if n > subjects else rows
 
 
-class _ExpectedFit:
-    """The fit to a scenario's expected table."""
+class ExpectedFit:
+    """The fit to a scenario's expected table. `select` gives a layout's tested parameters."""
 
     def __init__(
         self,

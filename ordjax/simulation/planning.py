@@ -17,7 +17,7 @@ from ordjax.fitting.settings import Settings
 from ordjax.models import Model, as_model
 from ordjax.refits import draws
 from ordjax.simulation.grouped_power import GroupedPower, is_true_model
-from ordjax.simulation.large_sample import LargeSample, noncentrality
+from ordjax.simulation.large_sample import ExpectedFit, LargeSample, noncentrality
 from ordjax.simulation.margins import Null, checked_alpha
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.scenario import Scenario
@@ -66,7 +66,9 @@ class _Test:
         """None with random effects, unless the model is the true one and has independent groups."""
         scenario, columns = self.scenario, tuple(self.scenario.covariates.columns)
         if not (scenario.truth.layout.factors or formulas.parse(self.model, columns).grouping):
-            return LargeSample(scenario, self.model, self.tested, self.test, self.null)
+            return LargeSample(
+                scenario, lambda at: ExpectedFit(at, self.model, self.tested, self.test, self.null)
+            )
         if scenario.group_count and is_true_model(scenario, self.layout):
             return GroupedPower(scenario, self.tested, self.test, self.null)
         return None

@@ -10,8 +10,7 @@ from ordjax.design.layout import Layout
 from ordjax.design.variables import equations_of
 from ordjax.fitting.estimability import triangular
 from ordjax.fitting.fitted import Fitted
-from ordjax.fitting.jobs import Batch, Job
-from ordjax.fitting.settings import Settings
+from ordjax.fitting.jobs import Batch, aliased_parameters
 from ordjax.inference.nesting import cuts_to_compare, design_of
 
 _ROUNDING = 1e-9
@@ -26,7 +25,7 @@ class Recoding:
         upper = triangular(stacked([np.ones(design.size), *true_x, *design.x], design.size))
         self._ones, self._true_x, self._x = np.split(upper, [1, 1 + len(true_x)], axis=1)
         batch = Batch.single(design.x, np.zeros_like(design.y), None)
-        self.kept = ~Job(design.layout, Settings(), 1, design.size).aliased(batch)[0]
+        self.kept = ~aliased_parameters(design.layout, batch)
         """The parameters that a fit to these rows would keep."""
 
     def exact(self, part: str) -> tuple[dict[int, float], float] | None:
