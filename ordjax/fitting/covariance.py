@@ -133,13 +133,16 @@ class Covariance:
         factor = forward(self.factor)
         return Covariance(factor, band, meat, unidentified, unbounded, unseen, None, pooling)
 
-    def robust(self, scores: Matrix, firth: bool = False) -> Covariance:
+    def robust(self, scores: Matrix) -> Covariance:
         """The sandwich, from the independent units' scores (units, parameters)."""
         if self.band is not None:
             return replace(self, meat=scipy.sparse.csr_array(scores))
-        root = square_factor((scores @ self.factor).T)
-        root = firth_root(root @ root.T) if firth else root
-        return replace(self, factor=self.factor @ root)
+        return replace(self, factor=self.factor @ square_factor((scores @ self.factor).T))
+
+    def at_least(self, model: Covariance) -> Covariance:
+        """Raised to the model's own along each direction in which it is less: see `firth_root`."""
+        root = np.linalg.lstsq(model.factor, self.factor)[0]
+        return replace(self, factor=model.factor @ firth_root(root @ root.T))
 
     def _variances_at_cuts(self, gradients: Matrix) -> np.ndarray:
         """With a = g F and c the weight of intercept k: a inner a' + 2 c cross[k] a' + c^2 v[k]."""

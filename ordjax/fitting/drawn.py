@@ -10,6 +10,7 @@ from ordjax.design.frames import Column, Frame, Numbers
 from ordjax.design.grouping import read_groups
 from ordjax.design.weights import Weights
 from ordjax.errors import DataError, ModelError
+from ordjax.fitting.quantity import Matrix
 from ordjax.fitting.sandwich import Sampling
 from ordjax.models import Model
 lazy from ordjax.fitting.survey import Survey
@@ -92,9 +93,13 @@ class Drawn(NamedTuple):
         return sampling, notes
 
 
+def effective_clusters(sizes: Matrix) -> np.ndarray:
+    """Kish's effective number for sizes (..., clusters): their sum squared over their squares."""
+    return np.round(sizes.sum(-1) ** 2 / (sizes**2.0).sum(-1))
+
+
 def _on_few_clusters(sizes: np.ndarray, coefficients: int) -> list[str]:
-    """Unequal clusters count as Kish's effective number, (sum of sizes)^2 / sum of squares."""
-    count, effective = len(sizes), sizes.sum() ** 2 / (sizes**2.0).sum()
+    count, effective = len(sizes), effective_clusters(sizes)
     remedy = (
         "The intervals of oj.jackknife(fit).summary() allow for clusters that are few and unequal."
     )
@@ -103,7 +108,7 @@ def _on_few_clusters(sizes: np.ndarray, coefficients: int) -> list[str]:
             f"With only {count} clusters, robust standard errors tend to be too small, and a joint "
             f"test of {count} coefficients or more is NaN. {remedy}"
         ]
-    if round(effective) < ENOUGH_CLUSTERS:
+    if effective < ENOUGH_CLUSTERS:
         return [
             f"The {count:,} clusters differ so much in size that they count as {effective:.0f}, "
             f"and robust standard errors tend to be too small. {remedy}"

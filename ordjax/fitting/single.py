@@ -145,12 +145,13 @@ def _with_laplace_error[Result: Fitted](fit: Result) -> Result:
 
 def _with_sandwich[Result: Fitted](fit: Result) -> Result:
     scores = fit.by_unit(fit.row_scores())
-    covariance = fit.bread.robust(scores, fit.settings.firth)
-    covariance = replace(covariance, unseen=_unseen(fit, scores))
+    covariance = replace(fit.bread.robust(scores), unseen=_unseen(fit, scores))
     lost, survey = np.zeros_like(fit.kept), fit.sampling.survey
     notes: list[str] = []
     if isinstance(survey, ReplicateWeights):
         covariance, lost, notes = replicated(fit, survey, covariance.unseen)
+    if fit.settings.firth:
+        covariance = covariance.at_least(fit.bread)
     # A parameter that carries an aliased one's effect has an error all the same.
     plain = replace(covariance, unidentified=None, unbounded=None)
     _, se, gap = plain.assess(fit.each_parameter())

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+import scipy.sparse
 
 from ordjax.design.layout import Layout
 from ordjax.errors import NothingToFitError, OrdjaxError
-from ordjax.fitting.drawn import ENOUGH_CLUSTERS
+from ordjax.fitting.drawn import ENOUGH_CLUSTERS, effective_clusters
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import outer_factor
 from ordjax.fitting.jobs import CONVERGED, ONE_LEVEL, Batch, Job, map_chunks
 from ordjax.fitting.many_sandwiches import with_sandwiches
-from ordjax.fitting.sandwich import Sampling
 from ordjax.fitting.settings import Settings
 from ordjax.fitting.single import fit_design
 from ordjax.refits.blocks import REFUSED, Block
@@ -47,9 +47,10 @@ def fit_each(datasets: DataSets, settings: Settings) -> Iterator[Fits]:
     if len(members := np.concatenate(invariant)):
         block = Block.unfitted(datasets.keys[members], ONE_LEVEL, datasets.nobs[members])
         yield Fits([block], notes=coded.notes)
+    notes = coded.notes + _of_few_clusters(datasets)
     for block in map_chunks(work):
         if len(block.keys):
-            yield Fits([block], notes=coded.notes + _of_few_clusters(block, datasets.sampling))
+            yield Fits([block], notes=notes)
     for member in np.flatnonzero(alone).tolist():
         block, own = _fit_alone(datasets, member, settings)
         notes = [f"Data set {block.keys.tolist()[0]!r}: {note}" for note in own]
@@ -116,11 +117,17 @@ def _typical(job: Job, pilot: Batch) -> np.ndarray | None:
     return fits.params[good].mean(0)[None] if close else None
 
 
-def _of_few_clusters(block: Block, sampling: Sampling) -> list[str]:
-    if sampling.clusters is None or np.min(block.df_residual) + 1 >= ENOUGH_CLUSTERS:  # type: ignore[arg-type]
+def _of_few_clusters(datasets: DataSets) -> list[str]:
+    if datasets.sampling.clusters is None or not (used := datasets.used).any():
+        return []
+    clusters = datasets.sampling.clusters[datasets.frame_rows(np.arange(len(datasets)))]
+    weights = used * (1.0 if datasets.weights is None else datasets.weights)
+    sizes = scipy.sparse.csr_array((weights, (datasets.owner, clusters)))
+    if effective_clusters(sizes[np.flatnonzero(datasets.nobs)]).min() >= ENOUGH_CLUSTERS:
         return []
     return [
-        f"With under {ENOUGH_CLUSTERS} clusters in a data set, robust errors tend to be too small."
+        f"With under {ENOUGH_CLUSTERS} clusters in a data set, or so unequal that they count as "
+        "fewer, robust errors tend to be too small."
     ]
 
 

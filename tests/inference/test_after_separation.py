@@ -107,3 +107,12 @@ def test_a_penalty_path_drops_aliased_columns_at_no_strength():
     fit = oj.fit("y ~ a + twice", DATA.assign(twice=2 * DATA["a"]), penalty=oj.Ridge(1))
     table = oj.penalty_path(fit, [0, 1]).table
     assert table.loc[0, "aic"] == pytest.approx(oj.fit("y ~ a", DATA).aic)
+
+
+def test_firths_errors_from_replicate_weights_are_at_least_the_models():
+    rows = pd.RangeIndex(1005)
+    data = pd.DataFrame({"t": rows >= 1000, "y": rows % 50 == 49, "w": 1.0})
+    data = data.assign(**{f"r{i}": (rows % 20 != i) * 20 / 19 for i in range(20)})
+    survey = oj.Survey("w", replicates=[f"r{i}" for i in range(20)], method="jackknife")
+    plain, robust = (oj.fit("y ~ t", data, penalty=oj.Firth(), survey=s) for s in (None, survey))
+    assert (robust.se >= plain.se * (1 - 1e-9)).all()

@@ -128,3 +128,6 @@ def test_a_note_counts_unequal_clusters_by_their_effective_number(as_counts):
     rows, weights = (data, "n") if as_counts else (data.loc[data.index.repeat(data["n"])], None)
     (note,) = oj.fit("y ~ x", rows, weights, cluster="site").notes
     assert "count as 8," in note  # 600^2 / (99 * 4^2 + 204^2)
+    many = oj.fit_many("y ~ x", rows.assign(k=0), by="k", weights=weights, cluster="site")
+    assert "so unequal that they count as fewer" in many.notes[0]
+    assert not oj.fit_many("y ~ x", data.assign(k=0), by="k", cluster="site").notes
