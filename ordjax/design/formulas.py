@@ -7,18 +7,14 @@ from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-from formulaic.errors import FormulaicError
-from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
-from formulaic.utils.constraints import LinearConstraints
 
 from ordjax.core.kinds import default_scores
 from ordjax.design.bars import Bar, without_bars
 from ordjax.design.expressions import columns_read
 from ordjax.design.term_parser import check_factors_differ, parse_terms
-from ordjax.errors import ModelError, choose
+from ordjax.errors import ModelError
 from ordjax.models import Association, Cumulative, GlobalOdds, Model
 
 _FORMULA = re.compile(r"\s*(?:`([^`]+)`|([^~`()+*|:]*[^~`()+*|:\s]))\s*~(.*)", re.DOTALL)
@@ -126,25 +122,6 @@ def term_named(text: str) -> Term:
     if len(terms) != 1:
         raise ModelError(f"{text!r} must be a single term.")
     return terms[0]
-
-
-def linear_hypothesis(text: str, names: list[str]) -> tuple[np.ndarray, float]:
-    """The weights (names,) and the value in a text such as "a - 2 * b = 1"."""
-    try:
-        # formulaic makes a square matrix of the names that it is given.
-        words = {token.token for token in tokenize(text)}
-        named = [i for i, name in enumerate(names) if name in words]
-        parsed = LinearConstraints.from_spec(text, variable_names=[names[i] for i in named])
-        weights = np.zeros(len(names))
-        (weights[named],), (value,) = parsed.constraint_matrix, parsed.constraint_values
-    except KeyError as error:
-        choose("parameter", error.args[0], names)
-    except FormulaicError, ArithmeticError, RuntimeError, SyntaxError, ValueError:
-        raise ModelError(
-            f'Cannot read {text!r} as one linear hypothesis, such as "age - `sex[T.M]` = 0". '
-            "A name with a colon, a space or brackets goes in backticks."
-        ) from None
-    return weights, value
 
 
 def _side(text: str, part: Cumulative | Association | None, columns: tuple[str, ...]) -> Side:

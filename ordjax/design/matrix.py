@@ -1,6 +1,7 @@
 """Matrices with a row per row of the data: weights, outcomes or candidates."""
 
 from collections.abc import Iterator
+from datetime import date, timedelta
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -53,12 +54,12 @@ class Matrix:
         block = block if rows is None else block[rows]
         if block.dtype.kind in "fiub":
             return block
-        block = np.where(pd.isna(block), np.nan, block)
+        block = np.where(pd.isna(block), np.nan, pd.DataFrame(block).astype(object))
         for name, column in zip(self.index[which.start :], block.T, strict=False):
-            if any(isinstance(value, str) for value in column):
+            if any(isinstance(value, str | date | timedelta) for value in column):
                 raise DataError(
-                    f"Column {name!r} of {self.role} holds text. Convert it with pd.to_numeric, "
-                    "or code it as dummies."
+                    f"Column {name!r} of {self.role} holds text or times. Convert it with "
+                    "pd.to_numeric, or code it as dummies."
                 )
         return block.astype(float)
 

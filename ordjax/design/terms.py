@@ -34,7 +34,7 @@ def term_mask(layout: Layout, term: str, part: str | None = None) -> np.ndarray:
     if part is not None:
         layout.part(part, association=True)  # Refuses a part that the model lacks.
     names = _names(layout, part, term)
-    known = dict.fromkeys(name for each in names for name in each)
+    known = list(dict.fromkeys(name for each in names for name in each))
     if term not in known:  # b:a is a:b.
         factors = set(str(term).split(":"))
         term = next((name for name in known if set(name.split(":")) == factors), term)

@@ -158,11 +158,11 @@ class Survey:
         return f"{found}, and lone={self.lone!r} was applied."
 
     def _replicates(self, frame: Frame, weights: np.ndarray) -> ReplicateWeights:
-        given = self.replicates
-        if np.ndim(given) == 2:
-            frame.check_index(given, "replicates")
-            given = list(np.asarray(given).T)
-        if isinstance(given, str) or np.ndim(given) == 0 or len(given) < 2:
+        given = _several(frame, self.replicates)
+        if len(given) == 1 and np.ndim(matrix := given[0]) == 2:
+            frame.check_index(matrix, "replicates")
+            given = list(np.asarray(matrix).T)
+        if len(given) < 2:
             raise ModelError("replicates must be a list of two columns or more, or a matrix.")
         factors = np.ones((len(frame), len(given)))
         for factor, each in zip(factors.T, given, strict=True):
@@ -195,7 +195,9 @@ Survey.__init__ = checks_keywords(Survey.__init__)  # type: ignore[method-assign
 
 
 def _several(frame: Frame, given: Any) -> list[Any]:
-    return list(given) if names_columns(frame, given) else [given]
+    """A list holds several columns, unless it is one column's value for each row."""
+    is_list = isinstance(given, list | tuple) and len(given) not in (0, len(frame))
+    return list(given) if is_list or names_columns(frame, given) else [given]
 
 
 def _numbers(frame: Frame, given: Any, role: str) -> tuple[str, np.ndarray]:

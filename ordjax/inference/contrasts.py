@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ordjax.design.formulas import linear_hypothesis
+from ordjax.design.linear_forms import equations, linear_hypothesis
 from ordjax.design.terms import parameters_named
-from ordjax.errors import ModelError, checks_keywords, listed
+from ordjax.errors import ModelError, checks_keywords, choose, listed
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.quantity import Quantity
 from ordjax.fitting.user_functions import Function, linearise
@@ -34,11 +34,25 @@ def _variables_in(fit: Estimates, text: str) -> list[str]:
     return [name for name in fit.layout.covariates if name in text and name not in fit.index]
 
 
+def _by_name(given: Any) -> Any:
+    """A series of numbers with names as its labels is a mapping, whatever their order."""
+    labelled = isinstance(given, pd.Series) and given.index.inferred_type == "string"
+    return given.dropna().to_dict() if labelled and given.dtype.kind in "iufb" else given
+
+
+def _one_by_one(fit: Estimates, hypothesis: Any) -> list[Any]:
+    if not isinstance(hypothesis, str):
+        return [hypothesis]
+    names = spelt_out(fit, hypothesis)
+    return names if names[0] in fit.index else equations(hypothesis)
+
+
 def _differences(fit: Estimates, hypotheses: Any, joint: bool = False) -> tuple[Quantity, pd.Index]:
     """Each hypothesis's left side less its right side, and its name."""
-    each = [hypotheses] if isinstance(hypotheses, str | Mapping) else hypotheses
-    if isinstance(each, pd.DataFrame):
-        return _differences(fit, each.fillna(0).to_dict("records"))[0], each.index
+    if isinstance(hypotheses, pd.DataFrame):
+        return _differences(fit, hypotheses.fillna(0).to_dict("records"))[0], hypotheses.index
+    is_one = isinstance(one := _by_name(hypotheses), str | Mapping)
+    each = [one] if is_one else list(map(_by_name, hypotheses))
     kept = np.flatnonzero(fit.kept)
     if not all(isinstance(one, str | Mapping) for one in each):
         weights = np.atleast_2d(np.asarray(each, float))
@@ -46,13 +60,11 @@ def _differences(fit: Estimates, hypotheses: Any, joint: bool = False) -> tuple[
             raise ModelError(f"A contrast needs a weight for each of the {len(kept)} parameters.")
         _require_interior(fit, weights, np.zeros(len(weights)), kept)
         return fit.combination(weights, kept), pd.RangeIndex(len(weights))
-    each = [i for one in each for i in (spelt_out(fit, one) if isinstance(one, str) else [one])]
+    each = [single for one in each for single in _one_by_one(fit, one)]
     weights, values, names = np.zeros((len(each), len(fit.kept))), np.zeros(len(each)), []
     for i, one in enumerate(each):
         if isinstance(one, str) and one not in fit.index:
-            known = [*fit.index, *_variables_in(fit, one)]
-            row, values[i] = linear_hypothesis(one, known)
-            named: Mapping[str, Any] = dict(zip(known, row, strict=True))
+            named, values[i] = linear_hypothesis(one, [*fit.index, *_variables_in(fit, one)])
         else:
             named = {one: 1} if isinstance(one, str) else one
         for name, weight in named.items():
@@ -88,9 +100,9 @@ def _require_interior(
 def contrast(fit: Estimates, hypotheses: Any, level: float = 0.95) -> pd.DataFrame:
     """Estimate and test linear combinations of the parameters, one by one.
 
-    A hypothesis is text such as "age + 2 * `age[trend]`" or "a - b = 1", a mapping from names to
-    weights, or a row of weights. Several go in a list or a frame. The name of a term or a variable
-    stands for each of its parameters.
+    A hypothesis is text such as "age + 2 * `age[trend]`" or "a - b = 1", a mapping or series from
+    names to weights, or a row of weights. Several go in a list or a frame, or in "a = b = 0". The
+    name of a term or a variable stands for each of its parameters.
     """
     differences, names = _differences(fit, hypotheses)
     return explained_table(fit.assess(differences, np.inf), fit.df_of(differences), names, level)
@@ -114,12 +126,16 @@ def delta(
 
     The function gets the parameters by name, and uses `jax.numpy`. It returns a number, an array
     or a mapping of numbers, as in `lambda p: jnp.exp(p["age"] + p["age[trend]"])`. The p-value
-    tests the value `null`: give 1 for a ratio. For a function of random effects alone, 0 is apt to
-    be a boundary, and is not tested.
+    tests the value `null`: give 1 for a ratio, or a mapping for some of the results. For a function
+    of random effects alone, 0 is apt to be a boundary, and is not tested.
     """
     labels, (values,), (gradients,), read = linearise(
         function, fit.index, fit.finite_values[None, fit.kept], partial(one_parameter, fit)
     )
+    if isinstance(null := _by_name(null), Mapping):
+        for label in null:
+            choose("result", label, labels)
+        null = np.array([null.get(label, 0) for label in labels])
     linear = fit.combination(gradients, positions := np.flatnonzero(fit.kept)[read])
     if fit.likelihood.effects:
         is_fixed = gradients[:, ~fit.likelihood.having("effect")[positions]].any(1)

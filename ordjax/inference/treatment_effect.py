@@ -89,8 +89,9 @@ def _effect(fit: Fitted, samples: list[Sample], events: Events, rows: Any) -> _E
     """The events' outputs, and then the superiority, in some rows of the treated and controls."""
     arms = [sample.average(events, rows) for sample in samples]
     high, low = (np.concatenate([[1], arm.probabilities, [0]]) for arm in arms)
-    superiority = -np.diff(low) @ (high[:-1] + high[1:]) / 2
-    values = np.append(events.matrix @ (high - low)[1:-1], superiority)
+    gain = high - low
+    superiority = (1 - np.diff(low) @ (gain[:-1] + gain[1:])) / 2  # Exactly a half for no gain.
+    values = np.append(events.matrix @ gain[1:-1], superiority)
     # Superiority is linear in each arm's cumulative probabilities, given the other arm's.
     linear = [
         replace(events, matrix=np.vstack([events.matrix, (other[:-2] - other[2:]) / 2]))

@@ -1,11 +1,12 @@
 """The bootstrap."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import starmap
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from ordjax.errors import (
     as_seed,
     checks_keywords,
     choose,
+    counted,
     listed,
     warn,
     without_warnings,
@@ -47,6 +49,24 @@ class Bootstrap(Fits):
     units: Units | None
     """None for a parametric bootstrap, which resamples nothing."""
 
+    @classmethod
+    def concat(cls, parts: Iterable[Self]) -> Self:
+        """Join chunks, or runs over different ranges of replicates, of one fit's bootstrap."""
+        joined = super().concat(parts := list(parts))
+        if not all(map(joined._is_like, parts)):
+            raise ModelError("These bootstraps are of different fits, or of different kinds.")
+        drawn = [(block.source.seed, key) for block in joined.blocks for key in block.keys.tolist()]
+        if repeats := len(drawn) - len(set(drawn)):
+            raise ModelError(
+                f"{counted(repeats, 'replicate occurs', 'replicates occur')} twice, with the same "
+                "number and seed. Give each run its own range of replicates."
+            )
+        return joined
+
+    def _is_like(self, other: Bootstrap) -> bool:
+        same_kind = (self.units is None) == (other.units is None)
+        return same_kind and math.isclose(self.fit.loglik, other.fit.loglik)
+
     @cached_property
     def se(self) -> pd.DataFrame:
         return self.apply(lambda fit: fit.se) if self.fit.sampling.robust else super().se
@@ -55,8 +75,8 @@ class Bootstrap(Fits):
         """A function of the fit, such as `lambda fit: fit.predict(new)`, at every replicate.
 
         The function gets that replicate's own fit, with its rows and covariance, and returns a
-        number, an array, a series or a frame. Labelled results line up by their labels. A
-        replicate is NaN where the function's value is, where the function is refused, and where
+        number, an array, a mapping, a series or a frame. Labelled results line up by their labels.
+        A replicate is NaN where the function's value is, where the function is refused, and where
         the refit has no maximum.
         """
         return self._at_replicates(function, self.blocks, np.flatnonzero(self.has_maximum))
@@ -99,7 +119,8 @@ class Bootstrap(Fits):
         values = self.params if function is None else self.apply(function)
         values = values.mask(self.table["status"] == "not converged", axis=0)
         ranked = self._with_infinities(values, function)
-        z = critical(level) * np.array([[-1], [1]])
+        stretch = 1.0 if self.units is None else self.units.lost_to_strata**0.5
+        z = stretch * critical(level) * np.array([[-1], [1]])
         if method == "bca":
             with np.errstate(all="ignore"):
                 # Discrete data give ties, which count half.
@@ -113,7 +134,7 @@ class Bootstrap(Fits):
             {
                 "estimate": observed,
                 "bias": values.mean() - observed,
-                "se": values.std(),
+                "se": stretch * values.std(),
                 "lower": limits[:, 0],
                 "upper": limits[:, 1],
                 "failed": len(self) - values.count(),
@@ -174,6 +195,7 @@ def _quantiles(values: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _vector(result: Any) -> np.ndarray:
+    result = list(result.values()) if isinstance(result, Mapping) else result
     return np.ravel(np.asarray(result, float))
 
 
@@ -181,12 +203,13 @@ def _flat(result: Any) -> pd.Series:
     if isinstance(result, pd.DataFrame):
         labels = [axis.to_flat_index() for axis in result.axes]
         return pd.Series(result.to_numpy(float).ravel(), pd.MultiIndex.from_product(labels))
-    return result.astype(float) if isinstance(result, pd.Series) else pd.Series(_vector(result))
+    labelled = isinstance(result, pd.Series | Mapping)
+    return pd.Series(result if labelled else _vector(result)).astype(float)
 
 
 def _aligned(result: Any, observed: pd.Series) -> Any:
     """A replicate's result in the places of the observed one's."""
-    if not isinstance(result, pd.Series | pd.DataFrame):
+    if not isinstance(result, pd.Series | pd.DataFrame | Mapping):
         values = _vector(result)
         return values if len(values) == len(observed) else np.nan
     values = _flat(result)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from ordjax.design.names import cell_names
 from ordjax.errors import ModelError, as_seed, checks_keywords, choose, counted, warn
@@ -43,12 +44,17 @@ def _folds(
         raise ModelError(
             f"folds must be from 2 to the {units.copies.sum():,} rows or clusters, not {folds!r}."
         )
+    level = np.zeros_like(units.copies) if units.clustered else fit.design.y[0]
     order = rng.permutation(len(units.copies))
-    if not units.clustered:
-        order = order[np.argsort(fit.design.y[0, order], kind="stable")]
+    order = order[np.argsort(level[order], kind="stable")]
     ends = np.cumsum(units.copies[order])
     held = np.empty((folds, len(order)))
     held[:, order] = np.diff((ends + np.arange(folds)[:, None]) // folds, prepend=0)
+    # A count dealt out evenly would make each fold a copy of the others, and so easy to predict.
+    for rows in np.split(order, np.flatnonzero(np.diff(level[order])) + 1):
+        if len(rows) > 1 and (counts := units.copies[rows]).max() > 1:
+            table = scipy.stats.random_table(held[:, rows].sum(1), counts, seed=rng)
+            held[:, rows] = table.rvs()
     return units.weights(units.copies - held), units.weights(held)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from ordjax.design.design import build
+from ordjax.design.design import Design, build
 from ordjax.design.frames import Frame, Numbers
 from ordjax.design.weights import Weights
 from ordjax.errors import DataError, checks_keywords, listed, warn
@@ -65,6 +65,7 @@ def fit_imputed(
     if not np.diff(edges).all():
         raise DataError(f"Frame {np.diff(edges).argmin()} has no complete rows to fit.")
     rows = np.split(design.positions % length, edges[1:-1])
+    _check_completed(design, rows, drawn)
     coefficients = design.layout.likelihood.on_covariates.sum()
     samplings, notes = zip(
         *(one.of_rows(own, coefficients) for one, own in zip(drawn, rows, strict=True)), strict=True
@@ -75,6 +76,21 @@ def fit_imputed(
     for message in result.notes[len(result.design.notes) :]:
         warn(message)
     return result
+
+
+def _check_completed(design: Design, used: Sequence[np.ndarray], drawn: Sequence[Drawn]) -> None:
+    """Refuse a frame that is incomplete in all the rows on which the other frames disagree."""
+    if len(set(map(len, used))) == 1:
+        return
+    _, first, row = np.unique(every := np.concatenate(used), return_index=True, return_inverse=True)
+    imputed = every[np.any([each != each[first[row]] for each in (*design.x, *design.y)], axis=0)]
+    for number, (rows, one) in enumerate(zip(used, drawn, strict=True)):
+        has_weight = all(column.values[imputed].any() for column in one.weights.values())
+        if len(imputed) and has_weight and not np.isin(imputed, rows).any():
+            raise DataError(
+                f"Frame {number} has missing values wherever the others have imputed ones. If it "
+                "is the data before imputation, leave it out."
+            )
 
 
 def _frames(given: Any) -> list[Frame]:

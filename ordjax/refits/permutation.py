@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ordjax.core import variates
-from ordjax.core.arrays import AnyArray, namespace, take
 from ordjax.design.design import stacked
 from ordjax.design.terms import term_mask, warn_of_margins
 from ordjax.errors import ModelError, as_seed, checks_keywords, choose
@@ -17,17 +15,17 @@ from ordjax.fitting.jobs import (
     CONVERGED,
     STATUS_NAMES,
     Batch,
-    Changes,
     Job,
-    Pad,
     Replicates,
     Seeded,
+    Solution,
     joined,
 )
-from ordjax.inference.hypotheses import likelihood_ratio, restricted_test
-from ordjax.refits import draws, whole_groups
+from ordjax.fitting.many_sandwiches import with_sandwiches
+from ordjax.inference.hypotheses import likelihood_ratio, restricted_test, wald_of_each
+from ordjax.refits import draws
+from ordjax.refits.exchanges import Shuffles, exchangeable, not_shuffled
 from ordjax.refits.progress import with_progress
-from ordjax.refits.resampling import stratum_codes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +33,10 @@ class PermutationTest:
     statistic: float
     """The likelihood ratio statistic of the term."""
     null: pd.Series
-    """That statistic in each permutation, NaN where the fit did not converge."""
+    """That statistic in each permutation, NaN where the fit did not converge.
+
+    For a robust fit it is rescaled from the permutation's design effect to that of the data.
+    """
     counts: pd.Series
     """The number of permutations with each status."""
     exchanged: str
@@ -67,6 +68,10 @@ def permutation_test(
     progress: bool | None = None,
 ) -> PermutationTest:
     """Test a term by its likelihood ratio, against that of shuffled versions of its columns.
+
+    For a fit with robust errors, the ratios are compared after dividing each by its design effect:
+    the model's Wald statistic over the robust one. The test then also holds in large samples if
+    groups differ in spread, or clusters in their slopes.
 
     Args:
         fit: With clusters or the groups of random effects, a term that is constant within them
@@ -117,15 +122,8 @@ def permutation_test(
     warn_of_margins(fit.layout, tested)
     rows = draws.written_out(draws.observations(fit, "A permutation test"))
     x, y = stacked(fit.design.x, fit.design.size)[:, rows], fit.design.y[:, rows]
-    layers, first, unit, among = _exchangeable(fit, x[moved], rows, strata)
-    kept = np.zeros((len(moved), len(rows)))
-    if others:
-        kept = _explained(x[moved], x[others], unit, layers[unit])
-        if (np.ptp(x[moved] - kept, axis=1) < 1e-9 * np.ptp(x[moved], axis=1)).all():
-            raise ModelError(
-                f"The other covariates leave nothing of {term!r} to shuffle. Test one part at a "
-                'time, or pass exchange="values".'
-            )
+    layers, first, unit, among = exchangeable(fit, x[moved], rows, strata)
+    kept = not_shuffled(term, x[moved], x[others], unit, layers[unit], among)
     ((observed,), *_), null = restricted_test(fit.job(), fit.batch(), fit.maximum, tested)
     if np.isnan(observed):
         raise ModelError(
@@ -136,9 +134,17 @@ def permutation_test(
     job = Job(fit.layout, fit.settings, len(numbers), len(rows), varying=varying)
     start = null.point if null.status[0] == CONVERGED else None
 
+    def adjusted(job: Job, data: Replicates | Batch) -> tuple[Solution, Any]:
+        fits = job.solve(data, start=start, fixed=~fit.kept[None], detailed=fit.sampling.robust)
+        return fits, _robust_factors(fit, data, fits, rows, tested) if fit.sampling.robust else 1
+
+    own = 1.0
+    if fit.sampling.robust:
+        own = adjusted(Job(fit.layout, fit.settings, 1, len(rows)), shuffled.base)[1]
+
     def refit(chunk: range) -> tuple[np.ndarray, np.ndarray]:
-        fits = job.solve(shuffled.numbered(chunk), start=start, fixed=~fit.kept[None])
-        return likelihood_ratio(fits, null), fits.status
+        fits, factors = adjusted(job, shuffled.numbered(chunk))
+        return likelihood_ratio(fits, null) * factors / own, fits.status
 
     chunks = with_progress(job.map(refit, numbers), len(numbers), progress, lambda c: len(c[0]))
     statistics, status = joined(chunks)
@@ -153,92 +159,14 @@ def permutation_test(
     )
 
 
-def _explained(
-    term: np.ndarray, others: np.ndarray, unit: np.ndarray, sets: np.ndarray
+def _robust_factors(
+    fit: Fitted, data: Batch | Replicates, fits: Solution, rows: np.ndarray, tested: np.ndarray
 ) -> np.ndarray:
-    """The term's least-squares fit on the other columns' means over each unit of exchange.
-
-    It is within the sets, since an exchange keeps whatever differs between them.
-    """
-
-    def means(columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        sums = np.array([np.bincount(codes, column) for column in columns])
-        return (sums / np.bincount(codes))[:, codes]
-
-    others = others - others[:, :1]
-    others /= others.std(1, keepdims=True).clip(np.finfo(float).tiny)
-    basis = means(others, unit) - means(others, sets)
-    basis = basis[basis.std(1) > 1e-10].T  # Rounding is all that is left of the others.
-    return (basis @ np.linalg.lstsq(basis, (term - means(term, sets)).T)[0]).T
-
-
-def _exchangeable(
-    fit: Fitted, term: np.ndarray, rows: np.ndarray, strata: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, str]:
-    """Each unit's set of exchange and first row, each row's unit, and all that in words."""
-    layers = stratum_codes(fit.design, strata)[rows]
-    unit = first = np.arange(len(rows))
-    what, within = "the observations", "" if strata is None else " of each stratum"
-    for noun, factor, codes in _nested_units(fit):
-        _, leaders, codes = np.unique(codes[rows], return_index=True, return_inverse=True)
-        if (term == term[:, leaders[codes]]).all():
-            unit, first, what = codes, leaders, f"whole {noun}s{factor}"
-            break
-        layers, within = layers * len(leaders) + codes, f" of each {noun}{factor}"
-    among = f"among {what}{within}" if within or unit is not first else "among all observations"
-    return np.unique(layers[first], return_inverse=True)[1], first, unit, among
-
-
-def _nested_units(fit: Fitted) -> list[tuple[str, str, np.ndarray]]:
-    """The rows' clusters and groups from the outer to the inner, with the words for them."""
-    design, clusters = fit.design, fit.sampling.clusters
-    units = [] if clusters is None else [("cluster", "", clusters)]
-    if design.groups:
-        whole_groups.independent_groups(design, "A permutation test")
-    for name, labels in sorted(design.groups.items(), key=lambda each: each[1].used().sum()):
-        units.append(("group", f" of {name!r}", labels.codes))
-    return units
-
-
-class Shuffles(NamedTuple):
-    """The `Source` of permuted columns.
-
-    One sort orders the units by their set and then at random. A unit's key holds the set's number,
-    random bits, and its own number, from the highest bit down.
-    """
-
-    complements: AnyArray
-    """(units): of the keys without their random bits. So padding sorts last."""
-    random_bits: Any
-    number_bits: Any
-    place: AnyArray
-    """(rows): where its unit lies when the units are sorted by set."""
-    kept: AnyArray
-    """(columns, rows)."""
-    exchanged: AnyArray
-    """(columns, units)."""
-
-    @classmethod
-    def of(
-        cls,
-        term: np.ndarray,
-        kept: np.ndarray,
-        sets: np.ndarray,
-        first: np.ndarray,
-        unit: np.ndarray,
-    ) -> Self:
-        below_set = 63 - int(sets.max()).bit_length()
-        number_bits = (1 << len(sets).bit_length()) - 1
-        keys = (sets << below_set | np.arange(len(sets))).astype(np.uint64)
-        masks = np.array([(1 << below_set) - 1 - number_bits, number_bits], np.uint64)
-        place = np.argsort(np.argsort(sets, kind="stable"))[unit]
-        return cls(~keys, masks[0], masks[1], place, kept, (term - kept)[:, first])
-
-    def draw(self, streams: AnyArray) -> Changes:
-        random = variates.leading_bits(streams, len(self.complements)) & self.random_bits
-        keys = namespace(streams).sort(~self.complements | random, axis=1, stable=False)
-        units = (take(keys, self.place) & self.number_bits).astype(np.int32)
-        return Changes(columns=self.kept + take(self.exchanged, units).swapaxes(0, 1))
-
-    def padded(self, pad: Pad) -> Self:
-        return pad(self)
+    """The robust Wald statistic over the model's, or one where there is none."""
+    batch = data if isinstance(data, Batch) else data.batch()
+    robust, _ = with_sandwiches(
+        fit.likelihood, batch, fits, fit.sampling, np.tile(rows, len(batch))
+    )
+    with np.errstate(all="ignore"):
+        factors = wald_of_each(robust, tested).statistic / wald_of_each(fits, tested).statistic
+    return np.where(np.isfinite(factors) & (factors > 0), factors, 1)

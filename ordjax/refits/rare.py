@@ -7,6 +7,7 @@ import numpy as np
 from ordjax.fitting.carriers import RARE, Carriers, usual_values
 from ordjax.fitting.sandwich import Sampling
 from ordjax.refits.scan_model import ScanModel
+from ordjax.refits.scan_table import centred
 
 
 class Rare(NamedTuple):
@@ -66,16 +67,26 @@ class Rare(NamedTuple):
         estimates[firth], covariance[firth] = found[finite], spread[finite]
         return firth
 
+    def concentrated(self, candidates: np.ndarray) -> np.ndarray:
+        """Those with few carriers, or in effect so: the kurtosis is the inverse of their share.
+
+        That takes in the dosages of a rare variant, which are near zero but seldom equal.
+        """
+        weights = self.model.fit.design.frequencies()
+        squares, shares = centred(weights, candidates)[0] ** 2, weights / weights.sum()
+        return self.chosen | ((shares @ squares) ** 2 < RARE * (shares @ squares**2))
+
     def floored(
         self, sandwich: np.ndarray, usual: np.ndarray, candidates: np.ndarray
     ) -> np.ndarray:
         """A sandwich from few carriers can be near zero, so the model's variance bounds it."""
-        if self.chosen.any():
-            values = self.carriers(candidates, self.chosen).dense(len(candidates))
-            independent = Sampling(True, weighted=self.model.fit.sampling.weighted)
-            floor = usual[self.chosen] * self._design_effects(values, independent)
-            gains = np.einsum("caa->ca", floor / sandwich[self.chosen]).clip(1) ** 0.5
-            sandwich[self.chosen] *= gains[:, None] * gains[..., None]
+        fit, few = self.model.fit, self.concentrated(candidates)
+        if few.any():
+            values = centred(fit.design.frequencies(), candidates[:, few])[0]
+            independent = Sampling(True, weighted=fit.sampling.weighted)
+            floor = usual[few] * self._design_effects(values, independent)
+            gains = np.einsum("caa->ca", floor / sandwich[few]).clip(1) ** 0.5
+            sandwich[few] *= gains[:, None] * gains[..., None]
         return sandwich
 
     def _design_effects(self, values: np.ndarray, sampling: Sampling) -> np.ndarray:

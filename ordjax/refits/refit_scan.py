@@ -129,7 +129,7 @@ class RefitScan:
         columns |= p_columns(statistic, len(model.labels), found.df_residual)
         # From a few carriers, a score's tail is far longer than the likelihood ratio's.
         if test == "score" and model.modifiers:
-            longer = np.flatnonzero(rare.chosen & (found.ratio < statistic))
+            longer = np.flatnonzero(rare.concentrated(candidates) & (found.ratio < statistic))
             tails = p_columns(found.ratio[longer], len(model.labels), np.inf)
             overwrite(columns, longer, {name: tails[name] for name in ("p", "minus_log10_p")})
         columns |= {"firth": firth, "status": found.status} | described(model.fit, found.mean)
@@ -167,10 +167,9 @@ class RefitScan:
             if len(own := np.flatnonzero(missing + len(self.model.modifiers) + (test == "score"))):
                 full, some = select(fits, own), self._with(candidates[:, own])
                 result, null = restricted_test(job, some, full, self._tested, test, self._start)
-                found.statistic[own], found.ratio[own] = (
-                    result.statistic,
-                    likelihood_ratio(full, null),
-                )
+                found.ratio[own] = ratio = likelihood_ratio(full, null)
+                # A null fit that is separated or on the boundary has no score test.
+                found.statistic[own] = np.where(np.isnan(result.statistic), ratio, result.statistic)
         names = np.array(STATUS_NAMES, object)[fits.status]
         causes = [ranges == 0, aliased & (names != "one level"), found.statistic < 0]
         return found._replace(

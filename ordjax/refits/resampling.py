@@ -13,7 +13,7 @@ from ordjax.core.jets import stored
 from ordjax.core.likelihood import every_cell
 from ordjax.design.design import Design
 from ordjax.design.grouping import group_codes, patterns
-from ordjax.errors import ModelError
+from ordjax.errors import DataError, ModelError
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.jobs import (
     OUTCOMES,
@@ -49,6 +49,12 @@ class Units(NamedTuple):
     """How many copies of each unit the data have."""
     strata: np.ndarray
     clustered: bool
+
+    @property
+    def lost_to_strata(self) -> float:
+        """Drawing n of n units shrinks a variance by (n - 1) / n, and strata do so in each."""
+        count = self.copies.sum()
+        return (count - 1) / (count - len(np.unique(self.strata)))
 
     def weights(self, copies: np.ndarray) -> np.ndarray:
         """The rows' weights (replicates, rows) for other numbers of copies (replicates, units)."""
@@ -184,6 +190,13 @@ class Resamples:
     units: Units
     seed: int
 
+    def __post_init__(self) -> None:
+        if np.bincount(self.units.strata, self.units.copies).max() < 2:
+            raise DataError(
+                "Every resample would be the data themselves, since there is only one row or "
+                "cluster to draw in each stratum. Give more clusters, or fewer strata."
+            )
+
     def refits(self, numbers: range) -> Iterator[tuple[range, Solution]]:
         if self.fit.design.groups:
             return self._written_out_refits(numbers)
@@ -245,7 +258,7 @@ class Resimulations:
                 "A parametric bootstrap assumes the model and independent rows, which this fit "
                 "does not. Leave out parametric=True, to resample its rows or clusters."
             )
-        self.fit, self._seed, design, cells = fit, seed, fit.design, fit.likelihood.cells
+        self.fit, self.seed, design, cells = fit, seed, fit.design, fit.likelihood.cells
         codes, first = patterns([*_columns(design), *design.missing], design.size)
         self._totals = np.bincount(codes, draws.observations(fit, "A bootstrap")).astype(np.int64)
         self._as_table = len(first) * cells < self._totals.sum() and not design.groups
@@ -284,5 +297,5 @@ class Resimulations:
             source = source if isinstance(source, ManyLevels) else source._replace(floor=floor)
         base = Batch.single([column[rows] for column in design.x], y, None)
         return Replicates(
-            base, () if self._as_table else (OUTCOMES,), source, Seeded(self._seed, range(0))
+            base, () if self._as_table else (OUTCOMES,), source, Seeded(self.seed, range(0))
         )

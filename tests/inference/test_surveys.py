@@ -243,3 +243,13 @@ def test_lone_strata_outside_a_domain_add_nothing():
     data = data.assign(part=data["stratum"].isin([2, 3, 4]))
     alone = oj.fit("y ~ a", data, survey=replace(whole, domain="part"))
     assert_allclose(oj.fit_many("y ~ a", data, "part", survey=whole).se.iloc[1], alone.se, 1e-5)
+
+
+def test_lists_may_hold_values_in_place_of_names():
+    data = survey_data().assign(first=9, second=6)
+    named = oj.Survey("w", strata="stratum", cluster=["psu", "house"], fpc=["first", "second"])
+    given = replace(named, cluster=[data["psu"], data["house"].to_numpy()], fpc=[9, 6])
+    assert_allclose(*(oj.fit("y ~ a", data, survey=survey).se for survey in (named, given)))
+    matrix = np.asarray(jackknife_weights(data))
+    forms = (oj.Survey("w", replicates=each, scale=0.75) for each in (matrix, list(matrix.T)))
+    assert_allclose(*(oj.fit("y ~ a", data, survey=survey).se for survey in forms))

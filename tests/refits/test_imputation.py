@@ -246,3 +246,11 @@ def test_a_continuous_outcome_keeps_its_degrees_of_freedom():
     pooled, alone = oj.fit_imputed("a ~ b + t", [data] * 3), oj.fit("a ~ b + t", data)
     assert pooled.tidy().loc["b", "df"] == pytest.approx(297 * 298 / 300)
     assert_allclose(pooled.confint().loc["b"], alone.confint().loc["b"], atol=0.01 * alone.se["b"])
+
+
+def test_the_data_before_imputation_are_refused():
+    before = frames()[0].where(frames()[0] == frames()[1])
+    with pytest.raises(oj.DataError, match="Frame 0 has missing values wherever the others"):
+        oj.fit_imputed("y ~ a + t", [before, *frames()])
+    subgroups = [frame.assign(inside=1 * (frame["a"] > 0)) for frame in frames()]
+    assert oj.fit_imputed(MODEL, subgroups, weights="inside").status == "converged"

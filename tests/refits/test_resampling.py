@@ -93,8 +93,8 @@ def test_a_permutation_within_strata_keeps_the_relation_within_them():
     # The term is a + 5 * site, so within a site nothing is left of it to exchange.
     site = np.arange(400) % 2
     fit = oj.fit("y ~ a + c", DATA.assign(c=DATA["a"] + 5 * site))
-    test = oj.permutation_test(fit, "c", 10, 0, strata=site)
-    assert_allclose(test.null, test.statistic, atol=1e-6)
+    with pytest.raises(oj.ModelError, match="leave nothing of 'c' to shuffle"):
+        oj.permutation_test(fit, "c", 10, 0, strata=site)
 
 
 @pytest.mark.parametrize(
@@ -220,3 +220,71 @@ def test_clusters_may_not_be_split_among_strata():
 def test_bca_of_equal_replicates():
     boot = oj.bootstrap(oj.fit("y ~ a", DATA[:40]), 10, 0)
     assert_allclose(boot.confint(method="bca", function=lambda fit: fit.nobs), [[40, 40]])
+
+
+def test_cross_validation_of_counts_is_that_of_their_rows():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"g": rng.choice(list("abcdefghij"), 900), "y": rng.integers(3, size=900)})
+    fits = oj.fit("y ~ g", rows), oj.fit("y ~ g", rows.value_counts().reset_index(), "count")
+    plain, counted = (
+        pd.concat(oj.cross_validate(fit, 5, seed) for seed in range(10)) for fit in fits
+    )
+    assert (counted["nobs"] == 180).all()
+    # Folds that were copies of each other would be about 10 too high.
+    assert_allclose(counted["loglik"].sum() / 10, plain["loglik"].sum() / 10, atol=3)
+
+
+def test_a_bootstrap_within_pairs_has_the_spread_of_one_without():
+    data = sample(200).assign(pair=np.arange(200) // 2, row=np.arange(200))
+    fit = oj.fit("y ~ a", data)
+    plain, paired = (oj.bootstrap(fit, 2000, 0, strata=s).summary() for s in (None, "pair"))
+    assert_allclose(paired["se"].mean(), plain["se"].mean(), rtol=0.12)
+    assert_allclose(*((t["upper"] - t["lower"]).mean() for t in (paired, plain)), rtol=0.12)
+    with pytest.raises(oj.DataError, match="only one row or cluster"):
+        oj.bootstrap(fit, 10, strata="row")
+
+
+def test_only_further_replicates_of_one_bootstrap_are_joined():
+    fit, other = oj.fit("y ~ a", sample()), oj.fit("z ~ a", sample())
+    first = oj.bootstrap(fit, 10, 0)
+    again = oj.bootstrap(oj.fit("y ~ a", sample()), 10, 1)
+    assert len(joined := type(first).concat([first, again])) == 20
+    assert list(joined.confint(function=lambda fit: {"twice": 2 * fit.params["a"]}).index) == [
+        "twice"
+    ]
+    with pytest.raises(oj.ModelError, match="5 replicates occur twice"):
+        first.concat([first, oj.bootstrap(fit, range(5, 15), 0)])
+    with pytest.raises(oj.ModelError, match="different fits"):
+        first.concat([first, oj.bootstrap(other, range(10, 20), 0)])
+
+
+def test_a_permutation_test_says_when_it_has_little_or_nothing_to_exchange():
+    data = sample(240).assign(site=np.arange(240) // 12)
+    fit = oj.fit("y ~ arm", data := data.assign(arm=data["site"] % 2), cluster="site")
+    with pytest.raises(oj.DataError, match="strata= divides some clusters"):
+        oj.permutation_test(fit, "arm", 10, strata="t")
+    with pytest.raises(oj.ModelError, match="nothing to shuffle"):
+        oj.permutation_test(oj.fit("y ~ arm", data), "arm", 10, strata="site")
+    data.loc[0, "arm"] = 1
+    with pytest.warns(oj.OrdjaxWarning, match="little power"):
+        oj.permutation_test(oj.fit("y ~ arm", data, cluster="site"), "arm", 10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clustered", [False, True])
+def test_a_robust_fits_permutation_test_keeps_its_size(clustered):
+    """The plain likelihood ratio rejects over a fifth of the time in both."""
+    rng, row = np.random.default_rng(1), np.arange(240)
+    subject, time, arm = row // 6, row % 6 - 2.5, row // 6 % 2 if clustered else row < 40
+
+    def rejects(seed):
+        noise = rng.logistic(size=240)
+        own = rng.normal(size=(2, 40))[:, subject]
+        latent = noise + own[0] + own[1] * time if clustered else noise * np.where(arm, 3, 1)
+        y = np.digitize(latent, [-2, -1, 0, 1, 2])
+        data = pd.DataFrame({"y": y, "arm": arm, "time": time, "id": subject})
+        formula, term = ("y ~ arm * time", "arm:time") if clustered else ("y ~ arm", "arm")
+        fit = oj.fit(formula, data, robust=True, cluster="id" if clustered else None)
+        return oj.permutation_test(fit, term, 99, seed).p <= 0.05
+
+    assert 0.02 < np.mean([rejects(seed) for seed in range(300)]) < 0.09

@@ -296,3 +296,24 @@ def test_each_part_keeps_its_own_spelling_of_an_interaction():
         for spelling in ("a:t", "t:a"):
             chosen = np.array(names(layout))[term_mask(layout, spelling, part)]
             assert chosen.tolist() == [f"{part}:{term}"]
+
+
+@pytest.mark.parametrize("errors", [{"robust": True}, {"sampling_weights": "b"}])
+def test_dosages_of_rare_variants_are_tested_as_their_calls(errors):
+    rng, fit = np.random.default_rng(0), oj.fit("y ~ a + t", sample(600), **errors)
+    calls = 1.0 * (rng.random((600, 60)).argsort(0) < 2)
+    dosages = abs(calls - rng.integers(4, size=calls.shape) / 1000)
+    hard, soft = (oj.scan(fit, each, "wald") for each in (calls, dosages))
+    assert soft["p"].min() > 1e-3
+    assert_allclose(soft["se"][~hard["firth"]], hard["se"][~hard["firth"]], rtol=0.05)
+
+
+def test_a_score_scan_keeps_a_candidate_whose_gaps_leave_a_site_separated():
+    data, rng = sample(600), np.random.default_rng(0)
+    data["small"], data.loc[:5, "y"] = data.index < 6, [3, 3, 3, 3, 3, 0]
+    values = (data["y"] + 3 * rng.normal(size=600)).mask((data["y"] == 0) & (data.index % 5 == 0))
+    fit = oj.fit("y ~ a + small", data)
+    score, ratio = (oj.scan(fit, values.to_frame(), test).iloc[0] for test in ("score", "lr"))
+    assert_allclose(score["statistic"], ratio["statistic"])
+    with pytest.raises(oj.DataError, match="'day' of candidates holds text or times"):
+        oj.scan(fit, pd.DataFrame({"day": pd.date_range("2020", periods=600)}))
