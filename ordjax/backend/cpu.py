@@ -8,6 +8,7 @@ from ordjax.backend.plan import (
     ExecutionPlan,
     numbers_per_dataset,
     power_of_two,
+    resident_length,
 )
 from ordjax.backend.searches import KernelConfig
 from ordjax.core.derivatives import CPU_BLOCK
@@ -32,7 +33,7 @@ def resident(
     padding: Padding, size: int, devices: Devices, together: bool, in_step: bool
 ) -> ExecutionPlan:
     """Replicates that are `together` share their matrix products."""
-    config, rows = KernelConfig(CPU_BLOCK, 1), power_of_two(size)
+    config, rows = KernelConfig(CPU_BLOCK, 1), resident_length(size)
     if together:
         config = _short_blocks(size, (120 if size >= 200 else 64,), 2048)
     elif in_step:

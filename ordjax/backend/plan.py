@@ -89,7 +89,7 @@ class ExecutionPlan(NamedTuple):
 
     def rounded(self, length: int) -> int:
         """The length of a resident buffer, which similar jobs share. The rows fill whole blocks."""
-        length = power_of_two(length) if self.on_cpu else accelerator.rounded(length)
+        length = resident_length(length) if self.on_cpu else accelerator.rounded(length)
         return self.rows if self.rows / 2 < length <= self.rows else length
 
     def room(self, unshared: bool, size: int) -> int:
@@ -142,6 +142,11 @@ def row_order(likelihood: Likelihood, y: np.ndarray) -> np.ndarray | None:
 
 def power_of_two(at_least: float) -> int:
     return 1 << math.ceil(math.log2(max(at_least, 1)))
+
+
+def resident_length(length: int) -> int:
+    """On a CPU. Draws and starts work on the padding too, so long buffers have finer steps."""
+    return power_of_two(length) if length <= 2048 else accelerator.rounded(length, 3)
 
 
 def numbers_per_dataset(likelihood: Likelihood) -> int:
