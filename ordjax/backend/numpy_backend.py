@@ -83,7 +83,7 @@ class NumpyBackend:
 @lru_cache(64)
 def _table(likelihood: Likelihood) -> assembly.Table:
     groups, size = few_groups(likelihood), likelihood.size
-    placements = [assembly.place_product(groups[i:], 0, size, False) for i in range(len(groups))]
+    placements = [assembly.place_product(groups[i:], 0, size) for i in range(len(groups))]
     return assembly.Table.of(placements, size)
 
 

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from ordjax.core import assembly, jets
 from ordjax.core.arrays import ArrayT, add_at, matmul
-from ordjax.core.assembly import Placement, padded_size, table_indices
+from ordjax.core.assembly import Placement, table_indices
 from ordjax.core.information import Information
 from ordjax.core.jacobian import Factors, GroupDesigns, Jacobian, TermGroup, fine_groups
 from ordjax.core.jets import Jet
@@ -86,9 +86,7 @@ def derivatives(
         cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
         return sums._replace(per_cell=_add_per_cell(sums.per_cell, cell, pieces, shared))
 
-    placements = [
-        assembly.place_product(in_products[i:], band, size, padded=True) for i in range(len(groups))
-    ]
+    placements = [assembly.place_product(in_products[i:], band, size) for i in range(len(groups))]
     targets = _intercepts_of_cells(likelihood, intercepts, level_maps)
     (cell_count, slot_count), others = targets.shape, [size, *table_indices(in_cells, band)]
     zeros = partial(jnp.zeros, dtype=params.dtype)
@@ -157,11 +155,11 @@ def _add_per_cell(totals: Array, cell: Array, pieces: list[Array], shared: bool)
         return add_at(totals, cell, jnp.concatenate(jets.pin(pieces)).T)
 
     def product() -> Array:
-        members = jax.nn.one_hot(cell, padded_size(len(totals)), dtype=totals.dtype, axis=0)
+        members = jax.nn.one_hot(cell, len(totals), dtype=totals.dtype, axis=0)
         if not shared:
-            return totals + matmul(members, jnp.concatenate(pieces).T)[: len(totals)]
+            return totals + matmul(members, jnp.concatenate(pieces).T)
         values = jets.pin([value for piece in pieces for value in piece])
-        return totals + jets.stack([matmul(value, members.T) for value in values]).T[: len(totals)]
+        return totals + jets.stack([assembly.product(members, value) for value in values]).T
 
     if shared and len(totals) <= 8:
         return product()
