@@ -31,7 +31,10 @@ def derivatives_at(
 def score_statistics(
     estimator: Estimator, batch: Batch, params: np.ndarray, fixed: np.ndarray | None = None
 ) -> np.ndarray:
-    """U' H^- U at each data set's parameters, for the score U and the observed information H."""
+    """U' H^- U at each data set's parameters, for the score U and the observed information H.
+
+    It is NaN where H is indefinite, as it can be far from the maximum of a model with a scale.
+    """
     coordinates = standardise.median_scaling(
         estimator.likelihood, batch.sample(128), free=None if fixed is None else ~fixed
     )
@@ -44,5 +47,7 @@ def score_statistics(
     diagonal = abs(np.einsum("dii->di", information))
     unit = (observed.free / np.sqrt(np.where(diagonal > 0, diagonal, np.inf)))[:, None]
     scaled = np.nan_to_num(unit * information * unit.mT)
-    inverse = np.linalg.pinv(scaled, 1e-12, hermitian=True)
-    return ((score * unit) @ inverse @ (score * unit).mT)[:, 0, 0]
+    curvatures, axes = np.linalg.eigh(scaled)
+    real = abs(curvatures) > 1e-12 * abs(curvatures).max(1, keepdims=True)
+    terms = ((score * unit) @ axes)[:, 0] ** 2 / np.where(real, curvatures, np.inf)
+    return np.where((terms < -1e-6).any(1), np.nan, terms.sum(1))

@@ -16,6 +16,7 @@ import scipy
 
 from ordjax.core.likelihood import Likelihood
 from ordjax.errors import warn
+from ordjax.fitting.estimability import independent, triangular
 from ordjax.fitting.hierarchy import lies_within
 
 _STATISTICS: dict[str, Callable[[float], float]] = {
@@ -73,6 +74,22 @@ class Between(NamedTuple):
         with np.errstate(all="ignore"):
             return np.where(total == 0, np.inf, shares.sum(-1) / total)[()]
 
+    def shares(self, gradients: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        """For `df_of`: the variance that each parameter alone would give, of covariance F F'.
+
+        Those within groups get no more than a regression on them explains, which unlike their own
+        variances does not depend on the origin of a column in an interaction.
+        """
+        within, factor = np.isinf(self.df), np.nan_to_num(factor)
+        shares, loadings = gradients**2 * (factor**2).sum(1), gradients @ factor
+        axes = scipy.linalg.orth(factor[within].T)
+        with np.errstate(all="ignore"):
+            own = shares[:, within].sum(1) / shares.sum(1)
+            explained = ((loadings @ axes) ** 2).sum(1) / (loadings**2).sum(1)
+            odds_ratio = explained / own * (1 - own) / (1 - explained)
+            shares[:, within] *= np.where((explained < own) & (own < 1), odds_ratio, 1)[:, None]
+        return np.nan_to_num(shares)
+
     def df_of_test(self, tested: np.ndarray, test: str = "wald") -> float:
         """Of the test that some parameters are zero."""
         return float(self.df_of(tested * 1.0, test, int(tested.sum())))
@@ -124,8 +141,8 @@ def _absorbed(
 ) -> tuple[np.ndarray, float]:
     """The parameters that one factor's `entries` of L could absorb, and their columns per effect.
 
-    Those are the columns whose squares about each group's own regression are fewer than the squares
-    of the regressions themselves, with each group counting as one row.
+    Each column has a part within groups, about each group's own regression, and a part between
+    them, in which each group counts as one row.
     """
     effects, mask, count = likelihood.effects, np.zeros(likelihood.size, bool), 0
     assert effects is not None
@@ -142,17 +159,34 @@ def _absorbed(
             rest = residual(column := np.asarray(x[row], float), basis)
             squares, whole = (np.bincount(codes, weights * each**2) for each in (rest, column))
             basis.append(rest / np.sqrt(np.where(squares > 1e-20 * whole, squares, np.inf))[codes])
+        members, columns = [], []
         for term in margin.location.terms:
-            if term.role == "effect" or term.variation == "scored":
-                continue
-            columns = [np.ones(len(codes))] if term.columns is None else term.covariates(x)
-            by_column = np.reshape(term.params, (term.count, -1))
-            for params, column in zip(by_column, columns, strict=True):
-                rest = residual(column, basis)
-                centre = 0 if term.columns is None else np.average(column, weights=weights)
-                if weights @ rest**2 < (weights / sizes[codes]) @ (column - rest - centre) ** 2:
-                    mask[params], count = True, count + 1
+            if term.role != "effect" and term.variation != "scored":
+                members += list(np.reshape(term.params, (term.count, -1)))
+                columns += [np.ones(len(codes))] if term.columns is None else term.covariates(x)
+        rests = [residual(column, basis) for column in columns]
+        within = triangular([np.sqrt(weights) * rest for rest in rests])
+        roots = np.sqrt(weights / sizes[codes])
+        between = triangular([roots * (a - rest) for a, rest in zip(columns, rests, strict=True)])
+        in_turn, given_all = _mostly_between(within, between)
+        for params, is_between in zip(members, in_turn | given_all, strict=True):
+            mask[params] = is_between
+        count += in_turn.sum()
     return mask, count / variances.sum()
+
+
+def _mostly_between(within: np.ndarray, between: np.ndarray) -> np.ndarray:
+    """Which columns have most of their squares between groups, after a regression on those before
+    them, and after one on all others. The second finds a sum of columns that is constant in groups.
+    """
+    both = np.vstack([within, between])
+    kept, found = independent(both.T), np.zeros((2, both.shape[1]), bool)
+    axes, upper = np.linalg.qr(both[:, kept])
+    for row, rests in zip(
+        found, (axes, scipy.linalg.solve_triangular(upper, axes.T).T), strict=True
+    ):
+        row[kept] = 2 * (rests[len(within) :] ** 2).sum(0) > (rests**2).sum(0)
+    return found
 
 
 def combined(one: Any, other: Any) -> Any:

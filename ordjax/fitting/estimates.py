@@ -237,9 +237,13 @@ class Estimates:
         return combined(self.df_residual, self.between.parameter_df()[0])
 
     def _shares(self, quantity: Quantity) -> np.ndarray:
-        """(..., parameters): the variance that each working parameter alone would give."""
-        shares = quantity.gradient**2 * self.covariance.variances(np.eye(len(self.kept)))
-        return np.nan_to_num(shares).reshape(*quantity.value.shape, -1)
+        """(..., parameters): each working parameter's part in the variance."""
+        unit = np.eye(len(self.kept))
+        gradients, factor = (
+            quantity.gradient.reshape(-1, len(unit)),
+            self.covariance.factor_of(unit),
+        )
+        return self.between.shares(gradients, factor).reshape(*quantity.value.shape, -1)
 
     @property
     def imputations(self) -> int:

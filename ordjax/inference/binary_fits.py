@@ -143,7 +143,10 @@ def _slopes_covariance(x: np.ndarray, probabilities: np.ndarray, weights: np.nda
 
 @checks_keywords
 def score_test(fit: Fitted, *, outcome: str | None = None) -> pd.Series:
-    """The score test against a model of nominal terms only, as SAS PROC LOGISTIC prints it."""
+    """The score test against a model of nominal terms only, as SAS PROC LOGISTIC prints it.
+
+    Like SAS's, it rejects too often if a level has few rows for each term. Prefer `check_odds`.
+    """
     fit.require_maximum("A score test")
     margin = LoneOutcome.of(fit, outcome, "The score test")
     fit, design, (levels,) = margin.fit, margin.fit.compact.design, margin.fit.likelihood.levels

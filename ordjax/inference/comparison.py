@@ -15,6 +15,7 @@ from ordjax.fitting.variance_profile import with_covariance
 from ordjax.inference.hypotheses import (
     TESTS,
     ChiSquare,
+    explain_score,
     likelihood_ratio,
     restricted_test,
     wald_of_fit,
@@ -63,6 +64,8 @@ def compare(*fits: Fitted | Mapping[str, Fitted], test: str | None = "lr") -> pd
                 )
             df = large.kept.sum() - small.kept.sum()
             result = _test(test, small, large, *embedding, effects)
+            if test == "score":
+                explain_score(result)
             result = result._replace(df=df, on_boundary=len(effects) > effects.shape[1])
             if test != "wald" and large.likelihood.effects and not result.on_boundary:
                 shares = (_constraints(small, large, embedding[0]) != 0).sum(0)
@@ -77,7 +80,7 @@ def _require_same_rows(name: str, small: Fitted, other: str, large: Fitted) -> N
     if len(names[0]) == 2 and names[0] == names[1][::-1]:
         raise ModelError(f"{name!r} and {other!r} must have their outcomes in the same order.")
     labels = [design.kept(design.frame.index) for design in (a, b)]
-    comparable = isinstance(a.frame.data, pd.DataFrame) and len(a.frame) == len(b.frame)
+    comparable = type(a.frame.data) is type(b.frame.data) and len(a.frame) == len(b.frame)
     if not (
         np.array_equal(a.y, b.y)
         and np.array_equal(a.frequencies(), b.frequencies())
@@ -99,9 +102,9 @@ def _test(
     effects: np.ndarray,
 ) -> ChiSquare:
     """Without its degrees of freedom."""
+    for fit in (small, large) if test != "wald" else ():
+        fit.require_maximum("A score test" if test == "score" else "A likelihood ratio test")
     if test == "lr":
-        for fit in (small, large):
-            fit.require_maximum("A likelihood ratio test")
         if small.likelihood.effects and small.hierarchy.exact != large.hierarchy.exact:
             return _under_laplace(small, large, shift)
         return ChiSquare(likelihood_ratio(large.maximum, small.maximum), None)
@@ -116,7 +119,6 @@ def _test(
             "larger."
         )
     if test == "score":
-        small.require_maximum("A score test")
         if small.status not in ("converged", "boundary") or small.constrained:
             return ChiSquare(np.nan, None)
         point = matrix @ small.point + shift

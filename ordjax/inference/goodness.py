@@ -17,9 +17,10 @@ from ordjax.inference.tables import require_count
 def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     """Tests of observed against expected counts, with the share of expected counts below 5.
 
-    If the covariates form a table with five observations or more per cell on average, these are
-    Pearson's and the deviance. Otherwise each outcome gets the ordinal Hosmer-Lemeshow test of
-    Fagerland and Hosmer, on `groups` groups of equal weight by mean score.
+    If the covariates form a table with five observations or more per cell on average, and one or
+    more in four of its rows in five, these are Pearson's and the deviance. Otherwise each outcome
+    gets the ordinal Hosmer-Lemeshow test of Fagerland and Hosmer, on `groups` groups of equal
+    weight by mean score. An outcome that some rows lack is tested given the other.
     """
     fit.require_no_effects("A goodness-of-fit test", "Use check_odds, or plot.calibration.")
     fit.require_maximum("A goodness-of-fit test")
@@ -33,7 +34,8 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
     probabilities, seen = fit.response().valid_probabilities(), ~fit.design.missing
     codes, first = patterns(fit.design.x, fit.design.size)
     rows = {}
-    if seen.all() and fit.nobs >= 5 * len(first) * fit.likelihood.cells:
+    per_cell = np.bincount(codes, weights) / fit.likelihood.cells
+    if seen.all() and per_cell.mean() >= 5 and np.mean(per_cell < 1) <= 0.2:
         observed, expected = _counts(
             codes, np.ravel_multi_index(tuple(y), levels), weights, probabilities
         )
@@ -46,8 +48,14 @@ def goodness_of_fit(fit: Fitted, groups: int = 10) -> pd.DataFrame:
         rows["Hosmer-Lemeshow"] = _hosmer_lemeshow(y[0], weights, probabilities, groups, fit.df)
     else:
         for i, (outcome, has) in enumerate(zip(fit.layout.outcomes, seen, strict=True)):
-            margin = probabilities.reshape(-1, *levels).sum(2 - i)
-            size = sum(p.part == outcome.name for p in compress(fit.parameters, fit.kept))
+            joint = probabilities.reshape(-1, *levels).swapaxes(1, 1 + i)
+            margin, parts = joint.sum(2), [outcome.name]
+            if not has.all():  # Which rows have it may depend on the other outcome.
+                both = np.flatnonzero(seen.all(0))
+                given = joint[both, :, y[1 - i, both]]
+                margin[both] = given / given.sum(1, keepdims=True)
+                parts.append("association")
+            size = sum(p.part in parts for p in compress(fit.parameters, fit.kept))
             test = _hosmer_lemeshow(y[i, has], weights[has], margin[has], groups, size)
             rows[f"Hosmer-Lemeshow: {outcome.name}"] = test
     return pd.DataFrame.from_dict(rows, "index", dtype=float).rename_axis("test")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
+from ordjax.errors import warn
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Maximum
 from ordjax.fitting.jobs import BOUNDARY, CONVERGED, NOT_CONVERGED, Batch, Job, Replicates, Solution
@@ -127,6 +128,14 @@ def restricted_test(
         statistic = np.where(is_stationary(restricted), statistic, np.nan)
     df = np.broadcast_to(degrees_of_freedom(full, tested), statistic.shape)
     return ChiSquare(statistic, df), restricted
+
+
+def explain_score(result: ChiSquare) -> None:
+    if np.isnan(result.statistic).any():
+        warn(
+            "A score test is NaN where the smaller model has no ordinary maximum, as under "
+            'separation, or where the larger one\'s information is indefinite there. Use test="lr".'
+        )
 
 
 def with_references(fit: Estimates, result: ChiSquare, tested: np.ndarray, test: str) -> ChiSquare:

@@ -22,8 +22,8 @@ def confint(
 ) -> pd.DataFrame:
     """Wald or profile-likelihood intervals, for all parameters or those named.
 
-    A profile limit is infinite if the likelihood never falls far enough on that side. The
-    intercepts of an outcome with 32 levels or more are not profiled, and are NaN.
+    A profile limit is infinite if the likelihood never falls far enough on that side. An infinite
+    estimate and the intercepts of an outcome with 32 levels or more are not profiled, and are NaN.
 
     Wald intervals of standard deviations and correlations are taken on the log and the atanh
     scale, and are NaN on the boundary. Profile intervals may end on it.

@@ -1,6 +1,7 @@
 """Whether one fit's model is a special case of another's, whatever their formulas look like."""
 
 import numpy as np
+import scipy.linalg
 
 from ordjax.core.predictors import Predictor
 from ordjax.fitting.estimability import triangular
@@ -22,8 +23,7 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
     matrix = np.zeros((large.likelihood.size * dense, small.likelihood.size))
     shift = np.zeros(large.likelihood.size)
     for inner, outer in zip(_parts(small), _parts(large), strict=True):
-        cuts = (inner or outer or Predictor(1, ())).cuts
-        chosen = cuts_to_compare(cuts, not dense)
+        chosen = cuts_to_compare(inner, outer, not dense)
         wanted, given, offset = design_of(inner, small_x, ones, chosen, small.kept)
         basis, available, base = design_of(outer, large_x, ones, chosen, large.kept)
         target, lengths = np.column_stack([wanted, offset - base]), np.linalg.norm(basis, axis=0)
@@ -36,8 +36,16 @@ def embedding_of(small: Fitted, large: Fitted) -> tuple[np.ndarray, np.ndarray] 
     return matrix, shift
 
 
-def cuts_to_compare(cuts: int, many_levels: bool) -> np.ndarray:
-    return np.linspace(0, cuts - 1, 16).astype(int) if many_levels else np.arange(cuts)
+def cuts_to_compare(one: Predictor | None, other: Predictor | None, many: bool) -> np.ndarray:
+    """All, or of `many` an even few and those at which the two predictors' scores differ most."""
+    given = [predictor for predictor in (one, other) if predictor]
+    count = given[0].cuts if given else 1
+    if not many:
+        return np.arange(count)
+    scores = [term.scores for each in given for term in each.terms if term.variation == "scored"]
+    rows = np.vstack([np.ones(count), *scores])
+    pivots = scipy.linalg.qr(rows, mode="r", pivoting=True)[1][: len(rows)]
+    return np.union1d(np.linspace(0, count - 1, 16).astype(int), pivots)
 
 
 def effects_within(small: Fitted, large: Fitted) -> np.ndarray | None:

@@ -50,8 +50,8 @@ def _tests(
 def require_few_levels(fit: Fitted, purpose: str) -> None:
     if fit.layout.many_levels or max(fit.likelihood.levels) < 3:
         raise ModelError(
-            f"{purpose} needs an outcome with 3 to 31 levels. With more, add a trend or scale "
-            "term and test that."
+            f"{purpose} needs an outcome with 3 to 31 levels. With more, add a scale term and "
+            "test that, or group the levels."
         )
 
 

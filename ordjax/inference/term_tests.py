@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from ordjax.design.terms import inside_interactions, term_masks
-from ordjax.errors import checks_keywords, choose, warn
+from ordjax.errors import checks_keywords, choose
 from ordjax.fitting.estimates import Estimates
 from ordjax.fitting.fitted import Fitted
 from ordjax.inference.hypotheses import (
     TESTS,
     ChiSquare,
+    explain_score,
     restricted_test,
     wald_of_parameters,
     with_references,
@@ -54,11 +55,8 @@ def test_terms(fit: Fitted, test: str = "wald") -> pd.DataFrame:
         count, tested = len(terms), np.array(list(terms.values()))
         result, _ = restricted_test(fit.job(count), fit.batch(count), fit.maximum, tested, test)
         result = with_references(fit, result, tested, test)
-        if test == "score" and np.isnan(result.statistic).any():
-            warn(
-                "A score test is NaN where the fit without its term has no ordinary maximum, as "
-                'under separation. Use test="lr".'
-            )
+        if test == "score":
+            explain_score(result)
     return pd.DataFrame(result.columns(fit.df_residual), term_index(fit, list(terms)))
 
 

@@ -34,12 +34,10 @@ from ordjax.refits.blocks import Block
 from ordjax.refits.fits import Fits
 
 
-def _folds(
-    fit: Fitted, folds: int, seed: int | None, cluster: Any
-) -> tuple[np.ndarray, np.ndarray]:
+def _folds(fit: Fitted, folds: int, seed: int, cluster: Any) -> tuple[np.ndarray, np.ndarray]:
     """The weights (folds, rows) to train on and to test on. Each level is dealt out evenly."""
     units = resampling.units(fit, "Cross-validation", cluster, merge=False)
-    rng = np.random.default_rng(as_seed(seed))
+    rng = np.random.default_rng(seed)
     if not (isinstance(folds, Integral) and 2 <= folds <= units.copies.sum()):
         raise ModelError(
             f"folds must be from 2 to the {units.copies.sum():,} rows or clusters, not {folds!r}."
@@ -107,15 +105,18 @@ def _held_out(fit: Fitted, refits: Solution, weights: np.ndarray) -> np.ndarray:
     return loglik
 
 
-def _predictions(fit: Fitted, refits: Solution, weights: np.ndarray) -> pd.DataFrame:
-    """A row whose observations lie in several folds gets the mean of their predictions."""
-    design, usable = fit.design, _usable(fit, refits)
-    table = np.zeros((design.size, fit.likelihood.cells))
-    for i, shares in enumerate(weights / design.frequencies()):
-        rows = np.flatnonzero(shares)
-        own = probabilities_under_refit(fit, select(refits, i), rows) if i in usable else np.nan
-        table[rows] += shares[rows, None] * own
-    invalid = np.isnan(table[:, 0]) & ~np.delete(weights, usable, 0).any(0)
+def _predictions(fit: Fitted, refits: Solution, weights: np.ndarray, seed: int) -> pd.DataFrame:
+    """A row whose observations lie in several folds gets the prediction of one, drawn at random.
+
+    Their mean would keep only what tells against the row's own outcome, and so rank it last.
+    """
+    design, ends = fit.design, weights.cumsum(0)
+    fold = (ends <= ends[-1] * np.random.default_rng([seed, 1]).random(design.size)).sum(0)
+    table, usable = np.full((design.size, fit.likelihood.cells), np.nan), _usable(fit, refits)
+    for i in np.intersect1d(usable, fold):
+        rows = np.flatnonzero(fold == i)
+        table[rows] = probabilities_under_refit(fit, select(refits, i), rows)
+    invalid = np.isnan(table[:, 0]) & np.isin(fold, usable)
     explain(Gap.INVALID * invalid, design.kept(design.frame.index), "rows")
     table = by_reported_cell(fit.layout.outcomes, table)
     return pd.DataFrame(design.among_all(table), design.frame.index, cell_names(fit.layout))
@@ -139,12 +140,12 @@ def cross_validate(
     With `predictions`, the result is instead a table like `predict`'s, of each row's probabilities
     under the fit without its fold. `fit.metrics(predictions=...)` scores it.
     """
-    train, test = _folds(fit, folds, seed, cluster)
+    train, test = _folds(fit, folds, stream := as_seed(seed), cluster)
     solution = _refits(fit, train)
     fits = Fits([Block.of(fit.layout, solution, pd.RangeIndex(folds, name="fold"), fit.kept)])
     fits.warn_of_failures()
     if predictions:
-        return _predictions(fit, solution, test)
+        return _predictions(fit, solution, test, stream)
     loglik = _held_out(fit, solution, test)
     return pd.DataFrame({"loglik": loglik, "nobs": test.sum(1), "status": fits.status})
 
@@ -192,7 +193,7 @@ def penalty_path(
     table = table.drop(columns="aic") if fit.sampling.robust else table
     loss = table.get("aic")
     if criterion == "cv":
-        train, test = _folds(fit, folds, seed, None)
+        train, test = _folds(fit, folds, as_seed(seed), None)
         by_fold = _held_out(fit, _refits(fit, train, grid, unit), test)
         table["cv_loglik"] = by_fold.reshape(-1, folds).sum(1)
         loss = -table["cv_loglik"]

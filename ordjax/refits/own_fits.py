@@ -47,7 +47,7 @@ def fit_each(datasets: DataSets, settings: Settings) -> Iterator[Fits]:
     if len(members := np.concatenate(invariant)):
         block = Block.unfitted(datasets.keys[members], ONE_LEVEL, datasets.nobs[members])
         yield Fits([block], notes=coded.notes)
-    notes = coded.notes + _of_few_clusters(datasets)
+    notes = coded.notes + _of_few_clusters(datasets) + _of_own_scores(datasets, settings, work)
     for block in map_chunks(work):
         if len(block.keys):
             yield Fits([block], notes=notes)
@@ -128,6 +128,17 @@ def _of_few_clusters(datasets: DataSets) -> list[str]:
     return [
         f"With under {ENOUGH_CLUSTERS} clusters in a data set, or so unequal that they count as "
         "fewer, robust errors tend to be too small."
+    ]
+
+
+def _of_own_scores(datasets: DataSets, settings: Settings, work: Work) -> list[str]:
+    undeclared = any(labels.kind == "number" for labels in datasets.outcomes)
+    differ = len({job.likelihood.levels for job, *_ in work}) > 1
+    if not (undeclared and differ and counts_cuts(datasets.coded, settings)):
+        return []
+    return [
+        "The data sets have different levels, and each scores its own cuts. For slopes and trends "
+        "that mean the same in all, state levels= in the model."
     ]
 
 

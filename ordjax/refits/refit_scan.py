@@ -168,7 +168,7 @@ class RefitScan:
                 full, some = select(fits, own), self._with(candidates[:, own])
                 result, null = restricted_test(job, some, full, self._tested, test, self._start)
                 found.ratio[own] = ratio = likelihood_ratio(full, null)
-                # A null fit that is separated or on the boundary has no score test.
+                # A null fit that is separated, on the boundary or far off has no score test.
                 found.statistic[own] = np.where(np.isnan(result.statistic), ratio, result.statistic)
         names = np.array(STATUS_NAMES, object)[fits.status]
         causes = [ranges == 0, aliased & (names != "one level"), found.statistic < 0]

@@ -169,4 +169,8 @@ def _true(
 
     one, other = map(at_stated, numbers, (0, 0.01))
     known = {k: v for k, v in one.items() if np.isclose(v, other.get(k, np.nan), 1e-9, 1e-12)}
-    return known | (at(run.scenario.truth) if isinstance(run, Run) else {})
+    if not isinstance(run, Run):
+        return known
+    # A model that contains the truth may give one of its labels another meaning.
+    is_exact = not run.named_parts and np.isfinite(run.true).all()
+    return at(run.scenario.truth) | known if is_exact else known | at(run.scenario.truth)

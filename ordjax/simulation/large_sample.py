@@ -157,7 +157,9 @@ class ExpectedFit:
             covariates = _population(scenario)
             shares = np.full(len(covariates), 1 / len(covariates))
         frame, probabilities = expected_table(scenario, covariates)
-        design = design_for(scenario, model, frame, (probabilities * shares[:, None]).ravel())
+        origins = None if _is_drawn(scenario) else np.indices(probabilities.shape)[0].ravel()
+        expected = (probabilities * shares[:, None]).ravel()
+        design = design_for(scenario, model, frame, expected, origins=origins)
         self._fit = fit = fit_design(Fitted, design, Settings())
         tested = select(design.layout) & fit.kept
         if fit.status not in ("converged", "boundary") or not tested.any():

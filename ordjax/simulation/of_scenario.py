@@ -17,7 +17,7 @@ from ordjax.models import Model
 from ordjax.results import Fit
 from ordjax.simulation.quantities import Run
 from ordjax.simulation.samplers import Subjects, Tables, replicates_of
-from ordjax.simulation.scenario import Scenario
+from ordjax.simulation.scenario import Scenario, with_levels
 from ordjax.simulation.study_plan import Chunk, Plan, RatioTests
 from ordjax.simulation.true_values import as_start, true_values
 
@@ -86,7 +86,7 @@ class OfScenario:
                 in_detail,
                 df_residual,
                 analyser.between,
-                _OwnFit(scenario, model, look, plan),
+                _OwnFit(scenario, with_levels(analyser.layout), look, plan),
                 pd.RangeIndex(plan.numbers, name="replicate"),
             )
         return runs

@@ -28,7 +28,7 @@ class Randomisation(NamedTuple):
         choose("covariate", name, subjects.columns)
         codes, first = np.unique(read_labels(name, subjects[name]).codes, return_index=True)
         arms = subjects[name].iloc[first[codes >= 0]].reset_index(drop=True)
-        allocation = dict.fromkeys(arms.tolist(), 1) if allocation is None else allocation
+        allocation = dict.fromkeys(arms.tolist(), 1) if allocation is None else dict(allocation)
         for arm in allocation:
             choose(f"value of {name!r}", arm, arms.tolist())
         sizes = np.array([allocation.get(arm, np.nan) for arm in arms.tolist()], float)

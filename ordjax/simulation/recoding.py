@@ -61,8 +61,8 @@ class Recoding:
         self, true: Predictor | None, own: Predictor | None, stretch: float, constant: Any
     ) -> dict[int, float] | None:
         """Any `constant` is one more column, whose position is -1."""
-        count, truth = (own or true or Predictor(1, ())).cuts, self._truth
-        cuts = cuts_to_compare(count, self._layout.many_levels and constant is None)
+        truth = self._truth
+        cuts = cuts_to_compare(own, true, self._layout.many_levels and constant is None)
         given, read, offset = design_of(true, self._true_x, self._ones, cuts, truth.kept)
         basis, positions, base = design_of(own, self._x, self._ones, cuts, self.kept)
         if constant is not None:

@@ -29,7 +29,10 @@ from ordjax.models import Model
 from ordjax.refits import draws, whole_groups
 from ordjax.refits.errors_of_many import USUAL, Errors
 from ordjax.simulation.grouped_designs import outer_groups
+from ordjax.simulation.randomisation import balanced
 from ordjax.simulation.scenario import Scenario, take_rows
+
+_ROWS_TO_LEARN = 500_000
 
 
 class Analysis(NamedTuple):
@@ -73,16 +76,34 @@ def design_for(
     frame: pd.DataFrame,
     weights: np.ndarray | None = None,
     errors: Errors = USUAL,
+    origins: np.ndarray | None = None,
 ) -> Design:
+    """`origins` has the row of the scenario's `covariates` that each of the frame's repeats."""
     parsed = formulas.parse(model, tuple(frame.columns))
     for name in parsed.outcomes:
         choose("outcome", name, [outcome.name for outcome in scenario.truth.layout.outcomes])
     # The columns of clusters and surveys are left out of a formula's dot.
     others = dict.fromkeys(errors.names(), Numbers(np.zeros(len(frame))))
     design = build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)}, others)
+    learns = any(coding.is_stateful for coding in design.layout.codings) or design.row_dependent
+    if learns and origins is not None and np.ptp(scenario.shares):
+        # center(), scale() and splines must see each row as often as a sample has it.
+        counts = _repeats(scenario, origins)[design.positions]
+        subjects = build(
+            model, Frame(take_rows(frame, design.positions.repeat(counts))), {}, others
+        )
+        x = [column[counts.cumsum() - 1] for column in subjects.x]
+        design = replace(design, layout=subjects.layout, x=x)
     if design.groups:
         _check_groups(design, Frame(scenario.sample(0)), errors)
     return design
+
+
+def _repeats(scenario: Scenario, origins: np.ndarray) -> np.ndarray:
+    """Whole numbers in proportion to the shares: a fixed design's own counts, if those are few."""
+    most = max(_ROWS_TO_LEARN * len(scenario.shares) // len(origins), 1)
+    total = min(scenario.n, most) if scenario.generator is None else most
+    return balanced(scenario.covariates, scenario.shares, total).clip(1)[origins]
 
 
 def _check_groups(design: Design, sample: Frame, errors: Errors) -> None:
@@ -125,7 +146,8 @@ class Tables:
         return take_rows(self._frame, draws.written_out(counts.astype(int)))
 
     def analysis(self, model: Model, look: int | None = None) -> Analysis:
-        design = design_for(self._scenario, model, self._frame, errors=self._errors)
+        origins = np.indices(self._probabilities.shape)[0].ravel()
+        design = design_for(self._scenario, model, self._frame, None, self._errors, origins)
         sampling = (drawn := _complete(self._errors.read(Frame(self._frame)))).sampling
         units = [self._frame[name].to_numpy() for name in self._errors.names()]
         # A model of one outcome of two sees a smaller table.
@@ -174,7 +196,8 @@ class Subjects:
         cells = every_cell(truth.likelihood.levels)
         # Cycling through the rows and the cells shows an analysis model every level of everything.
         cycle = np.arange(max(len(scenario.covariates), cells.shape[1]))
-        covariates = take_rows(scenario.covariates, cycle % len(scenario.covariates))
+        self._origins = cycle % len(scenario.covariates)
+        covariates = take_rows(scenario.covariates, self._origins)
         self._frame = scenario.with_outcomes(covariates, cells[:, cycle % cells.shape[1]])
         self._sampler = None
         if scenario.generator is None:
@@ -258,7 +281,7 @@ class Subjects:
 
     def _of_all(self, model: Model) -> Analysis:
         scenario = self._scenario
-        design = design_for(scenario, model, self._frame, errors=self._errors)
+        design = design_for(scenario, model, self._frame, None, self._errors, self._origins)
         layout, truth = design.layout, scenario.truth
         if not isinstance(self._sampler, Cells) or any(
             outcome.name in layout.covariates for outcome in truth.layout.outcomes

@@ -10,9 +10,10 @@ import pandas as pd
 
 from ordjax.design.frames import Frame
 from ordjax.design.grouping import patterns
+from ordjax.design.layout import Layout
 from ordjax.design.names import cell_names, names
 from ordjax.design.weights import Weights
-from ordjax.errors import DataError, ModelError, as_seed, checks_keywords, choose
+from ordjax.errors import DataError, ModelError, as_seed, checks_keywords, choose, warn
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.response import Response
 from ordjax.inference.points import points
@@ -151,6 +152,11 @@ class Scenario:
             raise ModelError(
                 f"A fit whose status is {fit.status!r} has no estimates to stand as the truth."
             )
+        if fit.design.missing.any():
+            warn(
+                "Some of the fit's rows lack an outcome, but a scenario's samples have both in all "
+                "rows, and so more power. To keep such gaps, give oj.study a function of frames."
+            )
         scenario = object.__new__(cls)
         truth = Fit(*(getattr(fit, field.name) for field in fields(Fitted)))
         if params is not None:
@@ -201,14 +207,7 @@ class Scenario:
     @property
     def model(self) -> Model:
         """The model, with the levels that it has."""
-        model = self.truth.model
-        margins = [
-            replace(margin, levels=outcome.declared.tolist())
-            for margin, outcome in zip(model.margins, self.truth.layout.outcomes, strict=True)
-        ]
-        if isinstance(model, GlobalOdds):
-            return GlobalOdds(margins[0], margins[1], model.association)
-        return margins[0]
+        return with_levels(self.truth.layout)
 
     @property
     def params(self) -> pd.Series:
@@ -314,6 +313,17 @@ class Scenario:
         size += f" in {self.group_count:,} groups" if self.group_count else ""
         design = "fixed, with arms drawn anew" if self.generator and self.grouped else design
         return f"{size}, covariates {design}\n{self.truth.model!r}\n{params}"
+
+
+def with_levels(layout: Layout) -> Model:
+    """Its model, stating the levels, so that a sample that lacks one keeps each cut's score."""
+    margins = [
+        replace(margin, levels=outcome.declared.tolist())
+        for margin, outcome in zip(layout.model.margins, layout.outcomes, strict=True)
+    ]
+    if isinstance(layout.model, GlobalOdds):
+        return GlobalOdds(margins[0], margins[1], layout.model.association)
+    return margins[0]
 
 
 def take_rows(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from ordjax.errors import ModelError, checks_keywords, choose, listed
+from ordjax.errors import ModelError, checks_keywords, choose, listed, warn
 from ordjax.fitting.between import combined
 from ordjax.inference.tables import critical
 from ordjax.refits.fits import Fits
@@ -94,6 +94,11 @@ class Study:
         """
         if not callable(of):
             choose("summary", of, ["parameters", "odds_ratios", "probabilities"])
+        elif self.null != Null():
+            warn(
+                "A function's power is that of a test against zero, or of its table's own p. The "
+                "study's margin does not apply to it, nor its alternative to such a p."
+            )
         critical(level)  # Refuses a level that is none.
         tables = {}
         for (key, run), fits in zip(self.runs.items(), self.fits.values(), strict=True):
@@ -153,10 +158,9 @@ class Study:
 
 
 def _stated(true: Any, found: Quantities) -> np.ndarray:
-    if (
-        isinstance(true, Mapping)
-        or np.ndim(true) > 1
-        or np.size(true) not in (1, len(found.labels))
-    ):
+    if isinstance(true, Mapping | pd.Series) and set(found.labels) <= set(true.keys()):
+        true = [true[label] for label in found.labels]
+    count = len(found.labels)
+    if isinstance(true, Mapping) or np.ndim(true) > 1 or np.size(true) not in (1, count):
         raise ModelError(f"true must be a number, or one for each of {listed(found.labels)}.")
-    return np.broadcast_to(np.asarray(true, float), len(found.labels))
+    return np.broadcast_to(np.asarray(true, float), count)

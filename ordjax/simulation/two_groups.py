@@ -1,12 +1,13 @@
 """The model and parameters that a control group's probabilities and odds ratios describe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ordjax.core.links import LINKS
-from ordjax.errors import ModelError
+from ordjax.errors import ModelError, listed
 from ordjax.models import Cumulative, GlobalOdds, Model
 
 
@@ -14,8 +15,9 @@ def two_groups(
     control: Sequence[Any], odds_ratio: Any, trend: Any, global_odds_ratio: Any
 ) -> tuple[Model, dict[str, float]]:
     """The arguments are those of `Scenario.groups`."""
-    two = np.ndim(control[0]) > 0
-    controls = control if two else [control]
+    control, odds_ratio, trend = map(_in_order, (control, odds_ratio, trend))
+    two = np.iterable(control[0])
+    controls = list(map(_in_order, control)) if two else [control]
 
     def per_outcome(name: str, value: Any) -> list[Any]:
         values = list(value) if two and np.iterable(value) else [value] * len(controls)
@@ -42,13 +44,30 @@ def two_groups(
         "global_odds_ratio", per_group("global_odds_ratio", global_odds_ratio)
     )
     params["association:Intercept"] = in_control
-    varies = np.ndim(global_odds_ratio) > 0
+    varies = np.iterable(global_odds_ratio)
     if varies:
         params["association:x"] = in_treated - in_control
     return GlobalOdds(margins[0], margins[1], "x" if varies else "1"), params
 
 
+def _in_order(given: Any) -> Any:
+    """Labelled values by their labels: levels, groups or outcomes. Other labels say no order."""
+    if not isinstance(given, Mapping | pd.Series):
+        return given
+    labels = (series := pd.Series(given)).index
+    is_ordered = labels.dtype.kind in "iufb" or getattr(labels, "ordered", False)
+    if is_ordered or labels.isin(["y", "z"]).all():
+        return series.sort_index().tolist()
+    if series.name == "proportion":
+        raise ModelError(
+            f"value_counts puts {listed(labels)} in the order of their frequency. List the "
+            "probabilities from the lowest level up, or count an ordered categorical."
+        )
+    return series.tolist()
+
+
 def per_group(name: str, value: Any) -> np.ndarray:
+    value = _in_order(value)
     if np.shape(value) not in ((), (1,), (2,)):
         raise ModelError(f"{name} takes one value, or one for each of two groups, not {value!r}.")
     return np.broadcast_to(value, 2)

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import ordjax as oj
 from ordjax.design import coding, formulas
 from ordjax.design.frames import read
+from ordjax.design.linear_forms import linear_hypothesis
 from tests.support import sample
 
 DATA = sample(300)
@@ -212,9 +213,8 @@ def test_the_limit_counts_every_side_and_cut(model, levels, total):
 def test_a_hypothesis_is_linear_in_the_number_of_names():
     names = [*(f"Intercept[>={level}]" for level in range(5000)), "1", "a", "g[T.q]"]
     text = "2 * g[T.q] - (a + `1`) / 4 = 1 + `Intercept[>=3]`"
-    assert peak_megabytes(formulas.linear_hypothesis, text, names) < 2
-    weights, value = formulas.linear_hypothesis(text, names)
-    assert (value, np.count_nonzero(weights)) == (1, 4)
-    assert_allclose(weights[[3, -3, -2, -1]], [-1, -0.25, -0.25, 2])
+    assert peak_megabytes(linear_hypothesis, text, names) < 2
+    weights, value = linear_hypothesis(text, names)
+    assert (weights, value) == ({"g[T.q]": 2, "a": -0.25, "1": -0.25, "Intercept[>=3]": -1}, 1)
     with pytest.raises(oj.ModelError, match="Did you mean 'g\\[T.q\\]'"):
-        formulas.linear_hypothesis("a - g[T.x]", names)
+        linear_hypothesis("a - g[T.x]", names)

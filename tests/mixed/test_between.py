@@ -1,6 +1,7 @@
 """The references of what is estimated between groups."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy
 from numpy.testing import assert_allclose
@@ -86,3 +87,19 @@ def test_subgroups_between_groups_are_compared_as_their_coefficient_is():
     p = 2 * scipy.stats.t.sf(abs(z), fit.tidy().loc["arm:region", "df"])
     assert table["p_interaction"].iloc[0] == pytest.approx(p, abs=0.003)
     assert p > 2 * scipy.stats.norm.sf(abs(z)) + 0.01
+
+
+def test_references_do_not_depend_on_how_an_interaction_is_written():
+    rng, site, visit = np.random.default_rng(1), np.arange(480) // 60, np.arange(480) % 3
+    latent = rng.normal(size=8)[site] + rng.logistic(size=480)
+    data = pd.DataFrame({"site": site, "t": visit, "arm": site % 2})
+    data["y"] = np.digitize(latent, [-1, 0, 1])
+
+    def fits(*formulas):
+        return [oj.fit(f"y ~ {formula} + (1 | site)", data) for formula in formulas]
+
+    usual, by_visit = fits("C(t) * arm", "C(t) + C(t):arm")
+    assert_allclose(by_visit.tidy().loc["C(t)[0]:arm"], usual.tidy().loc["arm"], rtol=1e-3)
+    near, far = fits("t * arm", "I(t + 2015) * arm")
+    assert_allclose(far.tidy().iloc[5], near.tidy().iloc[5], rtol=1e-3)
+    assert_allclose(far.treatment_effect("arm"), near.treatment_effect("arm"), rtol=0.02)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import ordjax as oj
-from tests.support import sample
+from tests.support import PAIR, sample
 
 CONTROL = [0.30, 0.26, 0.24, 0.20]
 ASSOCIATIONS = [(0, 0), (1, 0), (2, 0), (0, 1), (1, 1), (2, 1), (0, 2), (1, 2)]
@@ -191,3 +191,25 @@ def test_latent_distributions():
 def test_two_groups_refuse_lists_of_other_lengths(outcomes, odds_ratio):
     with pytest.raises(oj.ModelError, match="each of two outcomes"):
         oj.Scenario.groups([[0.5, 0.5]] * outcomes, odds_ratio)
+
+
+def test_labelled_arguments_are_read_by_their_labels():
+    control = pd.Series({2: 0.5, 3: 0.4, 1: 0.1})
+    given = oj.Scenario.groups(control, 2, n=pd.Series({1: 60, 0: 30}))
+    plain = oj.Scenario.groups([0.1, 0.5, 0.4], 2, n=[30, 60])
+    assert given.sample(0).equals(plain.sample(0))
+    pair = oj.Scenario.groups({"z": [0.5, 0.5], "y": control}, {"z": 2, "y": 1})
+    assert_allclose(pair.params[["y:x", "z:x"]], np.log([1, 2]))
+    study = oj.study(plain, 5, 0)
+    assert_allclose(study.summary(true=plain.params[::-1])["true"], plain.params)
+    with pytest.raises(oj.ModelError, match="order of their frequency"):
+        oj.Scenario.groups(pd.Series(["bad", "good", "good"]).value_counts(normalize=True))
+
+
+def test_a_scenario_and_a_summary_say_what_they_leave_out():
+    data = sample()
+    with pytest.warns(oj.OrdjaxWarning, match="lack an outcome"):
+        oj.Scenario.from_fit(oj.fit(PAIR, data.assign(z=data["z"][:100])))
+    study = oj.study(oj.Scenario.groups([0.5, 0.5]), 5, 0, margin=0.8)
+    with pytest.warns(oj.OrdjaxWarning, match="margin does not apply"):
+        study.summary(lambda p: p["x"])

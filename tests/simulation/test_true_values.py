@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 import ordjax as oj
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.true_values import true_values
+from tests.support import sample
 
 ROWS = pd.DataFrame({"x": [0, 1, 2] * 4, "t": [0, 1] * 6, "w": [0] * 6 + [1] * 6})
 CUTS = {"Intercept[>=1]": 1, "Intercept[>=2]": 0, "Intercept[>=3]": -1}
@@ -71,3 +72,20 @@ def test_a_margin_of_an_interaction_is_not_tested_in_silence():
 def test_a_column_takes_the_effect_of_the_one_that_it_aliases():
     found = true(oj.Cumulative("y ~ I(x + t) + x * t", trend="t"))
     assert_allclose(found[3:], [0.5, -0.2, np.nan, 0.2, 0.1])
+
+
+def test_an_analysis_centres_on_the_subjects_and_not_on_the_distinct_rows():
+    data = sample(400).assign(prior=np.random.default_rng(0).geometric(0.5, 400))
+    null = oj.Scenario.from_fit(oj.fit("y ~ t * center(prior)", data), params={"t": 0})
+    assert_allclose(oj.power(null, term="t")["power"], 0.05, atol=1e-6)
+    study = oj.study(null, 3, 0)
+    assert_allclose(study.summary()["true"], null.params, atol=1e-8)
+    assert_allclose(study.summary()["mean"], study.summary(lambda fit: fit.tidy())["mean"], 1e-5)
+
+
+def test_each_replicates_own_fit_has_the_coding_of_the_study():
+    trial = oj.Scenario.groups([0.02, 0.38, 0.3, 0.3], 1.5, trend=1.6, n=30)
+    study = oj.study(trial, 20, 0, models=oj.Cumulative("y ~ I(x - 4)", trend="I(x - 4)"))
+    batch, own = (study.summary(of).droplevel(0) for of in ("parameters", lambda fit: fit.tidy()))
+    rows, columns = ["Intercept[>=3]", "I(x - 4)"], ["true", "mean"]
+    assert_allclose(own.loc[rows, columns], batch.loc[rows, columns], rtol=1e-4)
