@@ -99,7 +99,7 @@ def test_references_do_not_depend_on_how_an_interaction_is_written():
         return [oj.fit(f"y ~ {formula} + (1 | site)", data) for formula in formulas]
 
     usual, by_visit = fits("C(t) * arm", "C(t) + C(t):arm")
-    assert_allclose(by_visit.tidy().loc["C(t)[0]:arm"], usual.tidy().loc["arm"], rtol=1e-3)
+    assert_allclose(by_visit.tidy().p["C(t)[0]:arm"], usual.tidy().p["arm"], rtol=1e-3)
     near, far = fits("t * arm", "I(t + 2015) * arm")
-    assert_allclose(far.tidy().iloc[5], near.tidy().iloc[5], rtol=1e-3)
+    assert_allclose(far.tidy().p.iloc[5], near.tidy().p["t:arm"], rtol=1e-3)
     assert_allclose(far.treatment_effect("arm"), near.treatment_effect("arm"), rtol=0.02)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 import ordjax as oj
 from ordjax.simulation.samplers import replicates_of
 from ordjax.simulation.true_values import true_values
-from tests.support import sample
+from tests.support import quietly, sample
 
 ROWS = pd.DataFrame({"x": [0, 1, 2] * 4, "t": [0, 1] * 6, "w": [0] * 6 + [1] * 6})
 CUTS = {"Intercept[>=1]": 1, "Intercept[>=2]": 0, "Intercept[>=3]": -1}
@@ -77,7 +77,7 @@ def test_a_column_takes_the_effect_of_the_one_that_it_aliases():
 def test_an_analysis_centres_on_the_subjects_and_not_on_the_distinct_rows():
     data = sample(400).assign(prior=np.random.default_rng(0).geometric(0.5, 400))
     null = oj.Scenario.from_fit(oj.fit("y ~ t * center(prior)", data), params={"t": 0})
-    assert_allclose(oj.power(null, term="t")["power"], 0.05, atol=1e-6)
+    assert_allclose(quietly(oj.power, null, term="t")["power"], 0.05, atol=1e-6)
     study = oj.study(null, 3, 0)
     assert_allclose(study.summary()["true"], null.params, atol=1e-8)
     assert_allclose(study.summary()["mean"], study.summary(lambda fit: fit.tidy())["mean"], 1e-5)
