@@ -18,7 +18,7 @@ from ordjax.backend import resources
 from ordjax.backend.compiling import jit
 from ordjax.backend.packing import aligned
 from ordjax.core import cells, jets, validity
-from ordjax.core.arrays import read_slice, write_slice
+from ordjax.core.arrays import read_slice, triangle_positions, write_slice
 from ordjax.core.derivatives import CPU_BLOCK
 from ordjax.core.jets import Jet
 from ordjax.core.likelihood import LevelMaps, Likelihood, Place, RowModel
@@ -42,21 +42,12 @@ class StackedJet:
 
     @cached_property
     def second(self) -> np.ndarray:
-        return self.stacked[1 + len(self.first) + pair_index(len(self.first))]
+        return self.stacked[1 + len(self.first) + triangle_positions(len(self.first))]
 
     def as_jet(self) -> Jet:
         slots = len(self.first)
         second = zip(_upper_triangle(slots), self.stacked[1 + slots :], strict=True)
         return Jet(self.value, dict(enumerate(self.first)), dict(second))
-
-
-@cache
-def pair_index(slots: int) -> np.ndarray:
-    """(slots, slots): where each second derivative lies in the upper triangle."""
-    index = np.empty((slots, slots), int)
-    for i, (a, b) in enumerate(_upper_triangle(slots)):
-        index[a, b] = index[b, a] = i
-    return index
 
 
 def _upper_triangle(slots: int) -> list[tuple[int, int]]:

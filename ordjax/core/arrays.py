@@ -4,7 +4,7 @@ Given NumPy arrays it computes in NumPy, which needs no compilation for each new
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import jax
@@ -68,6 +68,14 @@ def tally(index: AnyArray, values: AnyArray, length: int) -> Any:
         return sum_at(index, values, length)
     keys = index + length * jnp.arange(len(index), dtype=index.dtype)[:, None]
     return sum_at(keys.ravel(), values.ravel(), len(index) * length).reshape(-1, length)
+
+
+@cache
+def triangle_positions(side: int) -> np.ndarray:
+    """(side, side): where each entry of a symmetric matrix lies in its upper triangle, by rows."""
+    positions, (i, j) = np.empty((side, side), np.int32), np.triu_indices(side)
+    positions[i, j] = positions[j, i] = np.arange(len(i))
+    return positions
 
 
 def while_loop(running: Callable[[Any], Any], step: Callable[[Any], Any], state: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from ordjax.core import jets
-from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, sum_at, take
+from ordjax.core.arrays import AnyArray, ArrayT, matmul, namespace, sum_at, take, triangle_positions
 from ordjax.core.jacobian import Factors, GroupDesigns, SlotDesign, TermGroup, has_one_dataset
 from ordjax.core.jets import Jet, times, total_of
 
@@ -114,9 +114,7 @@ def _pair(jet: Jet, one: SlotDesign, other: SlotDesign) -> AnyArray:
         sums = _weighted_sums(weights, (a[:, None] * b[None]).reshape(-1, *a.shape[1:]))
         return sums.reshape(*sums.shape[:-1], len(a), len(b))
     i, j = np.triu_indices(len(a))
-    position = np.empty((len(a), len(a)), np.int32)
-    position[i, j] = position[j, i] = np.arange(len(i))
-    return _weighted_sums(weights, a[i] * a[j])[..., position]
+    return _weighted_sums(weights, a[i] * a[j])[..., triangle_positions(len(a))]
 
 
 def _is_wide_nominal(design: SlotDesign) -> bool:

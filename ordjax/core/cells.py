@@ -47,8 +47,11 @@ class Interval(NamedTuple):
 def probability(levels: Sequence[Interval], association: Sequence[Number] = ()) -> Scaled:
     """The probability of a level, or of a cell with the log odds ratios at its CORNERS.
 
-    Without those the outcomes are independent. It is negative where the predictors are not valid.
+    Two binary outcomes have one log odds ratio, and independent ones have none. It is negative
+    where the predictors are not valid.
     """
+    if len(association) == 1:
+        return _quadrant(levels[0], levels[1], association[0])
     if association:
         return _cell(levels[0], levels[1], association)
     return _level(*levels) if len(levels) == 1 else _independent_cell(*levels)
@@ -152,6 +155,21 @@ def _cell(first: Interval, second: Interval, association: Sequence[Number]) -> S
 
     calls = [(us[i], vs[j], psi) for (i, j), psi in zip(CORNERS, association, strict=True)]
     return Scaled(jets.total(jets.stage_each(corner, calls)), u_exponent + v_exponent)
+
+
+def _quadrant(first: Interval, second: Interval, log_odds: Number) -> Scaled:
+    """A cell of two binary outcomes, which has one corner that counts."""
+    (u, u_exponent), (v, v_exponent) = _level(first), _level(second)
+    rests = [side.below[0] + side.above[1] for side in map(_sides, (first, second))]
+    reversal = jnp.where(first.lowest == second.lowest, 1.0, -1.0).astype(u_exponent.dtype)
+    u_rest, v_rest, reversal, u_unit, v_unit = jets.pin(
+        (*rests, reversal, jnp.exp(u_exponent), jnp.exp(v_exponent))
+    )
+
+    def corner(u: Array, v: Array, log_odds: Array) -> Array:
+        return u * v * dependence(u * u_unit, u_rest, v * v_unit, v_rest, reversal * log_odds)
+
+    return Scaled(jets.stage(corner, u, v, log_odds), u_exponent + v_exponent)
 
 
 def _independent_cell(first: Interval, second: Interval) -> Scaled:

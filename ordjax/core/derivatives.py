@@ -4,8 +4,10 @@ Autodiff gives each row's derivatives in its slots, and `assembly` carries them 
 The intercepts' part is summed per cell or cut, so that its cost does not grow with the levels.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +16,7 @@ import numpy as np
 from jax import Array, lax
 
 from ordjax.core import assembly, jets
-from ordjax.core.arrays import ArrayT, add_at, matmul
+from ordjax.core.arrays import ArrayT, add_at, matmul, triangle_positions
 from ordjax.core.assembly import Placement, table_indices
 from ordjax.core.information import Information
 from ordjax.core.jacobian import Factors, GroupDesigns, Jacobian, TermGroup, fine_groups
@@ -42,7 +44,7 @@ class _Sums(NamedTuple):
     products: list[Array]
     """Each group's `assembly.cross_product`."""
     per_cell: Array
-    """Per cell and intercept slot: the gradient, then the Hessian with any groups and the slots."""
+    """Each intercept slot's gradient and Hessian with any groups, then the slots' own triangle."""
     band: Array
     """In its place, per intercept of a band: the gradient, and the information's two diagonals."""
     border: Array
@@ -82,7 +84,8 @@ def derivatives(
         pieces = []
         for slot in slots:
             pieces += assembly.row_terms(jet, slot, designs[: len(in_cells)])
-            pieces += [assembly.curvature(jet, slot, other)[None] for other in slots]
+        pairs = combinations_with_replacement(slots, 2)
+        pieces += [assembly.curvature(jet, *pair)[None] for pair in pairs]
         cell = reduce(lambda y, z: y * (likelihood.levels[1] + 1) + z, rows.y)
         return sums._replace(per_cell=_add_per_cell(sums.per_cell, cell, pieces, shared))
 
@@ -93,12 +96,13 @@ def derivatives(
     empty = _Sums(
         zeros(()),
         [zeros((placement.rows.size, placement.columns.size)) for placement in placements],
-        zeros((0 if band else cell_count, slot_count * (len(others) + slot_count))),
+        zeros((0 if band else cell_count, slot_count * len(others) + math.comb(slot_count + 1, 2))),
         zeros((band, 3)),
         zeros((band, size)),
     )
     loglik, parts, per_cell, head, border = lax.fori_loop(0, blocks, add_block, empty)
-    per_cell = per_cell.reshape(-1, slot_count, len(others) + slot_count)
+    own = np.arange(slot_count * len(others)).reshape(slot_count, -1)
+    per_cell = per_cell[:, np.hstack([own, own.size + triangle_positions(slot_count)])]
 
     def assembled(place: Callable[..., tuple[Placement, Array]]) -> tuple[Array, Array]:
         sums = [*zip(placements, parts, strict=True)]

@@ -79,6 +79,7 @@ class RowModel(NamedTuple):
 
     links: tuple[str, ...]
     scaled: tuple[bool, ...]
+    two_by_two: bool = False
 
     def cell(
         self, slots: Sequence[Number], ends: Sequence[Sequence[Array]]
@@ -92,7 +93,8 @@ class RowModel(NamedTuple):
                 cuts = [stage(lambda c, s: c * jnp.exp(-s), cut, log_scale) for cut in cuts]
             levels.append(Interval(LINKS[link], cuts[0], cuts[1], lowest, highest))
         association = list(remaining)
-        return levels, association * 4 if len(association) == 1 else association
+        is_repeated = len(association) == 1 and not self.two_by_two
+        return levels, association * 4 if is_repeated else association
 
     def jet(self, slots: Sequence[Array], ends: Sequence[Sequence[Array]]) -> Jet:
         """The log-probability with its first and second derivatives in the slots."""
@@ -192,7 +194,9 @@ class Likelihood:
     @cached_property
     def row_model(self) -> RowModel:
         links = tuple(margin.link for margin in self.margins)
-        return RowModel(links, tuple(margin.scale is not None for margin in self.margins))
+        scaled = tuple(margin.scale is not None for margin in self.margins)
+        is_constant = self.association is not None and not self.association.varies
+        return RowModel(links, scaled, is_constant and self.levels == (2, 2))
 
     @cached_property
     def band(self) -> int:

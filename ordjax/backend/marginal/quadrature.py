@@ -17,6 +17,7 @@ from ordjax.backend.marginal.grouped import GroupedRows, Predictors
 from ordjax.backend.marginal.modes import find_mode
 from ordjax.backend.marginal.nested import Nested
 from ordjax.backend.marginal.pieces import Piece
+from ordjax.core.arrays import triangle_positions
 from ordjax.core.hermite import ERROR, RULES, hermite
 
 ROUGH = 5
@@ -242,7 +243,7 @@ class Block:
         moments = (nodes[:, None] * nodes).reshape(width**2, -1) @ second.mT
         moments = moments.reshape(-1, width, width, len(piece.group))
         moments = np.einsum("acn,hcdn->hadn", affine * self.rows.weights[piece.span], moments)
-        return np.einsum("bdn,hadn->habn", affine, moments)[elementwise.pair_index(slots)]
+        return np.einsum("bdn,hadn->habn", affine, moments)[triangle_positions(slots)]
 
     def _affine_by_row(self, piece: Piece) -> np.ndarray:
         return np.ascontiguousarray(self.affine.transpose(1, 2, 0)).take(piece.group, 2)
