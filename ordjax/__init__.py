@@ -26,7 +26,7 @@ lazy from ordjax.simulation.scenario import Scenario
 lazy from ordjax.simulation.study import study
 lazy from ordjax.simulation.study_results import Study
 
-__version__ = "0.5.2"
+__version__ = "0.5.3"
 
 __all__ = [
     "Association",
