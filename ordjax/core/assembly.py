@@ -82,8 +82,11 @@ def _stack(pieces: list[AnyArray]) -> AnyArray:
 
 def product(a: AnyArray, b: AnyArray) -> Any:
     """a @ b. XLA would swap the factors to spare a transpose of the result: see `_TILE`."""
-    result = matmul(a, b)
-    return result if isinstance(result, np.ndarray) else lax.optimization_barrier(result)
+    if namespace(a, b) is np:
+        return a @ b
+    return lax.platform_dependent(
+        a, b, cpu=lambda a, b: lax.optimization_barrier(matmul(a, b)), default=matmul
+    )
 
 
 def _row_sums(a: AnyArray, b: AnyArray) -> AnyArray:

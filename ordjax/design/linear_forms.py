@@ -27,7 +27,8 @@ def linear_hypothesis(text: str, names: Collection[str]) -> tuple[dict[str, floa
     """The weight of each name that one equation has, and the value of their sum."""
     named: dict[str, int] = defaultdict(lambda: len(named) + 1)
     try:
-        sides = [_as_python(side, names, named) for side in _SIDE.findall(text)]
+        # With the spaces, a side that is left empty is found, and fails to parse.
+        sides = [_as_python(side, names, named) for side in _SIDE.findall(f" {text} ")]
         with np.errstate(all="raise"):
             left, *right = (_form(side, np.eye(len(named) + 1)) for side in sides)
         constant, *weights = (left - sum(right)).tolist()

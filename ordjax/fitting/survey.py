@@ -196,6 +196,8 @@ Survey.__init__ = checks_keywords(Survey.__init__)  # type: ignore[method-assign
 
 def _several(frame: Frame, given: Any) -> list[Any]:
     """A list holds several columns, unless it is one column's value for each row."""
+    if getattr(given, "ndim", 0) == 1 and all(isinstance(x, str) and x in frame for x in given):
+        return list(given)  # As frame.columns gives them.
     is_list = isinstance(given, list | tuple) and len(given) not in (0, len(frame))
     return list(given) if is_list or names_columns(frame, given) else [given]
 

@@ -51,8 +51,8 @@ def _differences(fit: Estimates, hypotheses: Any, joint: bool = False) -> tuple[
     """Each hypothesis's left side less its right side, and its name."""
     if isinstance(hypotheses, pd.DataFrame):
         return _differences(fit, hypotheses.fillna(0).to_dict("records"))[0], hypotheses.index
-    is_one = isinstance(one := _by_name(hypotheses), str | Mapping)
-    each = [one] if is_one else list(map(_by_name, hypotheses))
+    each = [one] if isinstance(one := _by_name(hypotheses), str | Mapping) else hypotheses
+    each = list(map(_by_name, each)) if isinstance(each, list | tuple) else each
     kept = np.flatnonzero(fit.kept)
     if not all(isinstance(one, str | Mapping) for one in each):
         weights = np.atleast_2d(np.asarray(each, float))

@@ -79,14 +79,18 @@ def fit_imputed(
 
 
 def _check_completed(design: Design, used: Sequence[np.ndarray], drawn: Sequence[Drawn]) -> None:
-    """Refuse a frame that is incomplete in all the rows on which the other frames disagree."""
+    """Refuse a frame that is incomplete in all the rows on which the other frames disagree.
+
+    Up to four may be so by chance, where an imputed value decides whether a column applies.
+    """
     if len(set(map(len, used))) == 1:
         return
     _, first, row = np.unique(every := np.concatenate(used), return_index=True, return_inverse=True)
-    imputed = every[np.any([each != each[first[row]] for each in (*design.x, *design.y)], axis=0)]
+    differs = np.any([each != each[first[row]] for each in (*design.x, *design.y)], axis=0)
+    imputed = np.unique(every[differs])
     for number, (rows, one) in enumerate(zip(used, drawn, strict=True)):
         has_weight = all(column.values[imputed].any() for column in one.weights.values())
-        if len(imputed) and has_weight and not np.isin(imputed, rows).any():
+        if len(imputed) > 4 and has_weight and not np.isin(imputed, rows).any():
             raise DataError(
                 f"Frame {number} has missing values wherever the others have imputed ones. If it "
                 "is the data before imputation, leave it out."

@@ -134,17 +134,17 @@ def permutation_test(
     job = Job(fit.layout, fit.settings, len(numbers), len(rows), varying=varying)
     start = null.point if null.status[0] == CONVERGED else None
 
-    def adjusted(job: Job, data: Replicates | Batch) -> tuple[Solution, Any]:
-        fits = job.solve(data, start=start, fixed=~fit.kept[None], detailed=fit.sampling.robust)
-        return fits, _robust_factors(fit, data, fits, rows, tested) if fit.sampling.robust else 1
+    def adjusted(job: Job, data: Replicates | Batch, robust: bool) -> tuple[Solution, Any]:
+        fits = job.solve(data, start=start, fixed=~fit.kept[None], detailed=robust)
+        return fits, _robust_factors(fit, data, fits, rows, tested) if robust else 1
 
-    own = 1.0
+    own = np.nan  # Without the data's own design effect, the ratios are compared as they are.
     if fit.sampling.robust:
-        own = adjusted(Job(fit.layout, fit.settings, 1, len(rows)), shuffled.base)[1]
+        (own,) = adjusted(Job(fit.layout, fit.settings, 1, len(rows)), shuffled.base, True)[1]
 
     def refit(chunk: range) -> tuple[np.ndarray, np.ndarray]:
-        fits, factors = adjusted(job, shuffled.numbered(chunk))
-        return likelihood_ratio(fits, null) * factors / own, fits.status
+        fits, factors = adjusted(job, shuffled.numbered(chunk), not np.isnan(own))
+        return likelihood_ratio(fits, null) * np.nan_to_num(factors / own, nan=1), fits.status
 
     chunks = with_progress(job.map(refit, numbers), len(numbers), progress, lambda c: len(c[0]))
     statistics, status = joined(chunks)
@@ -162,11 +162,11 @@ def permutation_test(
 def _robust_factors(
     fit: Fitted, data: Batch | Replicates, fits: Solution, rows: np.ndarray, tested: np.ndarray
 ) -> np.ndarray:
-    """The robust Wald statistic over the model's, or one where there is none."""
+    """The robust Wald statistic over the model's, or NaN where there is none."""
     batch = data if isinstance(data, Batch) else data.batch()
     robust, _ = with_sandwiches(
         fit.likelihood, batch, fits, fit.sampling, np.tile(rows, len(batch))
     )
     with np.errstate(all="ignore"):
         factors = wald_of_each(robust, tested).statistic / wald_of_each(fits, tested).statistic
-    return np.where(np.isfinite(factors) & (factors > 0), factors, 1)
+    return np.where(np.isfinite(factors) & (factors > 0), factors, np.nan)

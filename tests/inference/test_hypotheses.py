@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -29,7 +30,9 @@ def test_text_is_read_as_arithmetic(fit, text, function):
     assert_allclose(fit.contrast(text)["estimate"], function(*fit.params[["a", "t", "g[T.q]"]]))
 
 
-@pytest.mark.parametrize("text", ["a * t", "1 / a", "a / 0", "a ** 2", "a t", "2(a)", "=", "a, t"])
+@pytest.mark.parametrize(
+    "text", ["a * t", "1 / a", "a / 0", "a ** 2", "a t", "2(a)", "=", "a=", "a, t"]
+)
 def test_text_that_is_not_linear_is_refused(fit, text):
     with pytest.raises(oj.ModelError, match=r"Cannot read|Unknown parameter"):
         fit.contrast(text)
@@ -45,6 +48,10 @@ def test_a_series_is_read_by_its_labels(fit):
     weights = pd.Series({"a": 1, "t": -1})
     for given in (weights, [weights], weights.reindex(fit.params.index[::-1], fill_value=0)):
         assert_allclose(fit.contrast(given), fit.contrast("a - t"))
+
+    rows = np.triu(np.ones((len(fit.params),) * 2))
+    frame = pl.DataFrame(rows, list(fit.params.index), orient="row")
+    assert_allclose(fit.contrast(frame)["estimate"], rows @ fit.params)
 
     def both(p):
         return {"ratio": jnp.exp(p["a"]), "slope": p["t"]}

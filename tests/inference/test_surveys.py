@@ -253,3 +253,6 @@ def test_lists_may_hold_values_in_place_of_names():
     matrix = np.asarray(jackknife_weights(data))
     forms = (oj.Survey("w", replicates=each, scale=0.75) for each in (matrix, list(matrix.T)))
     assert_allclose(*(oj.fit("y ~ a", data, survey=survey).se for survey in forms))
+    data = data.join(columns := pd.DataFrame(matrix).add_prefix("r"))
+    forms = (oj.Survey("w", replicates=each, scale=0.75) for each in (matrix, columns.columns))
+    assert_allclose(*(oj.fit("y ~ a", data, survey=survey).se for survey in forms))

@@ -288,3 +288,11 @@ def test_a_robust_fits_permutation_test_keeps_its_size(clustered):
         return oj.permutation_test(fit, term, 99, seed).p <= 0.05
 
     assert 0.02 < np.mean([rejects(seed) for seed in range(300)]) < 0.09
+
+
+def test_a_term_of_one_cluster_is_permuted_without_design_effects():
+    rng, site = np.random.default_rng(2), np.arange(400) // 10
+    data = pd.DataFrame({"x": rng.normal(size=400), "site": site, "one": site == 3})
+    data["y"] = np.digitize(data["x"] + 3 * data["one"] + rng.logistic(size=400), [-1, 1, 3])
+    fit = quietly(oj.fit, "y ~ x + one", data, cluster="site")
+    assert oj.permutation_test(fit, "one", 199, 1).p < 0.05
