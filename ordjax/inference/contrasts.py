@@ -66,7 +66,7 @@ def _differences(fit: Estimates, hypotheses: Any, joint: bool = False) -> tuple[
         if isinstance(one, str) and one not in fit.index:
             named, values[i] = linear_hypothesis(one, [*fit.index, *_variables_in(fit, one)])
         else:
-            named = {one: 1} if isinstance(one, str) else one
+            named = {one: 1} if isinstance(one, str) else dict(one)
         for name, weight in named.items():
             if weight:
                 weights[i, fit.position(one_parameter(fit, name))] += weight

@@ -138,13 +138,14 @@ def permutation_test(
         fits = job.solve(data, start=start, fixed=~fit.kept[None], detailed=robust)
         return fits, _robust_factors(fit, data, fits, rows, tested) if robust else 1
 
-    own = np.nan  # Without the data's own design effect, the ratios are compared as they are.
+    # Without the data's own design effect, the ratios are compared as they are.
+    factor = np.nan
     if fit.sampling.robust:
-        (own,) = adjusted(Job(fit.layout, fit.settings, 1, len(rows)), shuffled.base, True)[1]
+        (factor,) = adjusted(Job(fit.layout, fit.settings, 1, len(rows)), shuffled.base, True)[1]
 
     def refit(chunk: range) -> tuple[np.ndarray, np.ndarray]:
-        fits, factors = adjusted(job, shuffled.numbered(chunk), not np.isnan(own))
-        return likelihood_ratio(fits, null) * np.nan_to_num(factors / own, nan=1), fits.status
+        fits, factors = adjusted(job, shuffled.numbered(chunk), not np.isnan(factor))
+        return likelihood_ratio(fits, null) * np.nan_to_num(factors / factor, nan=1), fits.status
 
     chunks = with_progress(job.map(refit, numbers), len(numbers), progress, lambda c: len(c[0]))
     statistics, status = joined(chunks)
