@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import ordjax as oj
 from ordjax.fitting import interpolation
-from tests.support import sample
+from tests.support import quietly, sample
 
 
 def continuous(rows):
@@ -30,7 +30,7 @@ def continuous(rows):
 )
 @pytest.mark.slow
 def test_nodes_stand_for_the_cuts(model, options, monkeypatch):
-    fit = oj.fit(model, continuous(1500), **options)
+    fit = quietly(oj.fit, model, continuous(1500), **options)
 
     def results():
         tables = fit.marginal_effects(), fit.treatment_effect("t"), fit.mean()
