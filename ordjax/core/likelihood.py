@@ -80,6 +80,7 @@ class RowModel(NamedTuple):
     links: tuple[str, ...]
     scaled: tuple[bool, ...]
     two_by_two: bool = False
+    """Are they two binary outcomes with one log odds ratio, whose cells have one corner each?"""
 
     def cell(
         self, slots: Sequence[Number], ends: Sequence[Sequence[Array]]

@@ -159,7 +159,8 @@ def _absorbed(
             rest = residual(column := np.asarray(x[row], float), basis)
             squares, whole = (np.bincount(codes, weights * each**2) for each in (rest, column))
             basis.append(rest / np.sqrt(np.where(squares > 1e-20 * whole, squares, np.inf))[codes])
-        members, columns = [], []
+        members: list[np.ndarray] = []
+        columns: list[Any] = []
         for term in margin.location.terms:
             if term.role != "effect" and term.variation != "scored":
                 members += list(np.reshape(term.params, (term.count, -1)))
@@ -180,11 +181,10 @@ def _mostly_between(within: np.ndarray, between: np.ndarray) -> np.ndarray:
     them, and after one on all others. The second finds a sum of columns that is constant in groups.
     """
     both = np.vstack([within, between])
-    kept, found = independent(both.T), np.zeros((2, both.shape[1]), bool)
+    kept, found = independent(list(both.T)), np.zeros((2, both.shape[1]), bool)
     axes, upper = np.linalg.qr(both[:, kept])
-    for row, rests in zip(
-        found, (axes, scipy.linalg.solve_triangular(upper, axes.T).T), strict=True
-    ):
+    given_all = scipy.linalg.solve_triangular(upper, axes.T).T
+    for row, rests in zip(found, (axes, given_all), strict=True):
         row[kept] = 2 * (rests[len(within) :] ** 2).sum(0) > (rests**2).sum(0)
     return found
 

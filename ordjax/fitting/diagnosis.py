@@ -18,8 +18,9 @@ _LAPLACE_MATTERS = 0.3
 
 def diagnose(layout: Layout, solution: Solution, firth: bool) -> list[str]:
     """What the user must be warned of. The solution is that of one data set."""
+    of_trends = _of_trends(layout, float(solution.nobs))
     if not (solution.status or solution.dropped.any() or solution.active.any()):
-        return []
+        return of_trends
     parameters, messages = names.parameters(layout), []
 
     def called(which: np.ndarray) -> list[names.Parameter]:
@@ -71,10 +72,10 @@ def diagnose(layout: Layout, solution: Solution, firth: bool) -> list[str]:
                 f"With constrain=False, the terms {terms} give some rows a negative probability, "
                 "where predictions are NaN."
             )
-    return messages
+    return messages + of_trends
 
 
-def of_trends(layout: Layout, nobs: float) -> list[str]:
+def _of_trends(layout: Layout, nobs: float) -> list[str]:
     """The gap between two intercepts absorbs a lone row's trend, which the information misses.
 
     A true trend of zero is rejected in 24% of samples with one row per level, and 7% with three.

@@ -239,10 +239,8 @@ class Estimates:
     def _shares(self, quantity: Quantity) -> np.ndarray:
         """(..., parameters): each working parameter's part in the variance."""
         unit = np.eye(len(self.kept))
-        gradients, factor = (
-            quantity.gradient.reshape(-1, len(unit)),
-            self.covariance.factor_of(unit),
-        )
+        gradients = quantity.gradient.reshape(-1, len(unit))
+        factor = self.covariance.factor_of(unit)
         return self.between.shares(gradients, factor).reshape(*quantity.value.shape, -1)
 
     @property

@@ -15,7 +15,7 @@ from ordjax.estimation.solution import Overrides, Standardised
 from ordjax.fitting import estimability
 from ordjax.fitting.between import Between
 from ordjax.fitting.covariance import Covariance
-from ordjax.fitting.diagnosis import diagnose, of_laplace, of_lone_clusters, of_trends
+from ordjax.fitting.diagnosis import diagnose, of_laplace, of_lone_clusters
 from ordjax.fitting.fitted import Fitted
 from ordjax.fitting.group_checks import check_groups, outer_factor, with_groups
 from ordjax.fitting.jobs import NOT_CONVERGED, STATUS_NAMES, Batch, Job, Solution, select
@@ -52,8 +52,6 @@ def from_solution[Result: Fitted](
 ) -> Result:
     """The fit of one data set, from a solution that still has its standard coordinates."""
     working, covariance = _working(distinct, solution)
-    troubles = diagnose(design.layout, solution, settings.firth)
-    troubles += of_trends(design.layout, float(solution.nobs))
     fit = kind(
         design.layout,
         STATUS_NAMES[solution.status],
@@ -66,7 +64,7 @@ def from_solution[Result: Fitted](
         df=float(solution.df),
         df_residual=sampling.df_residual,
         has_likelihood=not (sampling.robust or solution.status == NOT_CONVERGED),
-        notes=design.notes + troubles,
+        notes=design.notes + diagnose(design.layout, solution, settings.firth),
         working=working,
         covariance=covariance,
         between=Between.of(design.layout.likelihood, design.x, design.weights, sampling.robust),

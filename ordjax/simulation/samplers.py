@@ -85,8 +85,7 @@ def design_for(
     # The columns of clusters and surveys are left out of a formula's dot.
     others = dict.fromkeys(errors.names(), Numbers(np.zeros(len(frame))))
     design = build(model, Frame(frame), {} if weights is None else {"": Numbers(weights)}, others)
-    learns = any(coding.is_stateful for coding in design.layout.codings) or design.row_dependent
-    if learns and origins is not None and np.ptp(scenario.shares):
+    if origins is not None and np.ptp(scenario.shares) and _learns(design):
         # center(), scale() and splines must see each row as often as a sample has it.
         counts = _repeats(scenario, origins)[design.positions]
         subjects = build(
@@ -97,6 +96,10 @@ def design_for(
     if design.groups:
         _check_groups(design, Frame(scenario.sample(0)), errors)
     return design
+
+
+def _learns(design: Design) -> bool:
+    return any(coding.is_stateful for coding in design.layout.codings) or bool(design.row_dependent)
 
 
 def _repeats(scenario: Scenario, origins: np.ndarray) -> np.ndarray:
